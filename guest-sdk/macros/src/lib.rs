@@ -1,0 +1,23 @@
+//! The macros of `waspnest-sdk`, which re-exports and documents them.
+
+mod actor;
+mod method;
+mod protocol;
+
+use proc_macro::TokenStream;
+
+/// Turns a trait into a protocol.
+#[proc_macro_attribute]
+pub fn protocol(args: TokenStream, item: TokenStream) -> TokenStream {
+    syn::parse_macro_input!(args as syn::parse::Nothing);
+    let item = syn::parse_macro_input!(item);
+    protocol::expand(item).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Makes an `impl Actor` the actor of this module.
+#[proc_macro_attribute]
+pub fn actor(args: TokenStream, item: TokenStream) -> TokenStream {
+    let protocols = syn::parse_macro_input!(args with actor::Protocols::parse_terminated);
+    let item = syn::parse_macro_input!(item);
+    actor::expand(&protocols, &item).unwrap_or_else(syn::Error::into_compile_error).into()
+}

@@ -1,0 +1,126 @@
+//! `#[protocol]`: adds the dispatch to a trait, and writes its typed reference.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Error, Ident, ItemTrait, TraitItem, parse_quote};
+
+use crate::method::{Access, Answer, Method};
+
+pub fn expand(mut item: ItemTrait) -> syn::Result<TokenStream> {
+    if !item.generics.params.is_empty() {
+        return Err(Error::new_spanned(&item.generics, "a protocol cannot be generic"));
+    }
+    let methods = item
+        .items
+        .iter()
+        .map(|member| match member {
+            TraitItem::Fn(function) => Method::parse(function),
+            other => Err(Error::new_spanned(other, "a protocol holds only `async fn`s")),
+        })
+        .collect::<syn::Result<Vec<_>>>()?;
+
+    let names: Vec<_> = methods.iter().map(Method::wire_name).collect();
+    let names = names.join(", ");
+    let description: String = methods.iter().map(Method::description).collect();
+    let request = hidden("request");
+    let arms = methods.iter().map(|method| dispatch(&item.ident, method, &request)).collect::<Vec<_>>();
+    item.attrs.push(parse_quote!(#[allow(async_fn_in_trait)]));
+    item.supertraits.push(parse_quote!(::waspnest_sdk::Actor));
+    item.items.extend([
+        parse_quote!(#[doc(hidden)] const __NAMES: &'static str = #names;),
+        parse_quote!(#[doc(hidden)] const __DESCRIPTION: &'static str = #description;),
+        parse_quote! {
+            #[doc(hidden)]
+            #[inline]
+            fn __dispatch(#request: &::waspnest_sdk::__private::Request<'_>) -> bool {
+                #(#arms)*
+                false
+            }
+        },
+    ]);
+    let reference = reference(&item, &methods);
+    Ok(quote!(#item #reference))
+}
+
+/// A variable that the user's argument names cannot shadow.
+fn hidden(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+fn dispatch(protocol: &Ident, method: &Method, request: &Ident) -> TokenStream {
+    let Method { name, output, .. } = method;
+    let (hash, wire_name) = (method.hash(), method.wire_name());
+    let (reply, state) = (hidden("reply"), hidden("state"));
+    let (args, types): (Vec<_>, Vec<_>) = method.args.iter().cloned().unzip();
+    let (start, enter, receiver) = match method.access {
+        Access::Exclusive => (
+            quote!(exclusive),
+            quote!(let mut #state = ::waspnest_sdk::__private::Alone::<Self>::enter();),
+            quote!(&mut #state),
+        ),
+        Access::Interleaved => (quote!(interleaved), quote!(), quote!(<Self as ::waspnest_sdk::Actor>::this())),
+    };
+    let handler = quote!(<Self as #protocol>::#name);
+    let run = match method.answer {
+        Answer::Value => quote_spanned!(output.span()=> #reply.send(#handler(#receiver, #(#args),*).await)),
+        Answer::Fallible => quote_spanned!(output.span()=> #reply.finish(#handler(#receiver, #(#args),*).await)),
+        Answer::Deferred => quote!(#handler(#receiver, #(#args,)* #reply).await),
+    };
+    // JSON writes no arguments as `[]`, which serde reads as an empty array but not as `()`.
+    let (pattern, tuple) = match args.len() {
+        0 => (quote!([]), quote!([(); 0])),
+        _ => (quote!((#(#args,)*)), quote!((#(#types,)*))),
+    };
+    let accept = quote_spanned!(name.span()=> #request.accept::<#tuple, #output>(#wire_name));
+    quote! {
+        if #request.is(#hash, #wire_name) {
+            if let ::core::option::Option::Some((#pattern, #reply)) = #accept {
+                #[allow(clippy::unit_arg, clippy::unnecessary_mut_passed)]
+                ::waspnest_sdk::__private::#start(async move { #enter #run });
+            }
+            return true;
+        }
+    }
+}
+
+fn reference(item: &ItemTrait, methods: &[Method]) -> TokenStream {
+    let visibility = &item.vis;
+    let name = format_ident!("{}Ref", item.ident);
+    let doc = format!("A reference to an actor that serves [`{}`].", item.ident);
+    let calls = methods.iter().map(|method| {
+        let Method { name, docs, output, .. } = method;
+        let hash = method.hash();
+        let (args, types): (Vec<_>, Vec<_>) = method.args.iter().cloned().unzip();
+        let call = quote_spanned!(name.span()=> ::waspnest_sdk::__private::call);
+        quote! {
+            #(#docs)*
+            #[inline]
+            pub fn #name(&self, #(#args: #types),*) -> ::waspnest_sdk::Call<#output> {
+                #call(&self.0, #hash, &(#(#args,)*))
+            }
+        }
+    });
+    quote! {
+        #[doc = #doc]
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        #[derive(::waspnest_sdk::__private::serde::Serialize, ::waspnest_sdk::__private::serde::Deserialize)]
+        #[serde(crate = "::waspnest_sdk::__private::serde", transparent)]
+        #visibility struct #name(::waspnest_sdk::Target);
+
+        #[allow(dead_code, clippy::too_many_arguments)]
+        impl #name {
+            #(#calls)*
+        }
+
+        impl ::waspnest_sdk::Reference for #name {
+            fn at(target: impl ::core::convert::Into<::waspnest_sdk::Target>) -> Self {
+                Self(target.into())
+            }
+
+            fn target(&self) -> &::waspnest_sdk::Target {
+                &self.0
+            }
+        }
+    }
+}

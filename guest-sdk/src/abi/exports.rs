@@ -1,0 +1,106 @@
+//! The way in: the module's exports, and the ownership of the bodies that the host writes.
+
+use std::cell::UnsafeCell;
+
+const INBOX_BYTES: usize = 256;
+
+thread_local! {
+    /// The host writes small bodies here, between callbacks, which saves an allocation and a second
+    /// entry into the guest.
+    static INBOX: UnsafeCell<[u8; INBOX_BYTES]> = const { UnsafeCell::new([0; INBOX_BYTES]) };
+}
+
+fn inbox() -> *mut u8 {
+    INBOX.with(|inbox| inbox.get().cast())
+}
+
+pub fn set_inbox() {
+    // SAFETY: the inbox lives as long as the instance, and is borrowed only within a callback.
+    unsafe { super::imports::raw::set_inbox(inbox(), INBOX_BYTES) }
+}
+
+/// Lends a body that the host wrote to `read`, and then frees it.
+///
+/// # Safety
+///
+/// `start` and `len` are a list that the host has just passed, and are used for nothing else.
+#[inline]
+pub unsafe fn with_body<T>(start: *mut u8, len: usize, read: impl FnOnce(&[u8]) -> T) -> T {
+    let body = std::ptr::slice_from_raw_parts_mut(start, len);
+    // SAFETY: the host wrote `len` bytes at `start`, which is not null even for an empty list.
+    let result = read(unsafe { &*body });
+    if start != inbox() {
+        // SAFETY: any other body comes from `cabi_realloc`, with this length and an alignment of 1.
+        drop(unsafe { Box::from_raw(body) });
+    }
+    result
+}
+
+/// The host allocates only byte lists, and never resizes one.
+#[cfg(target_family = "wasm")]
+#[unsafe(no_mangle)]
+extern "C" fn cabi_realloc(_old: *mut u8, _old_len: usize, _align: usize, len: usize) -> *mut u8 {
+    Box::into_raw(Box::<[u8]>::new_uninit_slice(len)).cast()
+}
+
+/// The length of `parts` once joined.
+pub const fn total_len(parts: &[&str]) -> usize {
+    match parts {
+        [] => 0,
+        [first, rest @ ..] => first.len() + total_len(rest),
+    }
+}
+
+/// Joins `parts` at compile time, since a custom section can hold no pointers.
+pub const fn concat<const N: usize>(mut parts: &[&str]) -> [u8; N] {
+    let mut joined = [0; N];
+    let mut free: &mut [u8] = &mut joined;
+    while let [first, rest @ ..] = parts {
+        let (filled, left) = free.split_at_mut(first.len());
+        filled.copy_from_slice(first.as_bytes());
+        (free, parts) = (left, rest);
+    }
+    joined
+}
+
+/// Writes the exports. Off WebAssembly they keep private names, but are still type-checked.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __export {
+    ($module:ty) => {
+        const DESCRIPTIONS: &[&str] = <$module as $crate::__private::Module>::DESCRIPTIONS;
+
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(link_section = "waspnest.methods"))]
+        static METHODS: [u8; $crate::__private::total_len(DESCRIPTIONS)] = $crate::__private::concat(DESCRIPTIONS);
+
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
+        unsafe extern "C" fn init(format: u32, start: *mut u8, len: usize) {
+            // SAFETY: only the host calls this, with a list that it has just written.
+            unsafe { $crate::__private::with_body(start, len, |args| $crate::__private::init::<$module>(format, args)) }
+        }
+
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
+        unsafe extern "C" fn handle(kind: u32, source: u64, id: u64, format: u32, start: *mut u8, len: usize) {
+            let handle = |body: &[u8]| $crate::__private::handle::<$module>(kind, source, id, format, body);
+            // SAFETY: only the host calls this, with a list that it has just written.
+            unsafe { $crate::__private::with_body(start, len, handle) }
+        }
+    };
+    ($module:ty, stop) => {
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
+        extern "C" fn stop() {
+            $crate::__private::stop::<$module>()
+        }
+    };
+    ($module:ty, signal) => {
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
+        extern "C" fn signal(number: u32) {
+            $crate::__private::signal::<$module>(number)
+        }
+    };
+}

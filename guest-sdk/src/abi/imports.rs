@@ -1,0 +1,148 @@
+//! The way out: each import of `wit/` as a safe function.
+//!
+//! The host only reads through the pointers that it is given here, and checks each against the
+//! guest's memory. That is why most imports are declared safe.
+
+use std::time::Duration;
+
+use crate::{Error, Result, Target};
+
+/// Declares imports. Off WebAssembly, each is a function that panics.
+macro_rules! imports {
+    ($($interface:literal { $($name:literal $safety:ident fn $function:ident($($arg:ident: $ty:ty),*) $(-> $ret:ty)?;)* })*) => {$(
+        #[cfg(target_family = "wasm")]
+        #[link(wasm_import_module = $interface)]
+        unsafe extern "C" {$(
+            #[link_name = $name]
+            pub $safety fn $function($($arg: $ty),*) $(-> $ret)?;
+        )*}
+        $(
+            #[cfg(not(target_family = "wasm"))]
+            imports!(@absent $safety $function($($ty),*) $(-> $ret)?);
+        )*
+    )*};
+    (@absent safe $($signature:tt)*) => { imports!(@panic [] $($signature)*); };
+    (@absent unsafe $($signature:tt)*) => { imports!(@panic [unsafe] $($signature)*); };
+    (@panic [$($safety:tt)?] $function:ident($($ty:ty),*) $(-> $ret:ty)?) => {
+        #[allow(clippy::too_many_arguments)]
+        pub $($safety)? fn $function($(_: $ty),*) $(-> $ret)? {
+            panic!("this works only inside an actor that a waspnest node runs")
+        }
+    };
+}
+
+type Ptr = *const u8;
+
+/// `tuple<u32, u64>`
+#[repr(C)]
+pub struct Setting(pub u32, pub u64);
+
+/// `tuple<status, string>`
+#[repr(C)]
+pub struct StatusAndText(u32, *mut u8, usize);
+
+pub mod raw {
+    use super::{Ptr, Setting, StatusAndText};
+
+    imports! {
+        "waspnest:actor/mail" {
+            "send" safe fn send(case: u32, to: u64, to_len: usize, format: u32, body: Ptr, len: usize) -> u32;
+            "send-when-room" safe fn send_when_room(
+                case: u32, to: u64, to_len: usize, format: u32, body: Ptr, len: usize, tag: u64, timeout: u64
+            ) -> u32;
+            "call" safe fn call(
+                case: u32, to: u64, to_len: usize, format: u32, body: Ptr, len: usize, tag: u64, timeout: u64,
+                options: u32
+            ) -> u32;
+            "reply" safe fn reply(ticket: u64, format: u32, body: Ptr, len: usize) -> u32;
+            "fail" safe fn fail(ticket: u64, error: u32, text: Ptr, len: usize) -> u32;
+            "hold" safe fn hold(held: u32);
+            "set-inbox" unsafe fn set_inbox(start: *mut u8, capacity: usize);
+        }
+        "waspnest:actor/actors" {
+            "me" safe fn me() -> u64;
+            "spawn" safe fn spawn(
+                module: Ptr, module_len: usize, name: Ptr, name_len: usize, format: u32, args: Ptr, args_len: usize,
+                settings: *const Setting, count: usize, tag: u64, timeout: u64
+            ) -> u32;
+            "exit" safe fn exit(reason: u32, text: Ptr, len: usize);
+            "kill" safe fn kill(case: u32, whom: u64, len: usize) -> u32;
+            "stop" safe fn stop_actor(case: u32, whom: u64, len: usize) -> u32;
+            "signal" safe fn signal_actor(case: u32, whom: u64, len: usize, number: u32) -> u32;
+        }
+        "waspnest:actor/names" {
+            "register" safe fn register(name: Ptr, len: usize, tag: u64, timeout: u64) -> u32;
+            "unregister" safe fn unregister(name: Ptr, len: usize) -> u32;
+            "lookup" safe fn lookup(name: Ptr, len: usize, tag: u64, timeout: u64) -> u32;
+        }
+        "waspnest:actor/timers" {
+            "start" safe fn start_timer(delay: u64, period: u64, tag: u64) -> i64;
+            "cancel" safe fn cancel_timer(timer: u64) -> u32;
+        }
+        "waspnest:actor/system" {
+            "log" safe fn log_line(level: u32, text: Ptr, len: usize);
+            "monotonic-time" safe fn monotonic_time() -> u64;
+            "wall-time" safe fn wall_time() -> u64;
+            "random" safe fn random() -> u64;
+            "variable" unsafe fn variable(name: Ptr, len: usize, result: *mut StatusAndText);
+            "last-error" unsafe fn last_error(result: *mut StatusAndText);
+        }
+    }
+}
+
+/// A `target` as the three numbers that an import takes. They borrow from `target`.
+#[inline]
+pub fn lower(target: &Target) -> (u32, u64, usize) {
+    match target {
+        Target::Address(address) => (0, address.0, 0),
+        Target::Name(name) => (1, name.as_ptr().expose_provenance() as u64, name.len()),
+    }
+}
+
+pub fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// The timeout that stands for the actor's `call_timeout`.
+pub const DEFAULT_TIMEOUT: u64 = 0;
+
+pub fn timeout(duration: Duration) -> u64 {
+    nanos(duration).max(1)
+}
+
+#[inline]
+pub fn check(status: u32) -> Result<()> {
+    if status == 0 { Ok(()) } else { Err(last_error()) }
+}
+
+pub fn check_id(id: i64) -> Result<u64> {
+    u64::try_from(id).map_err(|_| last_error())
+}
+
+#[cold]
+fn last_error() -> Error {
+    // SAFETY: the host fills in the result, which is valid for writes.
+    let (status, text) = status_and_text(|result| unsafe { raw::last_error(result) });
+    Error::from_host(status, text)
+}
+
+pub fn variable(name: &str) -> Result<String> {
+    // SAFETY: the host fills in the result, which is valid for writes.
+    match status_and_text(|result| unsafe { raw::variable(name.as_ptr(), name.len(), result) }) {
+        (0, value) => Ok(value),
+        (status, text) => Err(Error::from_host(status, text)),
+    }
+}
+
+fn status_and_text(import: impl FnOnce(*mut StatusAndText)) -> (u32, String) {
+    let mut result = StatusAndText(0, std::ptr::dangling_mut(), 0);
+    import(&raw mut result);
+    let StatusAndText(status, start, len) = result;
+    // SAFETY: the host wrote UTF-8 to a list from `cabi_realloc`, which is now ours.
+    (status, unsafe { String::from_raw_parts(start, len, len) })
+}
+
+pub fn exit(reason: u32, text: &str) -> ! {
+    raw::exit(reason, text.as_ptr(), text.len());
+    std::process::abort()
+}

@@ -1,0 +1,32 @@
+//! The edge where Rust meets the canonical ABI of `wit/`. All of the SDK's `unsafe` is below here.
+
+#![allow(unsafe_code)]
+
+mod exports;
+mod imports;
+
+pub use exports::{concat, set_inbox, total_len, with_body};
+pub use imports::*;
+
+/// The kinds of envelope.
+pub mod kind {
+    pub const MESSAGE: u32 = 1;
+    pub const REQUEST: u32 = 2;
+    pub const REPLY: u32 = 3;
+    pub const FAILURE: u32 = 4;
+    pub const TIMER: u32 = 5;
+}
+
+/// The formats of a body.
+pub mod format {
+    pub const RAW: u32 = 0;
+    pub const JSON: u32 = 1;
+    pub const BINARY: u32 = 2;
+}
+
+/// The reasons that an actor can give for its own end.
+pub mod reason {
+    pub const EXITED: u32 = 1;
+    pub const FAILED: u32 = 4;
+    pub const PANICKED: u32 = 5;
+}

@@ -1,0 +1,117 @@
+//! The one error type of the SDK.
+
+use std::{fmt, io};
+
+/// A result whose error is the SDK's, unless another is named.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong: a kind to branch on, and the cause in words.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<(ErrorKind, String)>);
+
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident = $status:literal,)*) => {
+        /// The kinds of [`Error`].
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum ErrorKind {
+            /// A kind that is newer than this SDK.
+            Other = 0,
+            $($(#[$doc])* $kind = $status,)*
+        }
+
+        impl ErrorKind {
+            fn from_status(status: u32) -> Self {
+                match status {
+                    $($status => Self::$kind,)*
+                    _ => Self::Other,
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    /// Nobody has that address or name.
+    NoSuchActor = 1,
+    /// The callee ended before it answered.
+    Died = 2,
+    /// The receiver has no room.
+    MailboxFull = 3,
+    /// The deadline passed.
+    TimedOut = 4,
+    /// The callee dropped its [`Reply`](crate::Reply).
+    ReplyDropped = 5,
+    /// Arguments or a reply could not be written or read.
+    BadArguments = 6,
+    /// The receiver's node cannot be reached.
+    NodeDown = 7,
+    /// The callee has no method of that name and those types.
+    UnknownMethod = 8,
+    /// An error of the application's own.
+    Failed = 9,
+    /// The manifest does not grant this.
+    Denied = 10,
+    /// This would pass a limit, which the text names.
+    Limit = 11,
+    /// Another actor has that name.
+    NameTaken = 12,
+    /// The manifest has no such module.
+    NoSuchModule = 13,
+    /// A name, an address or a setting means nothing here.
+    Invalid = 14,
+    /// An exclusive handler called its own actor.
+    Deadlock = 15,
+    /// The node is stopping.
+    Stopping = 16,
+}
+
+impl Error {
+    /// An error of the application's own, of the kind [`ErrorKind::Failed`].
+    pub fn failed(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Failed, cause.to_string())
+    }
+
+    /// The kind, to branch on.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
+        Self(Box::new((kind, text.into())))
+    }
+
+    pub(crate) fn from_host(status: u32, text: String) -> Self {
+        Self::new(ErrorKind::from_status(status), text)
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.0.1
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.text())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<String> for Error {
+    fn from(text: String) -> Self {
+        Self::new(ErrorKind::Failed, text)
+    }
+}
+
+impl From<&str> for Error {
+    fn from(text: &str) -> Self {
+        Self::new(ErrorKind::Failed, text)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(Self::failed)
+    }
+}

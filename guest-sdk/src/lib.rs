@@ -1,0 +1,102 @@
+//! Write waspnest actors in Rust.
+//!
+//! # An actor
+//!
+//! ```no_run
+//! use waspnest_sdk::prelude::*;
+//!
+//! #[protocol]
+//! pub trait Greeter {
+//!     async fn greet(&mut self, name: String) -> String;
+//! }
+//!
+//! struct Host;
+//!
+//! #[actor(Greeter)]
+//! impl Actor for Host {
+//!     type Args = ();
+//!
+//!     async fn init((): ()) -> Result<Self> {
+//!         Ok(Self)
+//!     }
+//! }
+//!
+//! impl Greeter for Host {
+//!     async fn greet(&mut self, name: String) -> String {
+//!         format!("hello, {name}")
+//!     }
+//! }
+//! # fn main() {}
+//! ```
+//!
+//! The crate also compiles for the machine that you work on, so that plain logic can have unit
+//! tests. There, anything that needs a node panics.
+
+#![warn(missing_docs)]
+
+mod abi;
+mod actor;
+mod address;
+mod call;
+mod codec;
+mod entry;
+mod error;
+mod executor;
+pub mod log;
+pub mod names;
+mod operation;
+mod reference;
+mod request;
+mod spawn;
+mod state;
+pub mod system;
+pub mod task;
+pub mod time;
+
+pub use actor::{Actor, exit, fail, me, sender};
+pub use address::{Address, Target};
+pub use call::Call;
+pub use error::{Error, ErrorKind, Result};
+pub use reference::Reference;
+pub use request::Reply;
+pub use spawn::Spawn;
+pub use state::This;
+/// Makes an `impl Actor` the one actor of this module. Its arguments are the protocols that it
+/// serves: `#[actor(Counter, Admin)]`.
+pub use waspnest_macros::actor;
+/// Turns a trait into a protocol, and writes a typed [`Reference`] for it: `CounterRef` for `Counter`.
+///
+/// Each method is an `async fn` whose arguments and result serde can write and read.
+///
+/// - One that takes `&mut self` or `&self` is exclusive: it runs alone from start to end.
+/// - One that takes `this: This<Self>` is interleaved: others run while it awaits. See [`This`].
+/// - One that returns `Result<T>` gives its caller a `T`, or fails the call with the error's text.
+/// - One whose last argument is a [`Reply<T>`] answers through that, now or later.
+pub use waspnest_macros::protocol;
+
+/// What nearly every actor needs.
+pub mod prelude {
+    pub use std::time::Duration;
+
+    pub use crate::time::{interval, sleep, timeout};
+    pub use crate::{Actor, Address, Error, ErrorKind, Reference, Reply, Result, This};
+    pub use crate::{actor, debug, error, info, protocol, task, warn};
+}
+
+/// What the macros expand to. It changes without notice.
+#[doc(hidden)]
+pub mod __private {
+    pub use serde;
+
+    pub use crate::abi::{concat, total_len, with_body};
+    pub use crate::call::call;
+    pub use crate::entry::{Module, handle, init, signal, stop};
+    pub use crate::executor::{exclusive, interleaved};
+    pub use crate::request::Request;
+    pub use crate::state::Alone;
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/actors.md")]
+struct CodeInTheDocs;

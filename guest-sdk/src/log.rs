@@ -1,0 +1,49 @@
+//! The node's log. `println!` writes nowhere in a guest: use [`info!`](crate::info) and its kin.
+
+use std::fmt::Arguments;
+
+use crate::abi::raw;
+
+/// How much a line matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Level {
+    /// Something failed.
+    Error = 1,
+    /// Something is amiss.
+    Warn = 2,
+    /// The ordinary course of things.
+    Info = 3,
+    /// Detail, which the node shows only if it is asked to.
+    Debug = 4,
+}
+
+/// Logs one line under this actor's name.
+pub fn write(level: Level, text: Arguments<'_>) {
+    let text = std::fmt::format(text);
+    raw::log_line(level as u32, text.as_ptr(), text.len());
+}
+
+/// Logs an error, with the arguments of `format!`.
+#[macro_export]
+macro_rules! error {
+    ($($text:tt)+) => { $crate::log::write($crate::log::Level::Error, ::core::format_args!($($text)+)) };
+}
+
+/// Logs a warning, with the arguments of `format!`.
+#[macro_export]
+macro_rules! warn {
+    ($($text:tt)+) => { $crate::log::write($crate::log::Level::Warn, ::core::format_args!($($text)+)) };
+}
+
+/// Logs a line, with the arguments of `format!`.
+#[macro_export]
+macro_rules! info {
+    ($($text:tt)+) => { $crate::log::write($crate::log::Level::Info, ::core::format_args!($($text)+)) };
+}
+
+/// Logs detail, with the arguments of `format!`.
+#[macro_export]
+macro_rules! debug {
+    ($($text:tt)+) => { $crate::log::write($crate::log::Level::Debug, ::core::format_args!($($text)+)) };
+}

@@ -1,0 +1,53 @@
+//! What every typed reference can do, whatever its protocol.
+
+use serde::Serialize;
+
+use crate::abi::{self, raw};
+use crate::{Result, Spawn, Target};
+
+/// A reference to an actor. `#[protocol]` writes a typed one for each protocol, and [`Target`] is
+/// the untyped one. References can travel in messages.
+///
+/// Where a protocol has a method of the same name as one here, reach this one through
+/// [`target`](Self::target), or as `Reference::stop(&reference)`.
+pub trait Reference: Sized {
+    /// Refers to an address or a name. Nothing checks that an actor is there until it is used.
+    fn at(target: impl Into<Target>) -> Self;
+
+    /// Whom it refers to.
+    fn target(&self) -> &Target;
+
+    /// Starts an actor from a module that the manifest grants. `args` is that actor's `Args`.
+    fn spawn(module: &str, args: impl Serialize) -> Spawn<Self> {
+        Spawn::new(module, &args)
+    }
+
+    /// Ends the actor at once. This, `stop` and `signal` work on the caller itself, on its children,
+    /// and on those that its `kill` grant names.
+    fn kill(&self) -> Result<()> {
+        let (case, whom, len) = abi::lower(self.target());
+        abi::check(raw::kill(case, whom, len))
+    }
+
+    /// Asks the actor to work through its mail, run its `stop`, and end.
+    fn stop(&self) -> Result<()> {
+        let (case, whom, len) = abi::lower(self.target());
+        abi::check(raw::stop_actor(case, whom, len))
+    }
+
+    /// Runs the actor's `signal`, ahead of its mail.
+    fn signal(&self, number: u32) -> Result<()> {
+        let (case, whom, len) = abi::lower(self.target());
+        abi::check(raw::signal_actor(case, whom, len, number))
+    }
+}
+
+impl Reference for Target {
+    fn at(target: impl Into<Target>) -> Self {
+        target.into()
+    }
+
+    fn target(&self) -> &Target {
+        self
+    }
+}
