@@ -1,1 +1,5 @@
-fn main() {}
+//! The `waspnest` binary.
+
+fn main() -> std::process::ExitCode {
+    waspnest::cli::main()
+}

@@ -1,0 +1,31 @@
+WITH := scripts/toolchain
+CARGO := $(WITH) cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+BINARY := $(TARGET)/release/waspnest
+APPLICATIONS := $(dir $(wildcard actors/*/waspnest.toml))
+# Code for guests differs by target, so clippy sees it for both.
+NATIVE_ONLY := $(addprefix --exclude ,waspnest waspnest-bench waspnest-harness waspnest-macros)
+
+.PHONY: build binary demo test lint bench
+
+build: binary
+	@for application in $(APPLICATIONS); do $(WITH) $(BINARY) build $$application || exit 1; done
+
+binary:
+	$(CARGO) build --release --locked
+
+demo: binary
+	@$(WITH) scripts/demo $(BINARY)
+
+test: lint
+	$(CARGO) test --workspace --locked --no-fail-fast
+
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(CARGO) clippy --workspace $(NATIVE_ONLY) --target wasm32-unknown-unknown --locked -- -D warnings
+	tools=$$(scripts/conda shellcheck shellcheck) && $$tools/shellcheck scripts/* .ci/run
+
+# `make bench ONLY="call ring"` runs some of it.
+bench: build
+	$(CARGO) run --locked --package waspnest-bench -- $(BINARY) $(ONLY)

@@ -1,0 +1,157 @@
+//! The workloads of `docs/performance.md`, on the ordinary SDK.
+
+use bench_protocol::{CounterRef, Finish, FinishRef, PeerRef};
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use waspnest_sdk::prelude::*;
+use waspnest_sdk::time::Instant;
+
+/// How many counters `populate` and `verify` have in hand at once.
+const AT_ONCE: usize = 16;
+
+#[protocol]
+pub trait Bench {
+    /// One actor calls another `n` times in sequence.
+    async fn calls(&mut self, n: u64) -> Result<Run>;
+    /// That many pairs do so at once.
+    async fn pairs(&mut self, pairs: u32, n: u64) -> Result<Run>;
+    /// Tokens, evenly spread over a ring of actors, each make `hops` hops.
+    async fn ring(&mut self, actors: u32, tokens: u32, hops: u64, reply: Reply<Run>);
+    /// Spawns an actor and calls it once, `n` times in sequence. All stay alive.
+    async fn spawn(&mut self, n: u64) -> Result<Run>;
+    /// Spawns `n` counters, each holding a different number.
+    async fn populate(&mut self, n: u32) -> Result<Run>;
+    /// Calls every counter of `populate`, and returns how many are right.
+    async fn verify(&self) -> u64;
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    count: u64,
+    seconds: f64,
+}
+
+impl Run {
+    fn since(began: Instant, count: u64) -> Self {
+        Self { count, seconds: began.elapsed().as_secs_f64() }
+    }
+}
+
+/// Peers that last for one workload.
+struct Peers(Vec<PeerRef>);
+
+impl Peers {
+    async fn spawn(count: u64) -> Result<Self> {
+        let mut peers = Self(Vec::new());
+        for _ in 0..count {
+            peers.0.push(PeerRef::spawn("peer", ()).await?);
+        }
+        Ok(peers)
+    }
+}
+
+impl Drop for Peers {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|peer| _ = peer.kill());
+    }
+}
+
+/// A ring whose tokens are under way.
+struct Race {
+    _peers: Peers,
+    began: Instant,
+    count: u64,
+    tokens_left: u32,
+}
+
+impl Race {
+    async fn start(actors: u32, tokens: u32, hops: u64) -> Result<Self> {
+        if actors == 0 || tokens == 0 {
+            return Err("a ring needs an actor and a token".into());
+        }
+        let peers = Peers::spawn(actors.into()).await?;
+        for (peer, next) in peers.0.iter().zip(peers.0.iter().cycle().skip(1)) {
+            peer.link(next.clone(), FinishRef::at(waspnest_sdk::me())).await?;
+        }
+        let began = Instant::now();
+        for token in 0..u64::from(tokens) {
+            peers.0[(token * u64::from(actors) / u64::from(tokens)) as usize].pass(hops).send().await?;
+        }
+        Ok(Self { _peers: peers, began, count: hops.saturating_mul(tokens.into()), tokens_left: tokens })
+    }
+}
+
+#[derive(Default)]
+struct Driver {
+    race: Option<(Race, Reply<Run>)>,
+    /// Each holds its index.
+    counters: Vec<CounterRef>,
+}
+
+#[actor(Bench, Finish)]
+impl Actor for Driver {
+    type Args = ();
+
+    async fn init((): ()) -> Result<Self> {
+        Ok(Self::default())
+    }
+}
+
+impl Bench for Driver {
+    async fn calls(&mut self, n: u64) -> Result<Run> {
+        self.pairs(1, n).await
+    }
+
+    async fn pairs(&mut self, pairs: u32, n: u64) -> Result<Run> {
+        let began = Instant::now();
+        let peers = Peers::spawn(2 * u64::from(pairs)).await?;
+        let counts = try_join_all(peers.0.chunks(2).map(|pair| pair[0].call(pair[1].clone(), n))).await?;
+        Ok(Run::since(began, counts.iter().sum()))
+    }
+
+    async fn ring(&mut self, actors: u32, tokens: u32, hops: u64, reply: Reply<Run>) {
+        if self.race.is_some() {
+            return reply.fail("a ring is running");
+        }
+        match Race::start(actors, tokens, hops).await {
+            Ok(race) => self.race = Some((race, reply)),
+            Err(error) => reply.fail(error),
+        }
+    }
+
+    async fn spawn(&mut self, n: u64) -> Result<Run> {
+        let began = Instant::now();
+        for _ in 0..n {
+            PeerRef::spawn("peer", ()).await?.echo([0; 16]).await?;
+        }
+        Ok(Run::since(began, n))
+    }
+
+    async fn populate(&mut self, n: u32) -> Result<Run> {
+        let (began, first) = (Instant::now(), self.counters.len() as i64);
+        let numbers = stream::iter(first..first + i64::from(n));
+        let mut spawned = numbers.map(|number| CounterRef::spawn("counter", Some(number))).buffered(AT_ONCE);
+        self.counters.reserve_exact(n as usize);
+        while let Some(counter) = spawned.try_next().await? {
+            self.counters.push(counter);
+        }
+        Ok(Run::since(began, n.into()))
+    }
+
+    async fn verify(&self) -> u64 {
+        let checks = stream::iter(self.counters.iter().zip(0..))
+            .map(|(counter, number)| async move { counter.total().await.is_ok_and(|total| total == number) });
+        checks.buffer_unordered(AT_ONCE).fold(0, |sum, right| async move { sum + u64::from(right) }).await
+    }
+}
+
+impl Finish for Driver {
+    async fn arrive(&mut self) {
+        let Some((race, _)) = &mut self.race else { return };
+        race.tokens_left -= 1;
+        if let Some((race, reply)) = self.race.take_if(|(race, _)| race.tokens_left == 0) {
+            reply.send(Run::since(race.began, race.count));
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Totals that many actors draw on. What is taken goes back when its [`Charge`] is dropped.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytesize::ByteSize;
+
+use super::failure::Failure;
+
+/// A number of bytes, which may itself be part of a larger budget.
+#[derive(Debug)]
+pub struct Budget {
+    /// The limit's key in the manifest.
+    key: &'static str,
+    limit: usize,
+    used: AtomicUsize,
+    whole: Option<Arc<Budget>>,
+}
+
+impl Budget {
+    pub fn new(key: &'static str, limit: usize, whole: Option<Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self { key, limit, used: AtomicUsize::new(0), whole })
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    fn take(&self, bytes: usize) -> Result<(), Failure> {
+        self.used
+            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= self.limit))
+            .map_err(|_| Failure::limit(self.key, ByteSize(self.limit as u64)))?;
+        let Some(whole) = &self.whole else { return Ok(()) };
+        whole.take(bytes).inspect_err(|_| _ = self.used.fetch_sub(bytes, Relaxed))
+    }
+
+    fn give(&self, bytes: usize) {
+        self.used.fetch_sub(bytes, Relaxed);
+        if let Some(whole) = &self.whole {
+            whole.give(bytes);
+        }
+    }
+}
+
+/// One holder's part of a budget.
+#[derive(Debug)]
+pub struct Charge {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Charge {
+    pub fn none(budget: &Arc<Budget>) -> Self {
+        Self { budget: budget.clone(), bytes: 0 }
+    }
+
+    pub fn new(budget: &Arc<Budget>, bytes: usize) -> Result<Self, Failure> {
+        budget.take(bytes).map(|()| Self { budget: budget.clone(), bytes })
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.budget.take(bytes).map(|()| self.bytes += bytes)
+    }
+
+    pub fn shrink(&mut self, bytes: usize) {
+        self.bytes -= bytes;
+        self.budget.give(bytes);
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            self.budget.give(self.bytes);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_names_the_budget_and_takes_nothing() {
+        let node = Budget::new("node", 100, None);
+        let [first, second] = [(); 2].map(|()| Budget::new("family", 70, Some(node.clone())));
+        let held = Charge::new(&first, 60).unwrap();
+        assert!(Charge::new(&first, 11).unwrap_err().text().contains("`family`"));
+        assert!(Charge::new(&second, 41).unwrap_err().text().contains("`node`"));
+        assert_eq!((node.used(), second.used()), (60, 0));
+        drop(held);
+        assert_eq!((node.used(), first.used()), (0, 0));
+    }
+}

@@ -1,0 +1,117 @@
+//! What an actor waits for. An entry is removed by the one envelope that ends it, so every call ends
+//! exactly once, and whatever comes later finds nothing.
+//!
+//! A call neither reads the clock nor touches the timer wheel. Its deadline is fixed when the turn
+//! ends, and the actor keeps one alarm, for the earliest.
+
+use super::address::Address;
+use super::budget::Charge;
+use super::failure::Failure;
+use super::table::Table;
+
+/// What is waited for, which says what to undo at the deadline.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Reply,
+    /// Room in this mailbox, for the message with this place in line.
+    Room(Address, u64),
+    /// The start of this child.
+    Start(Address),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Deadline {
+    After(u64),
+    At(u64),
+    /// The failure is on its way, and no other answer counts.
+    Passed,
+}
+
+struct Open {
+    tag: u64,
+    deadline: Deadline,
+    purpose: Purpose,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    open: Table<Open>,
+    /// Those opened in this turn.
+    fresh: Vec<u64>,
+}
+
+impl Calls {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.open.len()
+    }
+
+    #[inline]
+    pub fn open(&mut self, tag: u64, timeout: u64, charge: &mut Charge) -> Result<u64, Failure> {
+        let id = self.open.insert(Open { tag, deadline: Deadline::After(timeout), purpose: Purpose::Reply }, charge)?;
+        self.fresh.push(id);
+        Ok(id)
+    }
+
+    /// Takes back the call that was opened last, because it could not be made.
+    pub fn retract(&mut self, charge: &mut Charge) {
+        if let Some(id) = self.fresh.pop() {
+            self.open.remove(id, charge);
+        }
+    }
+
+    pub fn set_purpose(&mut self, id: u64, purpose: Purpose) {
+        if let Some(call) = self.open.get_mut(id) {
+            call.purpose = purpose;
+        }
+    }
+
+    /// Ends a call and returns its tag, unless it is gone or past its deadline.
+    #[inline]
+    pub fn answer(&mut self, id: u64, charge: &mut Charge) -> Option<u64> {
+        self.open.get_mut(id).filter(|call| call.deadline != Deadline::Passed)?;
+        self.close(id, charge)
+    }
+
+    /// Ends a call in any state, and returns its tag.
+    #[inline]
+    pub fn close(&mut self, id: u64, charge: &mut Charge) -> Option<u64> {
+        self.open.remove(id, charge).map(|call| call.tag)
+    }
+
+    /// Fixes the deadlines of this turn's calls, and returns the earliest of them, or `u64::MAX`.
+    #[inline]
+    pub fn stamp(&mut self, now: u64) -> u64 {
+        let mut earliest = u64::MAX;
+        for id in self.fresh.drain(..) {
+            if let Some(call) = self.open.get_mut(id)
+                && let Deadline::After(timeout) = call.deadline
+            {
+                call.deadline = Deadline::At(now.saturating_add(timeout));
+                earliest = earliest.min(now.saturating_add(timeout));
+            }
+        }
+        self.fresh.shrink_to(16);
+        earliest
+    }
+
+    /// Offers each call that is due to `undo`, which returns false if its answer is under way and must
+    /// stand. Returns the next deadline, or `u64::MAX`.
+    pub fn expire(&mut self, now: u64, mut undo: impl FnMut(u64, Purpose) -> bool) -> u64 {
+        let mut next = u64::MAX;
+        for (id, call) in self.open.iter_mut() {
+            match call.deadline {
+                Deadline::At(at) if at > now => next = next.min(at),
+                Deadline::At(_) => {
+                    call.deadline = if undo(id, call.purpose) { Deadline::Passed } else { Deadline::At(u64::MAX) };
+                }
+                _ => {}
+            }
+        }
+        next
+    }
+
+    pub fn into_purposes(self) -> impl Iterator<Item = Purpose> {
+        self.open.into_values().map(|call| call.purpose)
+    }
+}

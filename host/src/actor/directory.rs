@@ -1,0 +1,76 @@
+//! Finds an actor's slot from its address, with no lock and no hashing. Slots are made in chunks and
+//! never move. Whether a slot still belongs to an address is for its mailbox to say.
+
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+
+use super::address::Address;
+
+const CHUNK: usize = 1024;
+
+pub struct Directory<S> {
+    origin: Address,
+    chunks: Box<[OnceLock<Box<[S; CHUNK]>>]>,
+    vacancies: Mutex<Vacancies>,
+}
+
+struct Vacancies {
+    /// The next address of each slot that has been used.
+    freed: Vec<Address>,
+    /// The first slot that has never been used. Slot 0 stays empty: it is the origin's.
+    fresh: usize,
+    living: usize,
+}
+
+impl<S: Default> Directory<S> {
+    pub fn new(origin: Address) -> Self {
+        let chunks = (0..Address::SLOTS / CHUNK).map(|_| OnceLock::new()).collect();
+        Self { origin, chunks, vacancies: Mutex::new(Vacancies { freed: Vec::new(), fresh: 1, living: 0 }) }
+    }
+
+    /// An address of this node that no actor ever has.
+    #[inline]
+    pub fn origin(&self) -> Address {
+        self.origin
+    }
+
+    #[inline]
+    pub fn get(&self, address: Address) -> Option<&S> {
+        Some(&self.chunks[address.slot() / CHUNK].get()?[address.slot() % CHUNK])
+    }
+
+    /// Takes a new address, unless `most` are in use.
+    pub fn allocate(&self, most: usize) -> Option<(Address, &S)> {
+        let mut vacancies = self.vacancies.lock();
+        if vacancies.living >= most || (vacancies.freed.is_empty() && vacancies.fresh == Address::SLOTS) {
+            return None;
+        }
+        let address = vacancies.freed.pop().unwrap_or_else(|| {
+            vacancies.fresh += 1;
+            self.origin.with_slot(vacancies.fresh - 1)
+        });
+        vacancies.living += 1;
+        drop(vacancies);
+        let chunk = self.chunks[address.slot() / CHUNK].get_or_init(|| {
+            let slots: Box<[S]> = std::iter::repeat_with(S::default).take(CHUNK).collect();
+            slots.try_into().unwrap_or_else(|_| unreachable!())
+        });
+        Some((address, &chunk[address.slot() % CHUNK]))
+    }
+
+    pub fn free(&self, address: Address) {
+        let mut vacancies = self.vacancies.lock();
+        vacancies.living -= 1;
+        vacancies.freed.extend(address.successor());
+    }
+
+    pub fn living(&self) -> usize {
+        self.vacancies.lock().living
+    }
+
+    /// Every slot that has been made, vacant ones too.
+    pub fn slots(&self) -> impl Iterator<Item = &S> {
+        self.chunks.iter().filter_map(OnceLock::get).flat_map(|chunk| chunk.iter())
+    }
+}

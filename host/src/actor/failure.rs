@@ -1,0 +1,122 @@
+//! Why something failed, and why an actor ended. The numbers are those of `wit/`.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use super::address::Target;
+
+/// The longest cause that the host carries for a guest.
+const TEXT_BYTES: usize = 4096;
+
+/// Cuts a guest's text to the length that the host keeps.
+pub fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(TEXT_BYTES)]
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status(pub u32);
+
+impl Status {
+    pub const NO_SUCH_ACTOR: Self = Self(1);
+    pub const DIED: Self = Self(2);
+    pub const MAILBOX_FULL: Self = Self(3);
+    pub const TIMED_OUT: Self = Self(4);
+    pub const REPLY_DROPPED: Self = Self(5);
+    pub const BAD_ARGUMENTS: Self = Self(6);
+    pub const UNKNOWN_METHOD: Self = Self(8);
+    pub const FAILED: Self = Self(9);
+    pub const DENIED: Self = Self(10);
+    pub const LIMIT: Self = Self(11);
+    pub const NAME_TAKEN: Self = Self(12);
+    pub const NO_SUCH_MODULE: Self = Self(13);
+    pub const INVALID: Self = Self(14);
+    pub const DEADLOCK: Self = Self(15);
+    pub const STOPPING: Self = Self(16);
+
+    pub fn because(self, text: impl Into<Cow<'static, str>>) -> Failure {
+        Failure(Box::new((self, text.into())))
+    }
+}
+
+/// A status with its cause in words. It is boxed to keep results small.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure(Box<(Status, Cow<'static, str>)>);
+
+impl Failure {
+    pub fn status(&self) -> Status {
+        self.0.0
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0.1
+    }
+
+    #[cold]
+    pub fn no_such_actor(target: Target<'_>) -> Self {
+        Status::NO_SUCH_ACTOR.because(format!("no such actor: {target}"))
+    }
+
+    /// Names a limit by its key in the manifest.
+    #[cold]
+    pub fn limit(key: &str, value: impl fmt::Display) -> Self {
+        Status::LIMIT.because(format!("over the limit `{key}` ({value})"))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.text())
+    }
+}
+
+impl std::error::Error for Failure {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Exited = 1,
+    Stopped = 2,
+    Killed = 3,
+    Failed = 4,
+    Panicked = 5,
+    Trapped = 6,
+    Limit = 7,
+    ParentEnded = 8,
+}
+
+impl Reason {
+    pub fn because(self, text: impl Into<String>) -> Exit {
+        Exit { reason: self, text: text.into(), backtrace: Vec::new() }
+    }
+
+    /// Whether the actor ended other than by finishing, or by being asked to.
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Exited | Self::Stopped | Self::ParentEnded)
+    }
+}
+
+/// The end of an actor.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exit {
+    pub reason: Reason,
+    pub text: String,
+    /// The guest's functions, innermost first. Only the log shows them.
+    pub backtrace: Vec<String>,
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.reason {
+            Reason::Exited => "exited",
+            Reason::Stopped => "stopped",
+            Reason::Killed => "killed",
+            Reason::Failed => "failed",
+            Reason::Panicked => "panicked",
+            Reason::Trapped => "trapped",
+            Reason::Limit => "ended by a limit",
+            Reason::ParentEnded => "ended with its parent",
+        })?;
+        if self.text.is_empty() { Ok(()) } else { write!(f, ": {}", self.text) }
+    }
+}
+
+impl std::error::Error for Exit {}

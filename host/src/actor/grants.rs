@@ -1,0 +1,89 @@
+//! What an actor may do. All is denied unless the manifest lists it.
+
+use serde::Deserialize;
+
+use super::failure::{Failure, Status};
+
+/// The grants of one table of a manifest. In a pattern, a `*` at the end stands for any text.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Granted {
+    /// Modules.
+    pub spawn: Vec<String>,
+    /// Actors' names.
+    pub kill: Vec<String>,
+    pub variables: Vec<String>,
+}
+
+impl Granted {
+    pub fn add(&mut self, more: &Self) {
+        self.spawn.extend_from_slice(&more.spawn);
+        self.kill.extend_from_slice(&more.kill);
+        self.variables.extend_from_slice(&more.variables);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Deed<'a> {
+    Spawn(&'a str),
+    Kill(&'a str),
+    Variable(&'a str),
+}
+
+impl Deed<'_> {
+    fn is_in(self, granted: &Granted) -> bool {
+        let listed = |patterns: &[String], text: &str| {
+            patterns
+                .iter()
+                .any(|pattern| pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start)))
+        };
+        match self {
+            Self::Spawn(module) => listed(&granted.spawn, module),
+            Self::Kill(name) => listed(&granted.kill, name),
+            Self::Variable(name) => listed(&granted.variables, name),
+        }
+    }
+
+    fn line(self) -> String {
+        let (key, value) = match self {
+            Self::Spawn(module) => ("spawn", module),
+            Self::Kill(name) => ("kill", name),
+            Self::Variable(name) => ("variables", name),
+        };
+        format!("grants.{key} = [{:?}]", &value[..value.floor_char_boundary(300)])
+    }
+}
+
+/// An actor's own grants, and those of its ancestors, each under the name of its module. A deed must
+/// be in all of them, so a child never has more than its parent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grants(Vec<(String, Granted)>);
+
+impl Grants {
+    pub fn new(module: &str, granted: Granted) -> Self {
+        Self(vec![(module.into(), granted)])
+    }
+
+    pub fn within(&self, parent: &Self) -> Self {
+        Self(self.0.iter().chain(parent.0.iter().filter(|layer| !self.0.contains(layer))).cloned().collect())
+    }
+
+    /// A refusal names the line to add.
+    pub fn check(&self, deed: Deed<'_>) -> Result<(), Failure> {
+        let Some((module, _)) = self.0.iter().find(|(_, granted)| !deed.is_in(granted)) else { return Ok(()) };
+        Err(Status::DENIED
+            .because(format!("not granted: add `{}` under [module.{module}] in the manifest", deed.line())))
+    }
+}
+
+#[test]
+fn a_child_has_only_what_its_parent_has_too() {
+    let spawns = |module, patterns: &[&str]| {
+        Grants::new(module, Granted { spawn: patterns.iter().map(ToString::to_string).collect(), ..Granted::default() })
+    };
+    let child = spawns("child", &["room-*", "admin"]).within(&spawns("parent", &["room-1", "other"]));
+    let refusal = |module| child.check(Deed::Spawn(module)).unwrap_err().to_string();
+    assert_eq!(child.check(Deed::Spawn("room-1")), Ok(()));
+    assert!(refusal("admin").contains("`grants.spawn = [\"admin\"]` under [module.parent]"));
+    assert!(refusal("other").contains("[module.child]"));
+}

@@ -1,0 +1,137 @@
+//! The limits on one actor, their defaults, and the units in which a manifest writes them.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Deserializer, de};
+
+use super::table::MOST_ENTRIES;
+use crate::clock::SECOND;
+
+/// The most of a thread's stack that a guest can use.
+pub const MOST_STACK: usize = 8 << 20;
+
+/// Bytes: a number, or text such as `"64 MiB"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub usize);
+
+/// Nanoseconds, above zero: text such as `"5s"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub u64);
+
+/// A number of things.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Count(pub usize);
+
+macro_rules! limits {
+    ($($key:ident: $unit:ident = $default:expr,)*) => {
+        /// `docs/guarantees.md` says what each one covers.
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Limits { $(pub $key: $unit,)* }
+
+        /// The limits that one table of a manifest sets.
+        #[derive(Clone, Default, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct Overrides { $($key: Option<$unit>,)* }
+
+        impl Default for Limits {
+            fn default() -> Self {
+                Self { $($key: $unit($default),)* }
+            }
+        }
+
+        impl Limits {
+            pub fn with(&self, overrides: &Overrides) -> Self {
+                Self { $($key: overrides.$key.unwrap_or(self.$key),)* }
+            }
+
+            /// The lower of each.
+            pub fn within(&self, other: &Self) -> Self {
+                Self { $($key: self.$key.min(other.$key),)* }
+            }
+
+            #[cfg(test)]
+            fn listed(&self) -> Vec<(&'static str, String)> {
+                vec![$((stringify!($key), self.$key.to_string()),)*]
+            }
+        }
+    };
+}
+
+limits! {
+    memory: Size = 64 << 20,
+    table_elements: Count = 100_000,
+    time: Time = 5 * SECOND,
+    mailbox: Count = 65_536,
+    mailbox_bytes: Size = 16 << 20,
+    message_size: Size = 4 << 20,
+    timers: Count = 65_536,
+    open_calls: Count = 65_536,
+    names: Count = 64,
+    children: Count = 100_000,
+    log_rate: Count = 1000,
+    call_timeout: Time = 5 * SECOND,
+    stop_timeout: Time = 5 * SECOND,
+    family_memory: Size = 4 << 30,
+    family_mail: Size = 256 << 20,
+    family_threads: Count = 32,
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        ByteSize(self.0 as u64).fmt(f)
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(Duration::from_nanos(self.0)).fmt(f)
+    }
+}
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Reads a number or a string as text, so that `${VAR}` can stand for either.
+fn parse<'de, D: Deserializer<'de>, T>(from: D, wanted: &str, read: impl Fn(&str) -> Option<T>) -> Result<T, D::Error> {
+    let text = match serde_json::Value::deserialize(from)? {
+        serde_json::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    read(text.trim()).ok_or_else(|| de::Error::custom(format!("expected {wanted}, found `{text}`")))
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        parse(from, "a size such as \"64 MiB\"", |text| Some(Self(text.parse::<ByteSize>().ok()?.0 as usize)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        parse(from, "a time above zero, such as \"5s\" or \"250ms\"", |text| {
+            let nanos = humantime::parse_duration(text).ok()?.as_nanos().try_into().unwrap_or(u64::MAX);
+            (nanos > 0).then_some(Self(nanos))
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let wanted = format!("a whole number from 0 to {MOST_ENTRIES}");
+        parse(from, &wanted, |text| text.parse().ok().filter(|&count| count <= MOST_ENTRIES).map(Self))
+    }
+}
+
+#[test]
+fn the_docs_give_every_limit_with_its_default() {
+    let docs = include_str!("../../../docs/guarantees.md");
+    for (key, default) in Limits::default().listed() {
+        let row = format!("| `{key}` | {} |", default.replace(".0 ", " "));
+        assert!(docs.contains(&row), "no row starts with {row}");
+    }
+}

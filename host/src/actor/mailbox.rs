@@ -1,0 +1,357 @@
+//! An actor's queue, and the right to run it.
+//!
+//! That right is a value, the resident `R`. While the actor is idle it lies in the mailbox. Whoever
+//! gives an idle actor work gets it, and must schedule it. The worker hands it back through
+//! [`Mailbox::park`], which looks at the queue a second time under the same lock. So one thread at a
+//! time runs an actor, and no mail waits for further mail.
+//!
+//! No other lock is taken while a mailbox's is held.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use super::address::{Address, Target};
+use super::budget::{Budget, Charge};
+use super::envelope::{Envelope, Kind, Ticket};
+use super::failure::{Exit, Failure, Status};
+use crate::sync::Mutex;
+
+/// This much mail is part of an actor's own price, so small messages touch no shared counter. Above
+/// it, the family is charged in steps of the same size.
+const FREE_BYTES: usize = 8 << 10;
+const MOST_SIGNALS: usize = 64;
+
+#[derive(Clone, Copy, Default)]
+pub struct Bounds {
+    pub count: u32,
+    pub bytes: usize,
+    pub message_size: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    Closed,
+    Full,
+    /// The body is above this size.
+    TooLarge(usize),
+    Budget(Failure),
+}
+
+/// The resident, if this woke the actor.
+#[must_use = "an actor that is not scheduled never runs again"]
+pub struct Woken<R>(pub Option<R>);
+
+pub enum Work {
+    Envelope(Envelope),
+    Signal(u32),
+    Doom(Box<Exit>),
+}
+
+/// Senders whose wait for room is over, and who must be told how it ended.
+pub type Admitted = Vec<(Ticket, Result<(), Refusal>)>;
+
+pub struct Mailbox<R>(Mutex<Option<Open<R>>>);
+
+struct Open<R> {
+    address: Address,
+    resident: Option<R>,
+    /// Whether the resident was parked with its mail held.
+    holding: bool,
+    stop_asked: bool,
+    queue: VecDeque<Envelope>,
+    /// How many in `queue` pass held mail.
+    passing: u32,
+    /// The count and weight of messages and requests, and the weight of all.
+    count: u32,
+    bytes: usize,
+    weight: usize,
+    bounds: Bounds,
+    charge: Charge,
+    rare: Option<Box<Rare>>,
+}
+
+#[derive(Default)]
+struct Rare {
+    doom: Option<Box<Exit>>,
+    signals: VecDeque<u32>,
+    /// Mail that others have passed. It is older than all in the queue.
+    held: VecDeque<Envelope>,
+    /// Messages that wait for room, at their senders' cost.
+    line: BTreeMap<u64, (Envelope, Charge)>,
+    last_place: u64,
+}
+
+impl<R> Default for Mailbox<R> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
+    }
+}
+
+impl<R> Mailbox<R> {
+    /// Opens it for an actor whose resident the caller has.
+    pub fn open(&self, address: Address, bounds: Bounds, budget: &Arc<Budget>) {
+        *self.0.lock() = Some(Open {
+            address,
+            resident: None,
+            holding: false,
+            stop_asked: false,
+            queue: VecDeque::new(),
+            passing: 0,
+            count: 0,
+            bytes: 0,
+            weight: 0,
+            bounds,
+            charge: Charge::none(budget),
+            rare: None,
+        });
+    }
+
+    #[inline]
+    fn with<T>(&self, address: Address, act: impl FnOnce(&mut Open<R>) -> Result<T, Refusal>) -> Result<T, Refusal> {
+        act(self.0.lock().as_mut().filter(|open| open.address == address).ok_or(Refusal::Closed)?)
+    }
+
+    /// Adds an envelope. Messages and requests cannot pass those that wait in line.
+    #[inline]
+    pub fn post(&self, to: Address, envelope: Envelope) -> Result<Woken<R>, Refusal> {
+        self.with(to, |open| {
+            open.check_size(&envelope)?;
+            if envelope.kind.is_bounded() && open.has_line() {
+                return Err(Refusal::Full);
+            }
+            if envelope.kind == Kind::Stop && std::mem::replace(&mut open.stop_asked, true) {
+                return Err(Refusal::Full);
+            }
+            open.make_room(&envelope)?;
+            let wakes = !(open.holding && envelope.kind.is_held());
+            open.push(envelope);
+            Ok(Woken(if wakes { open.resident.take() } else { None }))
+        })
+    }
+
+    /// Puts a message in line for room, and returns its place. Its id is the sender's call.
+    pub fn join_line(
+        &self,
+        to: Address,
+        envelope: Envelope,
+        cost: Charge,
+        admitted: &mut Admitted,
+    ) -> Result<(u64, Woken<R>), Refusal> {
+        self.with(to, |open| {
+            open.check_size(&envelope)?;
+            let rare = open.rare.get_or_insert_default();
+            rare.last_place += 1;
+            let place = rare.last_place;
+            rare.line.insert(place, (envelope, cost));
+            open.admit(admitted);
+            Ok((place, open.wake_for_work()))
+        })
+    }
+
+    /// Takes a message out of line, and returns false if it has left already. What then comes to the
+    /// front is looked at when the actor next takes mail, which it has while there is a line.
+    pub fn leave_line(&self, to: Address, place: u64) -> bool {
+        self.with(to, |open| Ok(open.rare.as_mut().and_then(|rare| rare.line.remove(&place)).is_some())) == Ok(true)
+    }
+
+    pub fn signal(&self, to: Address, number: u32) -> Result<Woken<R>, Refusal> {
+        self.with(to, |open| {
+            let signals = &mut open.rare.get_or_insert_default().signals;
+            if signals.len() == MOST_SIGNALS {
+                return Err(Refusal::Full);
+            }
+            signals.push_back(number);
+            Ok(Woken(open.resident.take()))
+        })
+    }
+
+    /// Has the actor end before it does anything else. The first cause stands.
+    pub fn doom(&self, to: Address, exit: Exit) -> Result<Woken<R>, Refusal> {
+        self.with(to, |open| {
+            open.rare.get_or_insert_default().doom.get_or_insert(Box::new(exit));
+            Ok(Woken(open.resident.take()))
+        })
+    }
+
+    pub fn doomed(&self) -> Option<Box<Exit>> {
+        self.0.lock().as_ref()?.rare.as_ref()?.doom.clone()
+    }
+
+    /// For the holder of the resident: the next thing to do, and how many envelopes are left.
+    #[inline]
+    pub fn next(&self, holding: bool, admitted: &mut Admitted) -> Option<(Work, usize)> {
+        let mut guard = self.0.lock();
+        let open = guard.as_mut()?;
+        let work = match &mut open.rare {
+            Some(rare) if rare.doom.is_some() => Work::Doom(rare.doom.clone()?),
+            Some(rare)
+                if !rare.signals.is_empty() && open.queue.front().is_none_or(|first| first.kind != Kind::Init) =>
+            {
+                Work::Signal(rare.signals.pop_front()?)
+            }
+            _ => Work::Envelope(open.pop(holding)?),
+        };
+        if open.has_line() {
+            open.admit(admitted);
+        }
+        Some((work, open.queue.len() + open.rare.as_ref().map_or(0, |rare| rare.held.len())))
+    }
+
+    /// Makes the actor idle. If it has work after all, the resident comes straight back.
+    #[inline]
+    pub fn park(&self, resident: R, holding: bool) -> Woken<R> {
+        let mut guard = self.0.lock();
+        let open = guard.as_mut().expect("only the holder of the resident closes a mailbox");
+        open.holding = holding;
+        if open.has_work() {
+            return Woken(Some(resident));
+        }
+        open.resident = Some(resident);
+        Woken(None)
+    }
+
+    /// Refuses all further mail, and returns what is left: the queue, and then the line.
+    pub fn close(&self) -> (Vec<Envelope>, Vec<Envelope>) {
+        let Some(open) = self.0.lock().take() else { return Default::default() };
+        let rare = open.rare.unwrap_or_default();
+        (rare.held.into_iter().chain(open.queue).collect(), rare.line.into_values().map(|(first, _)| first).collect())
+    }
+
+    /// The number of messages and requests, and whether the actor is idle.
+    pub fn inspect(&self) -> Option<(u32, bool)> {
+        self.0.lock().as_ref().map(|open| (open.count, open.resident.is_some()))
+    }
+}
+
+impl<R> Open<R> {
+    #[inline]
+    fn has_line(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| !rare.line.is_empty())
+    }
+
+    #[inline]
+    fn has_work(&self) -> bool {
+        let urgent = |rare: &Rare| rare.doom.is_some() || !rare.signals.is_empty();
+        let rare = self.rare.as_deref();
+        if self.holding {
+            self.passing > 0 || rare.is_some_and(urgent)
+        } else {
+            !self.queue.is_empty() || rare.is_some_and(|rare| urgent(rare) || !rare.held.is_empty())
+        }
+    }
+
+    fn wake_for_work(&mut self) -> Woken<R> {
+        Woken(if self.has_work() { self.resident.take() } else { None })
+    }
+
+    #[inline]
+    fn check_size(&self, envelope: &Envelope) -> Result<(), Refusal> {
+        let written_by_a_peer = matches!(envelope.kind, Kind::Message | Kind::Request | Kind::Reply | Kind::Init);
+        if envelope.body.len() > self.bounds.message_size && written_by_a_peer {
+            return Err(Refusal::TooLarge(self.bounds.message_size));
+        }
+        Ok(())
+    }
+
+    /// A mailbox without mail takes any one message, so no message waits for room that cannot come.
+    #[inline]
+    fn make_room(&mut self, envelope: &Envelope) -> Result<(), Refusal> {
+        let weight = envelope.weight();
+        let crowded = envelope.kind.is_bounded() && self.count > 0;
+        if crowded && (self.count >= self.bounds.count || self.bytes + weight > self.bounds.bytes) {
+            return Err(Refusal::Full);
+        }
+        let lacking = (self.weight + weight).saturating_sub(FREE_BYTES + self.charge.bytes());
+        if lacking == 0 {
+            return Ok(());
+        }
+        let charged = self.charge.grow(lacking.next_multiple_of(FREE_BYTES));
+        charged.map_err(|failure| if crowded { Refusal::Full } else { Refusal::Budget(failure) })
+    }
+
+    #[inline]
+    fn push(&mut self, envelope: Envelope) {
+        let weight = envelope.weight();
+        self.weight += weight;
+        if envelope.kind.is_bounded() {
+            self.count += 1;
+            self.bytes += weight;
+        }
+        self.passing += u32::from(!envelope.kind.is_held());
+        if self.queue.capacity() == 0 {
+            self.queue.reserve_exact(1);
+        }
+        self.queue.push_back(envelope);
+    }
+
+    #[inline]
+    fn pop(&mut self, holding: bool) -> Option<Envelope> {
+        let envelope = match &mut self.rare {
+            _ if holding => self.pop_passing()?,
+            Some(rare) if !rare.held.is_empty() => pop_and_shrink(&mut rare.held)?,
+            _ => pop_and_shrink(&mut self.queue)?,
+        };
+        let weight = envelope.weight();
+        self.weight -= weight;
+        if envelope.kind.is_bounded() {
+            self.count -= 1;
+            self.bytes -= weight;
+        }
+        self.passing -= u32::from(!envelope.kind.is_held());
+        if self.charge.bytes() > 0 {
+            let spare = self.charge.bytes().saturating_sub(self.weight.next_multiple_of(FREE_BYTES));
+            if spare > 0 {
+                self.charge.shrink(spare);
+            }
+        }
+        Some(envelope)
+    }
+
+    #[inline]
+    fn pop_passing(&mut self) -> Option<Envelope> {
+        while self.passing > 0 {
+            let envelope = pop_and_shrink(&mut self.queue)?;
+            if !envelope.kind.is_held() {
+                return Some(envelope);
+            }
+            self.rare.get_or_insert_default().held.push_back(envelope);
+        }
+        None
+    }
+
+    #[cold]
+    fn admit(&mut self, admitted: &mut Admitted) {
+        let Some(mut rare) = self.rare.take() else { return };
+        while let Some(first) = rare.line.first_entry() {
+            let room = self.make_room(&first.get().0);
+            if room == Err(Refusal::Full) {
+                break;
+            }
+            let (envelope, _cost) = first.remove();
+            let ticket = envelope.ticket();
+            admitted.push((ticket, room.map(|()| self.push(Envelope { id: 0, ..envelope }))));
+        }
+        self.rare = Some(rare);
+    }
+}
+
+/// Only what is queued is charged, so a queue gives back the room that a burst took.
+#[inline]
+fn pop_and_shrink(queue: &mut VecDeque<Envelope>) -> Option<Envelope> {
+    if queue.capacity() > 64 && queue.len() < queue.capacity() / 8 {
+        queue.shrink_to(queue.capacity() / 4);
+    }
+    queue.pop_front()
+}
+
+impl Refusal {
+    #[cold]
+    pub fn explain(self, to: Target<'_>) -> Failure {
+        match self {
+            Self::Closed => Failure::no_such_actor(to),
+            Self::Full => Status::MAILBOX_FULL.because(format!("the mailbox of {to} is full")),
+            Self::TooLarge(size) => Failure::limit("message_size", bytesize::ByteSize(size as u64)),
+            Self::Budget(failure) => failure,
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! What an actor is made of. Nothing here starts a thread, reads a clock or knows WebAssembly.
+
+pub mod address;
+pub mod budget;
+pub mod calls;
+pub mod directory;
+pub mod envelope;
+pub mod failure;
+pub mod grants;
+pub mod limits;
+pub mod lineage;
+pub mod mailbox;
+pub mod names;
+pub mod table;
+
+#[cfg(test)]
+mod mailbox_tests;

@@ -1,0 +1,90 @@
+//! `waspnest build`, which `run` also does first. Cargo shows its progress on standard error.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::print;
+use crate::manifest::Manifest;
+
+const TARGET: &str = "wasm32-unknown-unknown";
+
+/// A profile of its own, so that a workspace's release profile need not suit guests.
+const PROFILE: [&str; 3] =
+    ["profile.actor.inherits='release'", "profile.actor.lto=true", "profile.actor.codegen-units=1"];
+
+/// Build the crates that a manifest names, and print the path of each module
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  waspnest build actors/counter")]
+pub struct Build {
+    /// A folder with a waspnest.toml, or a manifest
+    #[arg(default_value = ".")]
+    path: PathBuf,
+}
+
+impl Build {
+    pub fn execute(self) -> Result<()> {
+        let mut manifest = Manifest::open(&self.path)?;
+        build_crates(&mut manifest)?;
+        manifest.module.values().filter_map(|entry| entry.file.as_ref()).try_for_each(|file| {
+            print(std::fs::canonicalize(file).with_context(|| format!("cannot find {}", file.display()))?.display())
+        })
+    }
+}
+
+/// Gives each module that is a crate its `file`.
+pub fn build_crates(manifest: &mut Manifest) -> Result<()> {
+    for (name, entry) in &mut manifest.module {
+        if let Some(folder) = &entry.source {
+            entry.file =
+                Some(build(folder, entry.stack().0).with_context(|| format!("cannot build the module {name}"))?);
+        }
+    }
+    Ok(())
+}
+
+fn build(folder: &Path, stack: usize) -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        filenames: Vec<PathBuf>,
+    }
+
+    ensure!(folder.join("Cargo.toml").is_file(), "{} has no Cargo.toml", folder.display());
+    let output = Command::new("cargo")
+        .env("PATH", toolchain(folder)?)
+        .current_dir(folder)
+        .args(["rustc", "--lib", "--crate-type=cdylib", "--profile=actor", "--target", TARGET])
+        .args(PROFILE.iter().flat_map(|setting| ["--config", setting]))
+        .args(["--message-format=json-render-diagnostics", "--"])
+        .arg(format!("-Clink-arg=-zstack-size={}", stack.next_multiple_of(16)))
+        .stderr(Stdio::inherit())
+        .output()
+        .context("cannot run cargo")?;
+    ensure!(output.status.success(), "cargo failed, and says why above");
+    let artifacts =
+        output.stdout.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Artifact>(line).ok());
+    let mut files = artifacts.flat_map(|artifact| artifact.filenames);
+    files.rfind(|file| file.extension().is_some_and(|ending| ending == "wasm")).context("cargo made no .wasm")
+}
+
+/// A PATH whose Rust has the target: the user's, or one that `scripts/toolchain` has cached.
+fn toolchain(folder: &Path) -> Result<OsString> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    let cached = cache.and_then(|cache| cache.join("waspnest").read_dir().ok()).into_iter().flatten().flatten();
+    let cached = cached.filter(|entry| entry.file_name().to_string_lossy().starts_with("rust-"));
+    let with_cached = |entry: std::fs::DirEntry| {
+        env::join_paths([entry.path().join("bin")].into_iter().chain(env::split_paths(&path))).ok()
+    };
+    let has_target = |path: &OsString| {
+        let mut rustc = Command::new("rustc");
+        rustc.env("PATH", path).current_dir(folder).args(["--print=target-libdir", "--target", TARGET]);
+        rustc.output().is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim_end()).is_dir())
+    };
+    let found = [path.clone()].into_iter().chain(cached.filter_map(with_cached)).find(has_target);
+    found.with_context(|| format!("no Rust on PATH has the target {TARGET}: run `rustup target add {TARGET}`"))
+}

@@ -1,0 +1,43 @@
+//! The arguments that `send`, `call` and `spawn` share.
+
+use std::io::Read;
+
+use anyhow::{Context, Result};
+use serde_json::value::RawValue;
+
+use crate::actor::envelope::format;
+use crate::control::REQUEST_BYTES;
+
+#[derive(clap::Args)]
+pub struct Message {
+    /// A name, or an address as `ps` shows it
+    pub target: String,
+    /// One of the actor's methods
+    #[arg(required_unless_present = "raw")]
+    method: Option<String>,
+    /// Each is JSON; a bare word is a string
+    #[arg(value_name = "ARG", allow_negative_numbers = true)]
+    args: Vec<String>,
+    /// Carry standard input as it is, for a guest that does not use the SDK
+    #[arg(long, conflicts_with = "method")]
+    pub raw: bool,
+}
+
+impl Message {
+    /// Returns the format and the body.
+    pub fn encode(&self) -> Result<(u32, Vec<u8>)> {
+        let Some(method) = &self.method else {
+            let mut body = Vec::new();
+            std::io::stdin().take(REQUEST_BYTES).read_to_end(&mut body).context("cannot read standard input")?;
+            return Ok((format::RAW, body));
+        };
+        let body = format!(r#"{{"method":{},"args":{}}}"#, serde_json::to_string(method)?, json_list(&self.args)?);
+        Ok((format::JSON, body.into()))
+    }
+}
+
+/// JSON is passed on as it was typed, so a number keeps every digit.
+pub fn json_list(args: &[String]) -> serde_json::Result<Box<RawValue>> {
+    let read = |arg: &String| RawValue::from_string(arg.clone()).or_else(|_| serde_json::value::to_raw_value(arg));
+    serde_json::value::to_raw_value(&args.iter().map(read).collect::<Result<Vec<_>, _>>()?)
+}

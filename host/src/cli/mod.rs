@@ -1,0 +1,107 @@
+//! The command line. Results go to standard output, and all else to standard error.
+
+mod build;
+mod call;
+mod kill;
+mod message;
+mod ps;
+mod run;
+mod send;
+mod signal;
+mod spawn;
+mod stats;
+mod stop;
+
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::control::client::{self, Answer};
+use crate::control::{Request, socket};
+use crate::log;
+
+/// Runs WebAssembly actors, and talks to them.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  waspnest run actors/counter &
+  waspnest call counter add 5
+  waspnest ps
+  waspnest stop
+
+Exit status: 0 done, 1 failed, 2 wrong usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    control: Control,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Build(build::Build),
+    Call(call::Call),
+    Send(send::Send),
+    Spawn(spawn::Spawn),
+    Ps(ps::Ps),
+    Stats(stats::Stats),
+    Kill(kill::Kill),
+    Signal(signal::Signal),
+    Stop(stop::Stop),
+}
+
+#[derive(clap::Args)]
+struct Control {
+    /// The node's control socket [default: one for each user]
+    #[arg(long = "control", global = true, env = "WASPNEST_CONTROL", value_name = "PATH")]
+    socket: Option<std::ffi::OsString>,
+}
+
+impl Control {
+    fn path(&self) -> Result<PathBuf> {
+        self.socket.as_ref().filter(|path| !path.is_empty()).map_or_else(socket::default_path, |path| Ok(path.into()))
+    }
+
+    fn ask(&self, request: &Request, body: &[u8]) -> Result<Answer> {
+        client::ask(&self.path()?, request, body)
+    }
+}
+
+/// Unlike `println!`, this does not panic when the reader has gone.
+fn print(line: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{line}")?)
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, control } = Cli::parse();
+    let result = match command {
+        Command::Run(run) => run.execute(&control),
+        Command::Build(build) => build.execute(),
+        Command::Call(call) => call.execute(&control),
+        Command::Send(send) => send.execute(&control),
+        Command::Spawn(spawn) => spawn.execute(&control),
+        Command::Ps(ps) => ps.execute(&control),
+        Command::Stats(stats) => stats.execute(&control),
+        Command::Kill(kill) => kill.execute(&control),
+        Command::Signal(signal) => signal.execute(&control),
+        Command::Stop(stop) => stop.execute(&control),
+    };
+    match result {
+        Err(error)
+            if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) =>
+        {
+            // The lines after the first are indented, so a guest's text cannot pass for another error.
+            let lines: Vec<_> = format!("{error:#}").lines().map(log::plain).collect();
+            _ = writeln!(std::io::stderr(), "error: {}", lines.join("\n  "));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

@@ -1,0 +1,84 @@
+//! `waspnest run`
+
+use std::path::PathBuf;
+use std::sync::mpsc::{Sender, channel};
+
+use anyhow::Result;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::Control;
+use super::build::build_crates;
+use crate::actor::limits::Count;
+use crate::control::{server, socket};
+use crate::log::Level;
+use crate::manifest::{MOST_WORKERS, Manifest};
+use crate::node::Node;
+
+/// Build an application and run it as a node, until it is stopped
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  waspnest run actors/counter
+  waspnest run actors/mirror/mirror.wat --workers 1 --control mirror.sock")]
+pub struct Run {
+    /// A folder with a waspnest.toml, a manifest, or one .wasm or .wat
+    #[arg(default_value = ".")]
+    path: PathBuf,
+    /// How many actors run at once [default: the manifest's setting, or the number of cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_WORKERS as i64))]
+    workers: Option<u16>,
+}
+
+impl Run {
+    pub fn execute(self, control: &Control) -> Result<()> {
+        let mut manifest = Manifest::open(&self.path)?;
+        manifest.node.workers = self.workers.map(|workers| Count(workers.into())).or(manifest.node.workers);
+        let socket = control.path()?;
+        let (listener, _claim) = socket::claim(&socket)?;
+        build_crates(&mut manifest)?;
+
+        abort_on_panic();
+        let node = Node::start(&manifest)?;
+        let (stop, stop_asked) = channel();
+        forward_signals(stop.clone())?;
+        let running = (|| {
+            for entry in &manifest.actor {
+                node.launch(entry, None)?;
+                if stop_asked.try_recv().is_ok() {
+                    return Ok(());
+                }
+            }
+            server::serve(listener, node.clone(), stop)?;
+            node.log.line(Level::Info, "node", format_args!("ready at {}", socket.display()));
+            stop_asked.recv()?;
+            node.log.line(Level::Info, "node", "stopping");
+            Ok(())
+        })();
+        node.shut_down();
+        running
+    }
+}
+
+/// The first signal stops the node, and the second ends the process at once.
+fn forward_signals(stop: Sender<()>) -> Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        for (earlier, signal) in signals.forever().enumerate() {
+            if earlier > 0 {
+                signal_hook::low_level::exit(128 + signal);
+            }
+            _ = stop.send(());
+        }
+    })?;
+    Ok(())
+}
+
+/// A panic is a bug in the host. A node that went on without one of its threads would hang in silence.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}

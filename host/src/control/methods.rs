@@ -1,0 +1,62 @@
+//! Checks a message from the CLI against its receiver's methods. A message has no reply to carry a
+//! refusal, so a typo must be caught before it is sent.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+#[derive(Deserialize)]
+struct Method {
+    name: String,
+    /// Each one's name, and its type as the guest's source spells it.
+    args: Vec<(String, String)>,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    method: String,
+    args: Vec<Box<RawValue>>,
+}
+
+/// A module that does not describe its methods is sent anything.
+pub fn check(description: &str, message: &[u8]) -> Result<()> {
+    let methods: Vec<Method> = description.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    if methods.is_empty() {
+        return Ok(());
+    }
+    let Message { method: name, args } = serde_json::from_slice(message).context("the message is malformed")?;
+    let Some(method) = methods.iter().find(|method| method.name == name) else {
+        let known: Vec<_> = methods.iter().map(|method| method.name.as_str()).collect();
+        bail!("no method {name}; the methods are: {}", known.join(", "));
+    };
+    let wanted: Vec<_> = method.args.iter().map(|(name, kind)| format!("{name}: {kind}")).collect();
+    let wrong = format!("wrong arguments for {name}({})", wanted.join(", "));
+    ensure!(args.len() == wanted.len(), "{wrong}: it got {}", args.len());
+    for (arg, (name, kind)) in args.iter().zip(&method.args) {
+        ensure!(may_be(kind, arg.get()), "{wrong}: {name} cannot be {arg}");
+    }
+    Ok(())
+}
+
+/// Only the guest can judge its own types, so any value may be one of those.
+fn may_be(kind: &str, json: &str) -> bool {
+    let inside = |wrapper: &str| kind.strip_prefix(wrapper)?.strip_suffix('>');
+    if let Some(kind) = inside("Option<") {
+        return json == "null" || may_be(kind, json);
+    }
+    if let Some(kind) = inside("Vec<") {
+        return serde_json::from_str::<Vec<&RawValue>>(json)
+            .is_ok_and(|items| items.iter().all(|item| may_be(kind, item.get())));
+    }
+    macro_rules! reads_as {
+        ($($known:ident)*) => {
+            match kind {
+                $(stringify!($known) => serde_json::from_str::<$known>(json).is_ok(),)*
+                "usize" => may_be("u32", json),
+                "isize" => may_be("i32", json),
+                _ => true,
+            }
+        };
+    }
+    reads_as!(bool char String u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64)
+}

@@ -1,0 +1,61 @@
+//! The control socket, over which the CLI reaches a node.
+//!
+//! A connection carries one exchange. The node greets with a line. The client sends a [`Request`] as a
+//! line of JSON, and then a body up to the end of its input. The node sends a [`Verdict`] the same way.
+
+pub mod client;
+mod methods;
+pub mod server;
+pub mod socket;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// It changes whenever an old client would misread a new node.
+const GREETING: &str = "waspnest control 1\n";
+
+/// The most bytes in a request with its body.
+pub const REQUEST_BYTES: u64 = 32 << 20;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Send {
+        target: String,
+        format: u32,
+    },
+    /// The answer's body is the reply.
+    Call {
+        target: String,
+        format: u32,
+        timeout: Option<Duration>,
+    },
+    /// The body is the arguments in JSON, and the answer's is the address.
+    Spawn {
+        module: String,
+        file: Option<PathBuf>,
+        name: Option<String>,
+    },
+    /// The answer's body is a line of JSON for each actor, and then an empty line.
+    Ps,
+    Stats,
+    Kill {
+        target: String,
+    },
+    Signal {
+        target: String,
+        number: u32,
+    },
+    /// The answer's body ends when the node does.
+    Stop,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    /// With the length of the body, if that is known.
+    Done(Option<u64>),
+    Failed(String),
+}

@@ -1,0 +1,137 @@
+//! The node's end of the control socket. Each connection has a thread, so a slow one holds up no other.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{GREETING, REQUEST_BYTES, Request, Verdict, methods};
+use crate::actor::address::Target;
+use crate::actor::envelope::format;
+use crate::actor::limits::Size;
+use crate::manifest::{ActorEntry, Arguments};
+use crate::node::Node;
+use crate::sandbox::host::Payload;
+
+const MOST_CONNECTIONS: usize = 512;
+
+/// A client that sends nothing for this long is cut off.
+const SILENCE: Duration = Duration::from_secs(10);
+
+struct Server {
+    node: Arc<Node>,
+    /// Asks the main thread to stop the node.
+    stop: Sender<()>,
+}
+
+enum Outcome {
+    Body(Vec<u8>),
+    Actors,
+    Stop,
+}
+
+pub fn serve(listener: UnixListener, node: Arc<Node>, stop: Sender<()>) -> io::Result<()> {
+    let server = Arc::new(Server { node, stop });
+    let accept = move || {
+        for stream in listener.incoming() {
+            let Ok(mut stream) = stream else {
+                // Out of descriptors. The connection waits in the backlog.
+                std::thread::sleep(Duration::from_millis(50));
+                continue;
+            };
+            if stream.write_all(GREETING.as_bytes()).is_err() {
+                continue;
+            }
+            if Arc::strong_count(&server) > MOST_CONNECTIONS {
+                _ = write_line(
+                    &mut stream,
+                    &Verdict::Failed(format!("the node has {MOST_CONNECTIONS} commands in hand")),
+                );
+                continue;
+            }
+            let server = server.clone();
+            _ = std::thread::Builder::new().name("command".into()).spawn(move || server.converse(stream));
+        }
+    };
+    std::thread::Builder::new().name("control".into()).spawn(accept).map(drop)
+}
+
+fn write_line(to: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *to, value)?;
+    to.write_all(b"\n")
+}
+
+fn read_request(stream: &UnixStream) -> Result<(Request, Vec<u8>)> {
+    stream.set_read_timeout(Some(SILENCE))?;
+    let mut reader = BufReader::new(stream).take(REQUEST_BYTES + 1);
+    let (mut line, mut body) = (Vec::new(), Vec::new());
+    reader.read_until(b'\n', &mut line).context("cannot read the request")?;
+    let request = serde_json::from_slice(&line);
+    if let Ok(Request::Send { .. } | Request::Call { .. } | Request::Spawn { .. }) = request {
+        reader.read_to_end(&mut body).context("cannot read the request")?;
+    }
+    ensure!(reader.limit() > 0, "the request is over the limit of {}", Size(REQUEST_BYTES as usize));
+    Ok((request.context("the request is malformed")?, body))
+}
+
+impl Server {
+    fn converse(&self, stream: UnixStream) -> io::Result<()> {
+        let mut out = BufWriter::new(&stream);
+        match read_request(&stream).and_then(|(request, body)| self.perform(request, &body)) {
+            Err(error) => write_line(&mut out, &Verdict::Failed(format!("{error:#}")))?,
+            Ok(Outcome::Body(body)) => {
+                write_line(&mut out, &Verdict::Done(Some(body.len() as u64)))?;
+                out.write_all(&body)?;
+            }
+            Ok(Outcome::Actors) => {
+                write_line(&mut out, &Verdict::Done(None))?;
+                self.node.actors().try_for_each(|actor| write_line(&mut out, &actor))?;
+                out.write_all(b"\n")?;
+            }
+            Ok(Outcome::Stop) => {
+                write_line(&mut out, &Verdict::Done(None))?;
+                _ = out.flush();
+                _ = self.stop.send(());
+                // The end of the process closes the connection, which is the client's sign.
+                loop {
+                    std::thread::park();
+                }
+            }
+        }
+        out.flush()
+    }
+
+    fn perform(&self, request: Request, body: &[u8]) -> Result<Outcome> {
+        let node = &self.node;
+        let done = |()| Vec::new();
+        Ok(Outcome::Body(match request {
+            Request::Send { target, format } => {
+                let target = Target::parse(&target);
+                if format == format::JSON {
+                    methods::check(&node.methods(target).unwrap_or_default(), body)?;
+                }
+                node.send(target, Payload { format, body }).map(done)?
+            }
+            Request::Call { target, format, timeout } => {
+                node.call(Target::parse(&target), Payload { format, body }, timeout)?.body.to_vec()
+            }
+            Request::Spawn { module, file, name } => {
+                let args = serde_json::from_slice(body).context("the arguments are malformed")?;
+                node.launch(
+                    &ActorEntry { name, module, args: Arguments(args), ..ActorEntry::default() },
+                    file.as_deref(),
+                )?
+                .to_string()
+                .into()
+            }
+            Request::Stats => serde_json::to_vec(&node.stats())?,
+            Request::Kill { target } => node.kill(Target::parse(&target)).map(done)?,
+            Request::Signal { target, number } => node.signal(Target::parse(&target), number).map(done)?,
+            Request::Ps => return Ok(Outcome::Actors),
+            Request::Stop => return Ok(Outcome::Stop),
+        }))
+    }
+}

@@ -1,0 +1,17 @@
+//! waspnest: a host for WebAssembly-sandboxed actors. `docs/architecture.md` is the map.
+//!
+//! Imports point one way: `cli`, `control`, `node`, then `scheduler`, `sandbox` and `timer`, and last
+//! `actor`.
+
+mod actor;
+#[doc(hidden)]
+pub mod cli;
+mod clock;
+mod control;
+mod log;
+mod manifest;
+mod node;
+mod sandbox;
+mod scheduler;
+mod sync;
+mod timer;

@@ -1,0 +1,100 @@
+//! `waspnest.toml`: the modules of a node, and the actors that it starts. `docs/manifest.md` has
+//! every key.
+
+mod read;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::actor::grants::Granted;
+use crate::actor::limits::{Count, Overrides, Size, Time};
+use crate::clock::SECOND;
+use crate::log::Level;
+use crate::scheduler::Weights;
+
+pub use read::{is_module_file, module_name};
+
+pub const MOST_WORKERS: usize = 1024;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Manifest {
+    pub node: Settings,
+    pub limits: Overrides,
+    pub module: BTreeMap<String, ModuleEntry>,
+    pub actor: Vec<ActorEntry>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub workers: Option<Count>,
+    pub weights: Weights,
+    pub throughput: Count,
+    pub spare_threads: Count,
+    pub log: Level,
+    pub actors: Count,
+    pub memory: Size,
+    pub module_size: Size,
+    pub stop_timeout: Time,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            workers: None,
+            weights: Weights::default(),
+            throughput: Count(256),
+            spare_threads: Count(512),
+            log: Level::default(),
+            actors: Count(1_000_000),
+            memory: Size(16 << 30),
+            module_size: Size(32 << 20),
+            stop_timeout: Time(10 * SECOND),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModuleEntry {
+    /// The folder of a Rust crate. Building it sets `file`.
+    #[serde(rename = "crate")]
+    pub source: Option<PathBuf>,
+    pub file: Option<PathBuf>,
+    stack: Option<Size>,
+    pub limits: Overrides,
+    pub grants: Granted,
+}
+
+impl ModuleEntry {
+    pub fn stack(&self) -> Size {
+        self.stack.unwrap_or(Size(64 << 10))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ActorEntry {
+    pub name: Option<String>,
+    /// If the manifest leaves it out, reading fills in the name.
+    pub module: String,
+    pub args: Arguments,
+    pub limits: Overrides,
+    pub grants: Granted,
+}
+
+/// The arguments of `init`, each as JSON.
+#[derive(Default)]
+pub struct Arguments(pub Vec<Box<RawValue>>);
+
+impl<'de> Deserialize<'de> for Arguments {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let values = Vec::<serde_json::Value>::deserialize(from)?;
+        values.iter().map(to_raw_value).collect::<Result<_, _>>().map(Self).map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,134 @@
+//! Finds, reads and checks a manifest. Every fault comes with its file and line.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{ActorEntry, MOST_WORKERS, Manifest, ModuleEntry, variables};
+use crate::actor::limits::{MOST_STACK, Size};
+use crate::actor::names;
+
+const LEAST_STACK: usize = 16 << 10;
+
+/// What is wrong, and at which byte of the file.
+struct Fault(usize, String);
+
+/// A place in the manifest, by which a fault finds its line.
+#[derive(Clone, Copy)]
+struct Place<'a>(&'a Spanned<DeValue<'a>>);
+
+impl Place<'_> {
+    /// A key that is not there stands at its table.
+    fn at(self, key: &str) -> Self {
+        self.0.get_ref().get(key).map_or(self, Self)
+    }
+
+ fn item(self, index: usize) -> Self { self.0.get_ref().get(index).map_or(self, Self) }
+
+    fn ensure(self, holds: bool, fault: impl ToString) -> Result<(), Fault> {
+        if holds { Ok(()) } else { Err(Fault(self.0.span().start, fault.to_string())) }
+    }
+}
+
+pub fn is_module_file(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("wasm") || ending.eq_ignore_ascii_case("wat"))
+}
+
+pub fn module_name(file: &Path) -> String {
+    file.file_stem().unwrap_or_default().to_string_lossy().into()
+}
+
+impl Manifest {
+    /// `path` is a folder with a `waspnest.toml`, a manifest, or one module.
+    pub fn open(path: &Path) -> Result<Self> {
+        if is_module_file(path) && !path.is_dir() {
+            let name = module_name(path);
+            let module = [(name.clone(), ModuleEntry { file: Some(path.into()), ..ModuleEntry::default() })].into();
+            let actor = vec![ActorEntry { name: Some(name.clone()), module: name, ..ActorEntry::default() }];
+            return Ok(Self { module, actor, ..Self::default() });
+        }
+        let file = if path.is_dir() { path.join("waspnest.toml") } else { path.into() };
+        let text =
+            std::fs::read_to_string(&file).with_context(|| format!("cannot read the manifest {}", file.display()))?;
+        Self::parse(&text, file.parent().unwrap_or(path)).map_err(|Fault(at, fault)| {
+            let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+            anyhow!("{}:{line}: {fault}", file.display())
+        })
+    }
+
+    fn parse(text: &str, folder: &Path) -> Result<Self, Fault> {
+        let table = DeTable::parse(text).map_err(|error| explain(&error))?;
+        let mut root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+        expand(&mut root)?;
+        let mut manifest =
+            Self::deserialize(toml::de::ValueDeserializer::from(root.clone())).map_err(|error| explain(&error))?;
+        for entry in manifest.module.values_mut() {
+            for path in [&mut entry.source, &mut entry.file].into_iter().flatten() {
+                *path = folder.join(&path).components().collect();
+            }
+        }
+        for entry in manifest.actor.iter_mut().filter(|entry| entry.module.is_empty()) {
+            entry.module = entry.name.clone().unwrap_or_default();
+        }
+        manifest.check(Place(&root))?;
+        Ok(manifest)
+    }
+
+    fn check(&self, root: Place<'_>) -> Result<(), Fault> {
+        let workers = self.node.workers.is_none_or(|workers| (1..=MOST_WORKERS).contains(&workers.0));
+        root.at("node").at("workers").ensure(workers, format_args!("`workers` must be from 1 to {MOST_WORKERS}"))?;
+        for (name, entry) in &self.module {
+            let place = root.at("module").at(name);
+            place.ensure(entry.source.is_some() != entry.file.is_some(), "a module needs one of `crate` and `file`")?;
+            let range = format_args!("`stack` must be from {} to {}", Size(LEAST_STACK), Size(MOST_STACK));
+            place.at("stack").ensure((LEAST_STACK..=MOST_STACK).contains(&entry.stack().0), range)?;
+        }
+        let mut taken = HashSet::new();
+        for (index, entry) in self.actor.iter().enumerate() {
+            let place = root.at("actor").item(index);
+            let known = self.module.keys().map(String::as_str);
+            place.ensure(!entry.module.is_empty(), "an actor needs a `module`")?;
+            place
+                .at("module")
+                .ensure(self.module.contains_key(&entry.module), unknown("module", &entry.module, known))?;
+            let Some(name) = &entry.name else { continue };
+            names::check(name).or_else(|fault| place.at("name").ensure(false, fault))?;
+            place.at("name").ensure(taken.insert(name), format_args!("two actors have the name `{name}`"))?;
+        }
+        Ok(())
+    }
+}
+
+fn expand(value: &mut Spanned<DeValue<'_>>) -> Result<(), Fault> {
+    let at = value.span().start;
+    match value.get_mut() {
+        DeValue::String(text) => {
+            *text = variables::expand(text, |name| std::env::var(name)).map_err(|fault| Fault(at, fault))?.into();
+            Ok(())
+        }
+        DeValue::Array(items) => items.iter_mut().try_for_each(expand),
+        DeValue::Table(table) => table.iter_mut().try_for_each(|(_, value)| expand(value)),
+        _ => Ok(()),
+    }
+}
+
+/// Serde words an unknown key as "unknown field `a`, expected one of `b`, `c`".
+fn explain(error: &toml::de::Error) -> Fault {
+    let unknown_key = error.message().strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected"));
+    let text = match unknown_key {
+        Some((key, known)) => unknown("key", key, known.split('`').skip(1).step_by(2)),
+        None => error.message().trim().into(),
+    };
+    Fault(error.span().map_or(0, |span| span.start), text)
+}
+
+fn unknown<'a>(what: &str, found: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let likeness = |known: &str| strsim::jaro_winkler(&found.to_lowercase(), known);
+    let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let hint = nearest.map(|nearest| format!("; the nearest known {what} is `{nearest}`"));
+    format!("unknown {what} `{found}`{}", hint.unwrap_or_default())
+}

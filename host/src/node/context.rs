@@ -1,0 +1,274 @@
+//! The host's side of one actor. Only the thread that runs the actor touches it, so it has no locks.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Node;
+use super::family::Role;
+use super::imports::Timer;
+use super::post::Due;
+use super::slot::{Meters, State};
+use super::turn::Actor;
+use crate::actor::address::Address;
+use crate::actor::budget::Charge;
+use crate::actor::calls::{Calls, Purpose};
+use crate::actor::envelope::{Envelope, Kind, Ticket};
+use crate::actor::failure::{Exit, Failure, Reason, Status};
+use crate::actor::lineage::{Descent, Lineage};
+use crate::actor::mailbox::Woken;
+use crate::actor::table::Table;
+use crate::clock;
+use crate::log::{Allowed, Level, Rate};
+use crate::sandbox::host::{Host, Outcome, Wait};
+use crate::scheduler::Seat;
+use crate::timer::Key;
+
+/// What an element of a guest's table costs the host.
+const ELEMENT_BYTES: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    /// `init` has not been called.
+    Unborn,
+    Starting,
+    Started,
+    Stopping,
+}
+
+/// How long the current callback has run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    Brief,
+    /// It has met a tick, when its thread had used this much processor time.
+    Ticked(u64),
+    /// It has met another, so it has run for a whole slice.
+    Long(u64),
+}
+
+pub struct Context {
+    pub node: Arc<Node>,
+    pub role: Arc<Role>,
+    pub address: Address,
+    /// The worker's, during a turn.
+    pub seat: Seat<Actor>,
+    pub phase: Phase,
+    pub pace: Pace,
+    pub holding: bool,
+    /// Whether the turn ends after this callback.
+    pub yielding: bool,
+    pub calls: Calls,
+    /// The requests that it has yet to answer.
+    pub owed: Table<Ticket>,
+    pub timers: Table<Timer>,
+    /// When the alarm for `calls` fires.
+    pub alarm: Option<(u64, Key)>,
+    /// All that it costs its family, but for its mail.
+    pub charge: Charge,
+    pub memory: usize,
+    pub table_elements: usize,
+    /// Who waits for it to start.
+    pub starter: Option<Ticket>,
+    pub descent: Option<Descent>,
+    /// Made when it first spawns.
+    pub lineage: Option<Lineage>,
+    pub log_rate: Rate,
+}
+
+impl Context {
+    pub fn new(node: &Arc<Node>, role: Arc<Role>, address: Address, charge: Charge) -> Self {
+        Self {
+            node: node.clone(),
+            role,
+            address,
+            seat: Seat::default(),
+            phase: Phase::Unborn,
+            pace: Pace::Brief,
+            holding: false,
+            yielding: false,
+            calls: Calls::default(),
+            owed: Table::default(),
+            timers: Table::default(),
+            alarm: None,
+            charge,
+            memory: 0,
+            table_elements: 0,
+            starter: None,
+            descent: None,
+            lineage: None,
+            log_rate: Rate::default(),
+        }
+    }
+
+    #[inline]
+    pub fn meters(&self) -> &Meters {
+        &self.node.slot(self.address).meters
+    }
+
+    pub fn show_phase(&self) {
+        self.meters().show(match self.phase {
+            Phase::Unborn | Phase::Starting => State::Starting,
+            Phase::Started => State::Started,
+            Phase::Stopping => State::Stopping,
+        });
+    }
+
+    /// Whether messages and requests wait in the mailbox.
+    #[inline]
+    pub fn holds_mail(&self) -> bool {
+        self.holding || self.phase != Phase::Started
+    }
+
+    /// Has an actor that this one woke run next, on this worker.
+    #[inline]
+    pub fn follow(&mut self, woken: Woken<Actor>) {
+        if let Some(actor) = woken.0 {
+            self.node.scheduler.follow(&mut self.seat, actor);
+        }
+    }
+
+    #[inline]
+    pub fn answer(&mut self, to: Address, envelope: Envelope) {
+        let woken = self.node.answer(to, envelope);
+        self.follow(woken);
+    }
+
+    /// Opens a call for `start` to make. If that fails, nothing is left of the call.
+    #[inline]
+    pub fn with_call(&mut self, wait: Wait, start: impl FnOnce(&mut Self, u64) -> Outcome) -> Outcome {
+        let limits = &self.role.limits;
+        if self.calls.len() >= limits.open_calls.0 {
+            return Err(Failure::limit("open_calls", limits.open_calls));
+        }
+        let timeout = if wait.timeout == 0 { limits.call_timeout.0 } else { wait.timeout };
+        let call = self.calls.open(wait.tag, timeout, &mut self.charge)?;
+        start(self, call).inspect_err(|_| self.calls.retract(&mut self.charge))
+    }
+
+    /// Does the host's part for an envelope, and makes it what the guest should see. Returns false if
+    /// the guest should not see it.
+    #[inline]
+    pub fn receive(&mut self, envelope: &mut Envelope) -> bool {
+        let id = match envelope.kind {
+            Kind::Request => self.owe(envelope.ticket()),
+            Kind::Reply | Kind::Failure => self.calls.answer(envelope.id, &mut self.charge).or_else(|| {
+                self.node.counters.discarded_replies.fetch_add(1, Relaxed);
+                None
+            }),
+            Kind::Timer => self.timer_fired(envelope.id),
+            Kind::Alarm => {
+                self.expire_calls(envelope.id);
+                None
+            }
+            Kind::Expired => {
+                *envelope = Envelope::failure(self.address, envelope.id, &Status::TIMED_OUT.because("timed out"));
+                self.calls.close(envelope.id, &mut self.charge)
+            }
+            _ => return true,
+        };
+        id.map(|id| envelope.id = id).is_some()
+    }
+
+    #[inline]
+    fn owe(&mut self, ticket: Ticket) -> Option<u64> {
+        let most = self.role.limits.open_calls;
+        let owed = if self.owed.len() < most.0 {
+            self.owed.insert(ticket, &mut self.charge)
+        } else {
+            Err(Failure::limit("open_calls", format_args!("the callee has {most} unanswered")))
+        };
+        owed.inspect_err(|failure| self.node.fail(ticket, self.address, failure)).ok()
+    }
+
+    /// Sees whether the callback that has just returned has completed a start or a stop.
+    #[inline]
+    pub fn advance(&mut self) -> Result<(), Exit> {
+        match self.phase {
+            Phase::Starting if !self.holding => {
+                self.phase = Phase::Started;
+                self.show_phase();
+                if let Some(ticket) = self.starter.take() {
+                    self.answer(ticket.caller, Envelope::empty(Kind::Reply, self.address, ticket.call));
+                }
+                Ok(())
+            }
+            Phase::Stopping if !self.holding => Err(Reason::Stopped.because("")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes sure that the alarm fires by `deadline`.
+    #[inline]
+    pub fn alarm_by(&mut self, deadline: u64) {
+        if deadline < self.alarm.map_or(u64::MAX, |(at, _)| at) {
+            self.cancel_alarm();
+            self.alarm = Some((deadline, self.node.timers.add(deadline, Due::Alarm(self.address))));
+        }
+    }
+
+    pub fn cancel_alarm(&mut self) {
+        if let Some((_, key)) = self.alarm.take() {
+            self.node.timers.cancel(key);
+        }
+    }
+
+    /// Every answer that came by `now` was ahead of the alarm in the mailbox.
+    fn expire_calls(&mut self, now: u64) {
+        self.cancel_alarm();
+        let (node, me) = (&self.node, self.address);
+        let next = self.calls.expire(now, |call, purpose| {
+            match purpose {
+                Purpose::Room(at, place) if !node.slot(at).mailbox.leave_line(at, place) => return false,
+                Purpose::Start(child) => node.doom(child, Reason::Killed.because("it did not start in time")),
+                _ => {}
+            }
+            node.wake(node.answer(me, Envelope::empty(Kind::Expired, me, call)));
+            true
+        });
+        self.alarm_by(next);
+    }
+
+    /// Logs a line, within the rates of the actor and of its family.
+    pub fn log_line(&mut self, level: Level, label: impl FnOnce(&Self) -> String, text: impl Display) {
+        if !self.node.log.shows(level) {
+            return;
+        }
+        let (now, family) = (clock::now(), &self.role.family);
+        let allowed = match self.log_rate.allow(now, self.role.limits.log_rate.0) {
+            Allowed::No => return,
+            own => own.max(family.log.lock().allow(now, family.limits.log_rate.0)),
+        };
+        match allowed {
+            Allowed::Yes => self.node.log.line(level, label(self), text),
+            Allowed::NoMore => {
+                self.node.log.line(Level::Warn, label(self), "over the limit `log_rate`: lines are dropped")
+            }
+            Allowed::No => {}
+        }
+    }
+}
+
+impl Host for Context {
+    fn tick(&mut self) -> Result<(), Exit> {
+        self.preempt()
+    }
+
+    fn grow_memory(&mut self, bytes: usize) -> Outcome {
+        if bytes > self.role.limits.memory.0 {
+            return Err(Failure::limit("memory", self.role.limits.memory));
+        }
+        self.charge.grow(bytes.saturating_sub(self.memory))?;
+        self.memory = self.memory.max(bytes);
+        self.meters().memory.set(self.memory as u64);
+        Ok(())
+    }
+
+    fn grow_tables(&mut self, elements: usize) -> Outcome {
+        if elements > self.role.limits.table_elements.0 {
+            return Err(Failure::limit("table_elements", self.role.limits.table_elements));
+        }
+        self.charge.grow(elements.saturating_sub(self.table_elements) * ELEMENT_BYTES)?;
+        self.table_elements = self.table_elements.max(elements);
+        Ok(())
+    }
+}

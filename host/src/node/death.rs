@@ -1,0 +1,90 @@
+//! The end of an actor. All that it held is freed before anyone is told, so whoever learns of the
+//! death can take its name and its room at once.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Node;
+use super::context::Context;
+use super::slot::Ties;
+use crate::actor::address::Address;
+use crate::actor::calls::Purpose;
+use crate::actor::envelope::{Envelope, Kind, Ticket};
+use crate::actor::failure::{Exit, Failure, Reason, Status};
+use crate::log::Level;
+
+impl Node {
+    pub(super) fn bury(&self, mut context: Context, exit: &Exit) {
+        let ties = self.take_ties(context.address);
+        let level = match exit.reason {
+            Reason::Killed => Level::Info,
+            Reason::Stopped if !exit.text.is_empty() => Level::Warn,
+            reason if reason.is_failure() => Level::Error,
+            _ => Level::Debug,
+        };
+        let backtrace = match exit.reason {
+            Reason::Panicked | Reason::Trapped | Reason::Limit if !exit.backtrace.is_empty() => {
+                format!("; backtrace: {}", exit.backtrace.join(" < "))
+            }
+            _ => String::new(),
+        };
+        context.log_line(level, |_| ties.label(), format_args!("{exit}{backtrace}"));
+        self.clear_away(context, ties, exit);
+    }
+
+    /// For an actor that was refused after it got its address.
+    pub(super) fn abort_birth(&self, context: Context, failure: &Failure) {
+        let ties = self.take_ties(context.address);
+        self.clear_away(context, ties, &Reason::Failed.because(failure.text()));
+    }
+
+    fn take_ties(&self, address: Address) -> Ties {
+        self.slot(address).ties.lock().take().expect("an actor ends once")
+    }
+
+    fn clear_away(&self, context: Context, ties: Ties, exit: &Exit) {
+        let address = ties.address;
+        ties.names().iter().for_each(|name| self.names.unregister(name, address));
+        let (queued, in_line) = self.slot(address).mailbox.close();
+        let mut callers = self.release(context);
+        self.with_ties(ties.parent, |parent| parent.more.as_mut().map(|more| more.children.remove(&address)));
+        self.directory.free(address);
+
+        let requests = queued.iter().filter(|envelope| envelope.kind == Kind::Request);
+        callers.extend(requests.chain(&in_line).map(Envelope::ticket));
+        let lost = queued.iter().filter(|envelope| envelope.kind == Kind::Message).count();
+        if !callers.is_empty() || lost > 0 {
+            let failure = Status::DIED.because(format!("{} died: {exit}", ties.label()));
+            callers.into_iter().for_each(|ticket| self.fail(ticket, address, &failure));
+            if lost > 0 {
+                self.count_dead_letters(lost as u64, &failure);
+            }
+        }
+
+        let Some(more) = ties.more else { return };
+        for child in more.children {
+            self.doom(child, Reason::ParentEnded.because(""));
+        }
+        let notice = Envelope::new(Kind::Notice, address, 0, exit.reason as u32, exit.text.as_bytes());
+        for Ticket { caller, call } in more.watchers {
+            self.wake(self.answer(caller, Envelope { id: call, ..notice.clone() }));
+        }
+    }
+
+    /// Frees what a context holds, and returns those who wait for it.
+    fn release(&self, mut context: Context) -> Vec<Ticket> {
+        context.cancel_alarm();
+        self.counters.timers.fetch_sub(context.timers.len(), Relaxed);
+        for key in context.timers.into_values().filter_map(|timer| timer.key()) {
+            self.timers.cancel(key);
+        }
+        for purpose in context.calls.into_purposes() {
+            if let Purpose::Room(at, place) = purpose {
+                self.slot(at).mailbox.leave_line(at, place);
+            }
+        }
+        if let Some(lineage) = &context.lineage {
+            lineage.end();
+        }
+        context.owed.into_values().chain(context.starter).collect()
+    }
+}

@@ -1,0 +1,93 @@
+//! What actors share. A family is an actor of the manifest or the CLI with all that descend from it,
+//! and a role is the module, limits and grants that some of its members have.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::context::Context;
+use super::turn::Actor;
+use crate::actor::address::Address;
+use crate::actor::budget::Budget;
+use crate::actor::grants::{Granted, Grants};
+use crate::actor::limits::Limits;
+use crate::actor::lineage::Lineage;
+use crate::actor::mailbox::Bounds;
+use crate::log::Rate;
+use crate::sandbox::Module;
+
+/// A module under its name, with what the manifest says about it.
+pub struct Blueprint {
+    pub name: String,
+    pub module: Arc<Module<Context>>,
+    pub limits: Limits,
+    pub granted: Granted,
+}
+
+pub struct Family {
+    pub memory: Arc<Budget>,
+    pub mail: Arc<Budget>,
+    /// The founder's, which outlasts it.
+    pub lineage: Lineage,
+    /// The founder's limits, which hold for the family as a whole.
+    pub limits: Limits,
+    pub log: Mutex<Rate>,
+    /// Members in the middle of a long callback. Each may have a thread to itself.
+    pub long_runners: AtomicUsize,
+    /// Members whose turns wait because the family has its share of threads.
+    pub gate: Mutex<FxHashMap<Address, Actor>>,
+}
+
+pub struct Role {
+    pub blueprint: Arc<Blueprint>,
+    pub limits: Limits,
+    pub grants: Grants,
+    pub family: Arc<Family>,
+    /// The roles of living children, so that a million of them share one.
+    offspring: Mutex<Vec<Weak<Role>>>,
+}
+
+impl Role {
+    /// The role of the founder of a new family.
+    pub fn found(blueprint: Arc<Blueprint>, limits: Limits, granted: Granted, node_memory: &Arc<Budget>) -> Arc<Self> {
+        let memory = Budget::new("family_memory", limits.family_memory.0, Some(node_memory.clone()));
+        let family = Arc::new(Family {
+            mail: Budget::new("family_mail", limits.family_mail.0, Some(node_memory.clone())),
+            memory,
+            lineage: Lineage::found(limits.children.0),
+            limits: limits.clone(),
+            log: Mutex::default(),
+            long_runners: AtomicUsize::new(0),
+            gate: Mutex::default(),
+        });
+        let grants = Grants::new(&blueprint.name, granted);
+        Arc::new(Self { blueprint, limits, grants, family, offspring: Mutex::default() })
+    }
+
+    /// A child gets what its module has, within what this role has.
+    pub fn of_child(&self, blueprint: &Arc<Blueprint>) -> Arc<Self> {
+        let mut offspring = self.offspring.lock();
+        if let Some(role) =
+            offspring.iter().filter_map(Weak::upgrade).find(|role| Arc::ptr_eq(&role.blueprint, blueprint))
+        {
+            return role;
+        }
+        let role = Arc::new(Self {
+            blueprint: blueprint.clone(),
+            limits: blueprint.limits.within(&self.limits),
+            grants: Grants::new(&blueprint.name, blueprint.granted.clone()).within(&self.grants),
+            family: self.family.clone(),
+            offspring: Mutex::default(),
+        });
+        offspring.retain(|role| role.strong_count() > 0);
+        offspring.push(Arc::downgrade(&role));
+        role
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        let Limits { mailbox, mailbox_bytes, message_size, .. } = self.limits;
+        Bounds { count: mailbox.0 as u32, bytes: mailbox_bytes.0, message_size: message_size.0 }
+    }
+}

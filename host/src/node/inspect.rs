@@ -1,0 +1,87 @@
+//! What a node tells about itself. It reads one actor at a time, and holds none up.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+
+use super::Node;
+use super::slot::{Slot, State};
+use crate::actor::address::Target;
+use crate::clock::SECOND;
+
+#[derive(Serialize, Deserialize)]
+pub struct ActorReport {
+    pub address: String,
+    pub name: Option<String>,
+    pub module: String,
+    pub module_hash: String,
+    pub state: String,
+    pub mailbox: u32,
+    pub messages: u64,
+    pub cpu_seconds: f64,
+    pub memory_bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct Stats {
+    actors: usize,
+    hibernated: usize,
+    messages: u64,
+    sockets: usize,
+    timers: usize,
+    spawned: u64,
+    dead_letters: u64,
+    discarded_replies: u64,
+    memory_bytes: usize,
+    workers: usize,
+}
+
+impl Node {
+    pub fn actors(&self) -> impl Iterator<Item = ActorReport> {
+        self.directory.slots().filter_map(report)
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats {
+            actors: self.directory.living(),
+            hibernated: 0,
+            messages: self.delivered.iter().map(|meter| meter.get()).sum(),
+            sockets: 0,
+            timers: self.counters.timers.load(Relaxed),
+            spawned: self.counters.spawned.load(Relaxed),
+            dead_letters: self.counters.dead_letters.load(Relaxed),
+            discarded_replies: self.counters.discarded_replies.load(Relaxed),
+            memory_bytes: self.memory.used(),
+            workers: self.scheduler.workers(),
+        }
+    }
+
+    /// The description that an actor's module gives of its methods.
+    pub fn methods(&self, of: Target<'_>) -> Option<String> {
+        let role = self.with_ties(self.resolve(of)?, |ties| ties.role.clone())?;
+        Some(role.blueprint.module.methods().into())
+    }
+}
+
+fn report(slot: &Slot) -> Option<ActorReport> {
+    let ties = slot.ties.lock();
+    let (ties, (mailbox, idle)) = (ties.as_ref()?, slot.mailbox.inspect()?);
+    let state = match slot.meters.state() {
+        State::Starting => "starting",
+        State::Started if idle => "idle",
+        State::Started => "running",
+        State::Long => "running-long",
+        State::Stopping => "stopping",
+    };
+    Some(ActorReport {
+        address: ties.address.to_string(),
+        name: ties.names().first().map(ToString::to_string),
+        module: ties.role.blueprint.name.clone(),
+        module_hash: ties.role.blueprint.module.hash().into(),
+        state: state.into(),
+        mailbox,
+        messages: slot.meters.messages.get(),
+        cpu_seconds: slot.meters.busy_time.get() as f64 / SECOND as f64,
+        memory_bytes: slot.meters.memory.get(),
+    })
+}

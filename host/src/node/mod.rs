@@ -1,0 +1,133 @@
+//! The node: it wires actors to the scheduler, the sandbox and the timers.
+//!
+//! Locks are held one at a time, with two exceptions: a mailbox's is taken under a family's gate, and
+//! under a slot's ties.
+
+mod context;
+mod death;
+mod family;
+mod imports;
+mod inspect;
+mod outside;
+mod post;
+mod preempt;
+mod shutdown;
+mod slot;
+mod spawn;
+mod turn;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use anyhow::{Context as _, Result, ensure};
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+
+use self::context::Context;
+use self::family::Blueprint;
+pub use self::inspect::ActorReport;
+use self::outside::Outside;
+use self::post::Due;
+use self::slot::{Meter, Slot};
+use self::turn::Actor;
+use crate::actor::address::Address;
+use crate::actor::budget::Budget;
+use crate::actor::directory::Directory;
+use crate::actor::limits::Limits;
+use crate::actor::names::Names;
+use crate::log::{Log, Rate};
+use crate::manifest::{Manifest, ModuleEntry, Settings};
+use crate::sandbox::Sandbox;
+use crate::scheduler::Scheduler;
+use crate::timer::Timers;
+
+pub struct Node {
+    directory: Directory<Slot>,
+    scheduler: Scheduler<Actor>,
+    names: Names,
+    timers: Timers<Due>,
+    sandbox: Sandbox<Context>,
+    outside: Outside,
+    blueprints: BTreeMap<String, Arc<Blueprint>>,
+    memory: Arc<Budget>,
+    /// The limits of a module that sets none.
+    limits: Limits,
+    pub settings: Settings,
+    pub log: Log,
+    stopping: AtomicBool,
+    counters: CachePadded<Counters>,
+    /// For each worker, the envelopes that it has handed to guests.
+    delivered: Box<[CachePadded<Meter>]>,
+}
+
+#[derive(Default)]
+struct Counters {
+    spawned: AtomicU64,
+    timers: AtomicUsize,
+    dead_letters: AtomicU64,
+    discarded_replies: AtomicU64,
+    dead_letter_lines: Mutex<Rate>,
+}
+
+impl AsRef<Scheduler<Actor>> for Node {
+    fn as_ref(&self) -> &Scheduler<Actor> {
+        &self.scheduler
+    }
+}
+
+impl Node {
+    /// Compiles the manifest's modules, whose crates have been built, and starts the node's threads.
+    /// They last as long as the process.
+    pub fn start(manifest: &Manifest) -> Result<Arc<Self>> {
+        let settings = manifest.node.clone();
+        let workers = settings
+            .workers
+            .map_or_else(|| std::thread::available_parallelism().map(usize::from), |count| Ok(count.0))?;
+        let weights = (0..workers).map(|worker| settings.weights.of(worker, settings.throughput.0));
+        let mut node = Self {
+            directory: Directory::new(Address::origin(getrandom::u64()?)),
+            scheduler: Scheduler::new(weights, settings.spare_threads.0),
+            names: Names::default(),
+            timers: Timers::default(),
+            sandbox: Sandbox::default(),
+            outside: Outside::default(),
+            blueprints: BTreeMap::new(),
+            memory: Budget::new("node.memory", settings.memory.0, None),
+            limits: Limits::default().with(&manifest.limits),
+            log: Log::start(settings.log)?,
+            settings,
+            stopping: AtomicBool::new(false),
+            counters: CachePadded::default(),
+            delivered: (0..workers).map(|_| CachePadded::default()).collect(),
+        };
+        for (name, entry) in &manifest.module {
+            let file = entry.file.as_deref().context("a crate has not been built")?;
+            node.blueprints.insert(name.clone(), node.load(name, file, entry)?);
+        }
+
+        let node = Arc::new(node);
+        node.scheduler.start(&node)?;
+        node.thread("timers", |node| node.timers.run(|due| node.fire(due)))?;
+        node.thread("watchdog", |node| node.scheduler.watch(|| node.sandbox.tick()))?;
+        Ok(node)
+    }
+
+    fn thread(self: &Arc<Self>, name: &str, run: fn(&Arc<Self>)) -> std::io::Result<()> {
+        let node = self.clone();
+        std::thread::Builder::new().name(name.into()).spawn(move || run(&node)).map(drop)
+    }
+
+    fn load(&self, name: &str, file: &Path, entry: &ModuleEntry) -> Result<Arc<Blueprint>> {
+        let compile = || {
+            let (found, most) = (std::fs::metadata(file)?, self.settings.module_size);
+            ensure!(found.is_file(), "it is not a file");
+            ensure!(found.len() <= most.0 as u64, "it is over the limit `node.module_size` ({most})");
+            self.sandbox.load(&std::fs::read(file)?, entry.stack().0)
+        };
+        let module = compile().with_context(|| format!("cannot load {}", file.display()))?;
+        let limits = self.limits.with(&entry.limits);
+        Ok(Arc::new(Blueprint { name: name.into(), module, limits, granted: entry.grants.clone() }))
+    }
+}

@@ -1,0 +1,115 @@
+//! What threads that are not actors can do. They act under the node's origin address, which takes no
+//! mail, and they block for their answers.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
+
+use anyhow::Context as _;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::Node;
+use super::family::Role;
+use super::spawn::Birth;
+use crate::actor::address::{Address, Target};
+use crate::actor::envelope::{Envelope, Kind, Ticket, format};
+use crate::actor::failure::{Failure, Reason, Status};
+use crate::manifest::{ActorEntry, ModuleEntry};
+use crate::sandbox::host::Payload;
+
+#[derive(Default)]
+pub struct Outside {
+    last_call: AtomicU64,
+    waiting: Mutex<FxHashMap<u64, SyncSender<Envelope>>>,
+}
+
+impl Node {
+    pub fn send(&self, to: Target<'_>, message: Payload<'_>) -> Result<(), Failure> {
+        let envelope = Envelope::new(Kind::Message, self.directory.origin(), 0, message.format, message.body);
+        self.mail(to, || envelope.clone()).map(|woken| self.wake(woken))
+    }
+
+    /// With no timeout, the manifest's `call_timeout` holds.
+    pub fn call(&self, to: Target<'_>, request: Payload<'_>, timeout: Option<Duration>) -> Result<Envelope, Failure> {
+        self.ask(timeout.unwrap_or(Duration::from_nanos(self.limits.call_timeout.0)), |ticket| {
+            let envelope = Envelope::new(Kind::Request, ticket.caller, ticket.call, request.format, request.body);
+            self.mail(to, || envelope.clone()).map(|woken| self.wake(woken))
+        })
+    }
+
+    pub fn signal(&self, whom: Target<'_>, number: u32) -> Result<(), Failure> {
+        self.reach(whom, |mailbox, address| mailbox.signal(address, number)).map(|woken| self.wake(woken))
+    }
+
+    /// Returns once the actor is gone.
+    pub fn kill(&self, whom: Target<'_>) -> Result<(), Failure> {
+        let address = self.resolve(whom).filter(|&address| self.with_ties(address, |_| ()).is_some());
+        let address = address.ok_or_else(|| Failure::no_such_actor(whom))?;
+        self.await_death(address, Duration::from_secs(30), || self.doom(address, Reason::Killed.because("")))
+    }
+
+    /// Starts the founder of a new family, and returns once it has started. `file` stands in for a
+    /// module of the manifest.
+    pub fn launch(self: &Arc<Self>, entry: &ActorEntry, file: Option<&Path>) -> anyhow::Result<Address> {
+        let blueprint = match file {
+            Some(file) => self.load(&entry.module, file, &ModuleEntry::default())?,
+            None => self.blueprint(&entry.module)?.clone(),
+        };
+        let (limits, mut granted) = (blueprint.limits.with(&entry.limits), blueprint.granted.clone());
+        granted.add(&entry.grants);
+        let timeout = Duration::from_nanos(limits.time.0.saturating_add(limits.call_timeout.0));
+        let role = Role::found(blueprint, limits, granted, &self.memory);
+        let args = Payload { format: format::JSON, body: &serde_json::to_vec(&entry.args.0)? };
+        let mut born = Address::NOBODY;
+        let started = self.ask(timeout, |starter| {
+            let birth =
+                Birth { role, name: entry.name.as_deref(), args, starter, parent: Address::NOBODY, descent: None };
+            let (address, actor) = self.spawn(birth)?;
+            born = address;
+            self.scheduler.submit(actor);
+            Ok(())
+        });
+        let started = started.inspect_err(|_| self.doom(born, Reason::Killed.because("it did not start in time")));
+        started.map(|_| born).with_context(|| format!("cannot start {}", entry.name.as_ref().unwrap_or(&entry.module)))
+    }
+
+    /// Runs `end`, unless the actor has ended, and waits until it has.
+    pub(super) fn await_death(&self, address: Address, timeout: Duration, end: impl FnOnce()) -> Result<(), Failure> {
+        let watched = self.ask(timeout, |ticket| {
+            let watching = self.with_ties(address, |ties| ties.more().watchers.insert(ticket));
+            watching.map(|_| end()).ok_or_else(|| Failure::no_such_actor(Target::Address(address)))
+        });
+        watched
+            .map(drop)
+            .or_else(|failure| if failure.status() == Status::NO_SUCH_ACTOR { Ok(()) } else { Err(failure) })
+    }
+
+    fn ask(&self, timeout: Duration, start: impl FnOnce(Ticket) -> Result<(), Failure>) -> Result<Envelope, Failure> {
+        let call = self.outside.last_call.fetch_add(1, Relaxed);
+        let (sender, answers) = sync_channel(1);
+        self.outside.waiting.lock().insert(call, sender);
+        let answer = start(Ticket { caller: self.directory.origin(), call }).and_then(|()| {
+            let timed_out =
+                |_| Status::TIMED_OUT.because(format!("timed out after {}", humantime::format_duration(timeout)));
+            answers.recv_timeout(timeout).map_err(timed_out)
+        });
+        self.outside.waiting.lock().remove(&call);
+        match answer? {
+            Envelope { kind: Kind::Failure, format, body, .. } => {
+                Err(Status(format).because(String::from_utf8_lossy(&body).into_owned()))
+            }
+            answer => Ok(answer),
+        }
+    }
+
+    #[cold]
+    pub(super) fn answer_outside(&self, envelope: Envelope) {
+        let waiting = self.outside.waiting.lock().remove(&envelope.id);
+        if waiting.is_none_or(|sender| sender.try_send(envelope).is_err()) {
+            self.counters.discarded_replies.fetch_add(1, Relaxed);
+        }
+    }
+}

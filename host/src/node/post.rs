@@ -1,0 +1,135 @@
+//! Gets an envelope into a mailbox, and the actor that it wakes into a run queue.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Node;
+use super::turn::Actor;
+use crate::actor::address::{Address, Target};
+use crate::actor::envelope::{Body, Envelope, Kind, Ticket};
+use crate::actor::failure::{Exit, Failure, Reason, Status};
+use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
+use crate::clock;
+use crate::log::{Allowed, Level};
+
+/// What a timer does when it fires.
+pub enum Due {
+    Timer(Address, u64),
+    Alarm(Address),
+    StopDeadline(Address),
+}
+
+impl Node {
+    #[inline]
+    pub(super) fn resolve(&self, target: Target<'_>) -> Option<Address> {
+        match target {
+            Target::Address(address) => Some(address),
+            Target::Name(name) => self.names.lookup(name),
+        }
+    }
+
+    /// Acts on a target's mailbox. If that has closed because the name has just passed on, the next
+    /// owner's is tried.
+    #[inline]
+    pub(super) fn reach<T>(
+        &self,
+        target: Target<'_>,
+        mut act: impl FnMut(&Mailbox<Actor>, Address) -> Result<T, Refusal>,
+    ) -> Result<T, Failure> {
+        let mut tried = Address::NOBODY;
+        while let Some(address) = self.resolve(target).filter(|&address| address != tried) {
+            match self.directory.get(address).map_or(Err(Refusal::Closed), |slot| act(&slot.mailbox, address)) {
+                Err(Refusal::Closed) => tried = address,
+                done => return done.map_err(|refusal| refusal.explain(target)),
+            }
+        }
+        Err(Failure::no_such_actor(target))
+    }
+
+    /// Posts a message or a request.
+    #[inline]
+    pub(super) fn mail(&self, to: Target<'_>, envelope: impl Fn() -> Envelope) -> Result<Woken<Actor>, Failure> {
+        self.reach(to, |mailbox, address| mailbox.post(address, envelope())).inspect_err(|failure| {
+            if failure.status() == Status::NO_SUCH_ACTOR {
+                self.count_dead_letters(1, failure);
+            }
+        })
+    }
+
+    /// Posts what an actor has asked for, which is never refused. If there is no room for its body, a
+    /// reply becomes a failure, and a failure or notice loses its text.
+    #[inline]
+    pub(super) fn answer(&self, to: Address, envelope: Envelope) -> Woken<Actor> {
+        if to == self.directory.origin() {
+            self.answer_outside(envelope);
+            return Woken(None);
+        }
+        let Envelope { kind, source, id, format, .. } = envelope;
+        self.slot(to).mailbox.post(to, envelope).unwrap_or_else(|refusal| match (refusal, kind) {
+            (Refusal::Closed, _) => {
+                self.counters.discarded_replies.fetch_add((kind == Kind::Reply).into(), Relaxed);
+                Woken(None)
+            }
+            (refusal, Kind::Reply) => {
+                self.answer(to, Envelope::failure(source, id, &refusal.explain(Target::Address(to))))
+            }
+            _ => {
+                self.answer(to, Envelope { kind, source, id, format, body: Body::from(&b"no room for the cause"[..]) })
+            }
+        })
+    }
+
+    pub(super) fn fail(&self, ticket: Ticket, source: Address, failure: &Failure) {
+        self.wake(self.answer(ticket.caller, Envelope::failure(source, ticket.call, failure)));
+    }
+
+    /// Tells senders that their messages have left the line at `receiver`.
+    #[cold]
+    pub(super) fn tell_admitted(&self, receiver: Address, admitted: &mut Admitted) {
+        for (ticket, result) in admitted.drain(..) {
+            match result {
+                Ok(()) => self.wake(self.answer(ticket.caller, Envelope::empty(Kind::Reply, receiver, ticket.call))),
+                Err(refusal) => self.fail(ticket, receiver, &refusal.explain(Target::Address(receiver))),
+            }
+        }
+    }
+
+    pub(super) fn wake(&self, woken: Woken<Actor>) {
+        if let Some(actor) = woken.0 {
+            self.scheduler.submit(actor);
+        }
+    }
+
+    /// Ends an actor ahead of all its mail, or within a slice if it is running.
+    pub(super) fn doom(&self, address: Address, exit: Exit) {
+        match self.directory.get(address).map(|slot| slot.mailbox.doom(address, exit)) {
+            Some(Ok(Woken(Some(actor)))) => self.scheduler.submit(actor),
+            Some(Ok(Woken(None))) => self.take_from_gate(address),
+            _ => {}
+        }
+    }
+
+    /// Has an actor stop after the mail that it has, or end at its `stop_timeout`.
+    pub(super) fn ask_to_stop(&self, address: Address) {
+        let Some(timeout) = self.with_ties(address, |ties| ties.role.limits.stop_timeout) else { return };
+        if let Ok(woken) = self.slot(address).mailbox.post(address, Envelope::empty(Kind::Stop, address, 0)) {
+            self.timers.add(clock::now().saturating_add(timeout.0), Due::StopDeadline(address));
+            self.wake(woken);
+        }
+    }
+
+    pub(super) fn fire(&self, due: Due) {
+        match due {
+            Due::Timer(to, id) => self.wake(self.answer(to, Envelope::empty(Kind::Timer, to, id))),
+            Due::Alarm(to) => self.wake(self.answer(to, Envelope::empty(Kind::Alarm, to, clock::now()))),
+            Due::StopDeadline(address) => self.doom(address, Reason::Stopped.because("cut off at its `stop_timeout`")),
+        }
+    }
+
+    #[cold]
+    pub(super) fn count_dead_letters(&self, count: u64, cause: &Failure) {
+        let total = self.counters.dead_letters.fetch_add(count, Relaxed) + count;
+        if self.counters.dead_letter_lines.lock().allow(clock::now(), 1) == Allowed::Yes {
+            self.log.line(Level::Warn, "node", format_args!("undeliverable mail ({total} in all): {cause}"));
+        }
+    }
+}

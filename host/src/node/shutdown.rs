@@ -1,0 +1,56 @@
+//! The graceful stop. Each step gets at most half of the time that is left, so an actor that never
+//! finishes cannot take the `stop` of all the others from them.
+
+use std::cmp::Reverse;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::Node;
+use crate::actor::address::Address;
+use crate::actor::failure::Reason;
+
+const POLL: Duration = Duration::from_millis(1);
+
+impl Node {
+    /// Returns once the process may end.
+    pub fn shut_down(&self) {
+        let (began, timeout) = (Instant::now(), Duration::from_nanos(self.settings.stop_timeout.0));
+        let half_of_the_rest = || timeout.saturating_sub(began.elapsed()) / 2;
+        wait_until(half_of_the_rest(), || self.is_drained());
+        self.stopping.store(true, Relaxed);
+        for address in self.actors_with_stop() {
+            if self.await_death(address, half_of_the_rest(), || self.ask_to_stop(address)).is_err() {
+                self.doom(address, Reason::Stopped.because("cut off at the node's `stop_timeout`"));
+            }
+        }
+        self.log.flush();
+    }
+
+    /// Whether no actor has mail or runs. A message that moves during the look shows in the count.
+    fn is_drained(&self) -> bool {
+        let delivered = || self.delivered.iter().map(|meter| meter.get()).sum::<u64>();
+        let before = delivered();
+        self.directory.slots().all(|slot| slot.mailbox.inspect().is_none_or(|seen| seen == (0, true)))
+            && delivered() == before
+    }
+
+    /// The last to be spawned comes first, so children come before their parents.
+    fn actors_with_stop(&self) -> impl Iterator<Item = Address> {
+        let with_stop = self.directory.slots().filter_map(|slot| {
+            let ties = slot.ties.lock();
+            ties.as_ref()
+                .filter(|ties| ties.role.blueprint.module.has_stop())
+                .map(|ties| (Reverse(ties.serial), ties.address))
+        });
+        let mut actors: Vec<_> = with_stop.collect();
+        actors.sort_unstable();
+        actors.into_iter().map(|(_, address)| address)
+    }
+}
+
+fn wait_until(timeout: Duration, done: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !done() && began.elapsed() < timeout {
+        std::thread::sleep(POLL);
+    }
+}

@@ -1,0 +1,123 @@
+//! The part of an actor that other threads can reach: its mailbox, its ties and its meters.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+
+use super::Node;
+use super::family::Role;
+use super::turn::Actor;
+use crate::actor::address::Address;
+use crate::actor::envelope::Ticket;
+use crate::actor::mailbox::Mailbox;
+
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct Slot {
+    pub mailbox: Mailbox<Actor>,
+    pub meters: Meters,
+    pub ties: Mutex<Option<Ties>>,
+}
+
+/// Who an actor is, and who cares when it ends.
+pub struct Ties {
+    pub address: Address,
+    pub role: Arc<Role>,
+    /// Its place in the order in which actors were spawned.
+    pub serial: u64,
+    pub parent: Address,
+    pub more: Option<Box<MoreTies>>,
+}
+
+/// The ties that most of a million actors do not have.
+#[derive(Default)]
+pub struct MoreTies {
+    pub names: Vec<Arc<str>>,
+    /// Those that end with it.
+    pub children: FxHashSet<Address>,
+    pub watchers: FxHashSet<Ticket>,
+}
+
+impl Ties {
+    pub fn more(&mut self) -> &mut MoreTies {
+        self.more.get_or_insert_default()
+    }
+
+    pub fn names(&self) -> &[Arc<str>] {
+        self.more.as_ref().map_or(&[], |more| &more.names)
+    }
+
+    /// How the log calls it.
+    pub fn label(&self) -> String {
+        self.names()
+            .first()
+            .map_or_else(|| format!("{}{}", self.role.blueprint.name, self.address), ToString::to_string)
+    }
+}
+
+/// Only the thread that runs the actor writes these.
+#[derive(Default)]
+pub struct Meters {
+    pub messages: Meter,
+    pub busy_time: Meter,
+    pub memory: Meter,
+    state: AtomicU8,
+}
+
+#[derive(Default)]
+pub struct Meter(AtomicU64);
+
+impl Meter {
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    /// With one writer, this needs no locked instruction.
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.0.store(self.get() + amount, Relaxed);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Starting,
+    Started,
+    Long,
+    Stopping,
+}
+
+impl Meters {
+    pub fn reset(&self) {
+        [&self.messages, &self.busy_time, &self.memory].iter().for_each(|meter| meter.set(0));
+        self.show(State::Starting);
+    }
+
+    pub fn show(&self, state: State) {
+        self.state.store(state as u8, Relaxed);
+    }
+
+    pub fn state(&self) -> State {
+        [State::Starting, State::Started, State::Long, State::Stopping][usize::from(self.state.load(Relaxed))]
+    }
+}
+
+impl Node {
+    /// The slot of an actor that has lived.
+    #[inline]
+    pub(super) fn slot(&self, address: Address) -> &Slot {
+        self.directory.get(address).expect("a slot is never unmade")
+    }
+
+    /// Returns nothing unless that actor lives.
+    pub(super) fn with_ties<T>(&self, address: Address, act: impl FnOnce(&mut Ties) -> T) -> Option<T> {
+        self.directory.get(address)?.ties.lock().as_mut().filter(|ties| ties.address == address).map(act)
+    }
+}

@@ -1,0 +1,87 @@
+//! Wasmtime's engines, and the modules that they have compiled. Compiling blocks its caller, which is
+//! never a worker.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::{Mutex, RwLock};
+use sha2::{Digest, Sha256};
+use wasmtime::{Config, Engine, WasmFeatures};
+
+use super::arena::Arena;
+use super::host::Host;
+use super::module::Module;
+use crate::actor::limits::MOST_STACK;
+
+/// A module's `stack` is the one in its linear memory. Calls also use the thread's own stack, which
+/// costs an actor nothing while it waits, so that one is larger.
+const NATIVE_STACK_FACTOR: usize = 8;
+
+const BACKTRACE_FRAMES: usize = 32;
+
+/// Beyond this many, modules that no actor uses are forgotten.
+const KEPT_MODULES: usize = 64;
+
+/// A module's hash, and the size of its stack.
+type Identity = ([u8; 32], usize);
+
+pub struct Sandbox<H: Host> {
+    arena: Arena,
+    /// Wasmtime sets the size of the stack for a whole engine, so each size has one.
+    engines: RwLock<HashMap<usize, Engine>>,
+    modules: Mutex<HashMap<Identity, Arc<Module<H>>>>,
+}
+
+impl<H: Host> Default for Sandbox<H> {
+    fn default() -> Self {
+        Self { arena: Arena::default(), engines: RwLock::default(), modules: Mutex::default() }
+    }
+}
+
+impl<H: Host> Sandbox<H> {
+    /// Compiles a module in binary or text, unless that has been done.
+    pub fn load(&self, source: &[u8], stack: usize) -> Result<Arc<Module<H>>> {
+        let hash = Sha256::digest(source).into();
+        let mut modules = self.modules.lock();
+        if let Some(module) = modules.get(&(hash, stack)) {
+            return Ok(module.clone());
+        }
+        if modules.len() >= KEPT_MODULES {
+            modules.retain(|_, module| Arc::strong_count(module) > 1);
+        }
+        let module = Arc::new(Module::compile(&self.engine(stack)?, source, hash, stack)?);
+        modules.insert((hash, stack), module.clone());
+        Ok(module)
+    }
+
+    /// Has every guest that is running call [`Host::tick`].
+    pub fn tick(&self) {
+        self.engines.read().values().for_each(Engine::increment_epoch);
+    }
+
+    fn engine(&self, stack: usize) -> Result<Engine> {
+        if let Some(engine) = self.engines.read().get(&stack) {
+            return Ok(engine.clone());
+        }
+        let mut config = Config::new();
+        config
+            .with_host_memory(Arc::new(self.arena.clone()))
+            .memory_reservation(0)
+            .memory_reservation_for_growth(0)
+            .memory_guard_size(0)
+            .guard_before_linear_memory(false)
+            .memory_may_move(true)
+            .memory_init_cow(false)
+            .epoch_interruption(true)
+            .max_wasm_stack((stack * NATIVE_STACK_FACTOR).min(MOST_STACK))
+            .async_stack_size(MOST_STACK)
+            .generate_address_map(false)
+            .wasm_backtrace_max_frames(NonZeroUsize::new(BACKTRACE_FRAMES))
+            .wasm_features(WasmFeatures::MULTI_MEMORY | WasmFeatures::MEMORY64, false);
+        let engine = Engine::new(&config)?;
+        self.engines.write().insert(stack, engine.clone());
+        Ok(engine)
+    }
+}

@@ -1,0 +1,67 @@
+//! What a guest needs from its node: `wit/actor.wit`, with every pointer checked and resolved.
+//!
+//! A [`Failure`] goes back to the guest as a status. An [`Exit`] ends it.
+
+use crate::actor::address::{Address, Target};
+use crate::actor::failure::{Exit, Failure, Status};
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+/// A body with its format.
+#[derive(Clone, Copy)]
+pub struct Payload<'a> {
+    pub format: u32,
+    pub body: &'a [u8],
+}
+
+/// The tag and timeout of something that completes by envelope.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub tag: u64,
+    pub timeout: u64,
+}
+
+pub trait Host: Mail + Actors + Names + Timers + System + Send + Sized + 'static {
+    /// Runs once in each slice of a long callback. It may block.
+    fn tick(&mut self) -> Result<(), Exit>;
+    /// Asks for a linear memory of this size.
+    fn grow_memory(&mut self, bytes: usize) -> Outcome;
+    /// Asks for tables that have this many elements in all.
+    fn grow_tables(&mut self, elements: usize) -> Outcome;
+}
+
+pub trait Mail {
+    fn send(&mut self, to: Target<'_>, message: Payload<'_>) -> Outcome;
+    fn send_when_room(&mut self, to: Target<'_>, message: Payload<'_>, wait: Wait) -> Outcome;
+    fn call(&mut self, to: Target<'_>, request: Payload<'_>, wait: Wait, options: u32) -> Outcome;
+    fn reply(&mut self, ticket: u64, answer: Payload<'_>) -> Outcome;
+    fn fail(&mut self, ticket: u64, error: Status, text: &str) -> Outcome;
+    fn hold(&mut self, held: bool);
+}
+
+pub trait Actors {
+    fn me(&self) -> Address;
+    fn spawn(&mut self, module: &str, name: &str, args: Payload<'_>, settings: &[(u32, u64)], wait: Wait) -> Outcome;
+    fn kill(&mut self, whom: Target<'_>) -> Outcome;
+    fn stop(&mut self, whom: Target<'_>) -> Outcome;
+    fn signal(&mut self, whom: Target<'_>, number: u32) -> Outcome;
+}
+
+pub trait Names {
+    fn register(&mut self, name: &str, wait: Wait) -> Outcome;
+    fn unregister(&mut self, name: &str) -> Outcome;
+    fn lookup(&mut self, name: &str, wait: Wait) -> Outcome;
+}
+
+pub trait Timers {
+    fn start_timer(&mut self, delay: u64, period: u64, tag: u64) -> Outcome<u64>;
+    fn cancel_timer(&mut self, timer: u64) -> Outcome;
+}
+
+pub trait System {
+    fn log(&mut self, level: u32, text: &str);
+    fn monotonic_time(&self) -> u64;
+    fn wall_time(&self) -> u64;
+    fn random(&self) -> Result<u64, Exit>;
+    fn variable(&self, name: &str) -> Outcome<String>;
+}

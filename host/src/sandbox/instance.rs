@@ -1,0 +1,179 @@
+//! One guest's instance, and the ways into it. After an error it must not be entered again.
+
+use std::sync::Arc;
+
+use wasmtime::{Memory, ModuleExport, ResourceLimiter, Store, TypedFunc, UpdateDeadline, WasmParams, WasmResults};
+
+use super::fault::{self, Scene};
+use super::host::Host;
+use super::memory::View;
+use super::module::Module;
+use crate::actor::envelope::Envelope;
+use crate::actor::failure::{Exit, Failure};
+
+/// The data of a store.
+pub struct Guest<H> {
+    pub host: H,
+    pub memory: Option<Memory>,
+    /// The start and capacity of the guest's standing buffer.
+    pub inbox: Option<(u32, u32)>,
+    pub last_error: Option<Failure>,
+    table_elements: usize,
+    /// Why a memory or table could not grow in this callback.
+    refusal: Option<Failure>,
+}
+
+type Realloc = TypedFunc<(u32, u32, u32, u32), u32>;
+
+pub struct Instance<H: Host> {
+    store: Store<Guest<H>>,
+    handle: TypedFunc<(u32, u64, u64, u32, u32, u32), ()>,
+    memory: Memory,
+    instance: wasmtime::Instance,
+    module: Arc<Module<H>>,
+    /// Looked up when the first body does not fit the inbox.
+    realloc: Option<Box<Realloc>>,
+}
+
+impl<H: Host> Instance<H> {
+    /// Runs no guest code. On failure the host comes back.
+    pub fn new(module: &Arc<Module<H>>, host: H) -> Result<Box<Self>, Box<(H, Exit)>> {
+        let guest = Guest { host, memory: None, inbox: None, last_error: None, table_elements: 0, refusal: None };
+        let mut store = Store::new(module.linked.module().engine(), guest);
+        store.limiter(|guest| guest);
+        store.epoch_deadline_callback(|mut store| {
+            Ok(store.data_mut().host.tick().map(|()| UpdateDeadline::Continue(1))?)
+        });
+        store.set_epoch_deadline(1);
+        match module.linked.instantiate(&mut store) {
+            Ok(instance) => {
+                let memory = instance.get_module_export(&mut store, &module.exports.memory);
+                let memory = memory.and_then(wasmtime::Extern::into_memory).expect("checked at load");
+                store.data_mut().memory = Some(memory);
+                let handle = function(&mut store, instance, &module.exports.handle);
+                Ok(Box::new(Self { store, handle, memory, instance, module: module.clone(), realloc: None }))
+            }
+            Err(error) => {
+                let guest = store.into_data();
+                Err(Box::new((guest.host, fault::at_creation(&error, guest.refusal))))
+            }
+        }
+    }
+
+    #[inline]
+    pub fn host(&mut self) -> &mut H {
+        &mut self.store.data_mut().host
+    }
+
+    pub fn into_host(self) -> H {
+        self.store.into_data().host
+    }
+
+    /// Forgets the ticks that came while the actor was not running.
+    #[inline]
+    pub fn begin_turn(&mut self) {
+        self.store.set_epoch_deadline(1);
+    }
+
+    /// Runs the module's start function, and then `init`.
+    pub fn init(&mut self, args: &Envelope) -> Result<(), Exit> {
+        self.enter(|this| {
+            if let Some(start) = this.module.exports.start {
+                this.call(start, ())?;
+            }
+            let start = this.place(&args.body)?;
+            this.call(this.module.exports.init, (args.format, start, args.body.len() as u32))
+        })
+    }
+
+    #[inline]
+    pub fn handle(&mut self, envelope: &Envelope) -> Result<(), Exit> {
+        let Envelope { kind, source, id, format, body } = envelope;
+        self.enter(|this| {
+            let start = this.place(body)?;
+            this.handle.call(&mut this.store, (*kind as u32, source.0, *id, *format, start, body.len() as u32))
+        })
+    }
+
+    pub fn stop(&mut self) -> Result<(), Exit> {
+        self.enter(|this| this.module.exports.stop.map_or(Ok(()), |stop| this.call(stop, ())))
+    }
+
+    pub fn signal(&mut self, number: u32) -> Result<(), Exit> {
+        self.enter(|this| this.module.exports.signal.map_or(Ok(()), |signal| this.call(signal, number)))
+    }
+
+    #[inline]
+    fn enter(&mut self, run: impl FnOnce(&mut Self) -> wasmtime::Result<()>) -> Result<(), Exit> {
+        self.store.data_mut().refusal = None;
+        run(self).map_err(|error| self.explain(&error))
+    }
+
+    fn call(&mut self, export: ModuleExport, params: impl WasmParams) -> wasmtime::Result<()> {
+        function(&mut self.store, self.instance, &export).call(&mut self.store, params)
+    }
+
+    /// Writes a body into the guest, and returns where.
+    #[inline]
+    fn place(&mut self, body: &[u8]) -> wasmtime::Result<u32> {
+        let start = match self.store.data().inbox {
+            Some((start, capacity)) if body.len() <= capacity as usize => start,
+            _ => self.allocate(body.len())?,
+        };
+        View(self.memory.data_mut(&mut self.store)).write(start, body)?;
+        Ok(start)
+    }
+
+    fn allocate(&mut self, len: usize) -> wasmtime::Result<u32> {
+        let find = || Box::new(function(&mut self.store, self.instance, &self.module.exports.realloc));
+        self.realloc.get_or_insert_with(find).call(&mut self.store, (0, 0, 1, len.try_into()?))
+    }
+
+    #[cold]
+    fn explain(&mut self, error: &wasmtime::Error) -> Exit {
+        let global = self
+            .module
+            .exports
+            .stack_pointer
+            .and_then(|export| self.instance.get_module_export(&mut self.store, &export));
+        let scene = Scene {
+            stack_pointer: global
+                .and_then(|global| global.into_global()?.get(&mut self.store).i32())
+                .map(|top| top as u32),
+            memory_size: self.memory.data_size(&self.store),
+            stack_limit: self.module.stack,
+            refusal: self.store.data_mut().refusal.take(),
+        };
+        fault::in_callback(error, scene)
+    }
+}
+
+fn function<T, P: WasmParams, R: WasmResults>(
+    store: &mut Store<T>,
+    instance: wasmtime::Instance,
+    export: &ModuleExport,
+) -> TypedFunc<P, R> {
+    let function = instance.get_module_export(&mut *store, export).and_then(wasmtime::Extern::into_func);
+    function.and_then(|function| function.typed(store).ok()).expect("checked at load")
+}
+
+/// Wasmtime asks before it checks the maximum that the module declares, so that comes first here.
+impl<H: Host> ResourceLimiter for Guest<H> {
+    fn memory_growing(&mut self, _current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+        if desired > maximum.unwrap_or(1 << 32) {
+            self.refusal = Some(Failure::limit("memory", "the most that the module can address"));
+            return Ok(false);
+        }
+        self.refusal = self.host.grow_memory(desired).err();
+        Ok(self.refusal.is_none())
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+        if maximum.is_some_and(|maximum| desired > maximum) {
+            return Ok(false);
+        }
+        let elements = self.table_elements.saturating_add(desired - current);
+        self.refusal = self.host.grow_tables(elements).map(|()| self.table_elements = elements).err();
+        Ok(self.refusal.is_none())
+    }
+}

@@ -1,0 +1,142 @@
+//! The imports, in the canonical ABI. Each turns numbers into the arguments of a trait in `host.rs`.
+
+use wasmtime::{Caller, Engine, Extern, Linker, Result};
+
+use super::host::{Host, Outcome, Wait};
+use super::instance::Guest;
+use super::memory::View;
+use crate::actor::failure::{Failure, Reason, Status, clip};
+
+/// Defines functions whose bodies see the host and the guest's memory. A body that gives an `Outcome`
+/// has it turned into a status, or an id.
+macro_rules! define {
+    ($linker:ident, $interface:literal, |$host:ident, $memory:ident| {
+        $($name:literal($($arg:ident: $ty:ty),*) => $body:expr;)*
+    }) => {$(
+        $linker.func_wrap(concat!("waspnest:actor/", $interface), $name, |mut caller: Caller<'_, Guest<H>>, $($arg: $ty),*| {
+            #[allow(unused_variables)]
+            let ($memory, Guest { host: $host, last_error, .. }) = view(&mut caller);
+            Ok($body.lower(last_error))
+        })?;
+    )*};
+}
+
+pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
+    let mut linker = Linker::new(engine);
+    define!(linker, "mail", |host, memory| {
+        "send"(case: u32, to: u64, to_len: u32, format: u32, body: u32, len: u32) =>
+            host.send(memory.target(case, to, to_len)?, memory.payload(format, body, len)?);
+        "send-when-room"(case: u32, to: u64, to_len: u32, format: u32, body: u32, len: u32, tag: u64, timeout: u64) =>
+            host.send_when_room(memory.target(case, to, to_len)?, memory.payload(format, body, len)?, Wait { tag, timeout });
+        "call"(case: u32, to: u64, to_len: u32, format: u32, body: u32, len: u32, tag: u64, timeout: u64, options: u32) =>
+            host.call(memory.target(case, to, to_len)?, memory.payload(format, body, len)?, Wait { tag, timeout }, options);
+        "reply"(ticket: u64, format: u32, body: u32, len: u32) => host.reply(ticket, memory.payload(format, body, len)?);
+        "fail"(ticket: u64, error: u32, text: u32, len: u32) => host.fail(ticket, Status(error), clip(memory.text(text, len)?));
+    });
+    define!(linker, "actors", |host, memory| {
+        "spawn"(
+            module: u32, module_len: u32, name: u32, name_len: u32, format: u32, args: u32, args_len: u32,
+            settings: u32, count: u32, tag: u64, timeout: u64
+        ) => host.spawn(
+            clip(memory.text(module, module_len)?),
+            memory.text(name, name_len)?,
+            memory.payload(format, args, args_len)?,
+            &memory.settings(settings, count)?,
+            Wait { tag, timeout },
+        );
+        "kill"(case: u32, whom: u64, len: u32) => host.kill(memory.target(case, whom, len)?);
+        "stop"(case: u32, whom: u64, len: u32) => host.stop(memory.target(case, whom, len)?);
+        "signal"(case: u32, whom: u64, len: u32, number: u32) => host.signal(memory.target(case, whom, len)?, number);
+    });
+    define!(linker, "names", |host, memory| {
+        "register"(name: u32, len: u32, tag: u64, timeout: u64) => host.register(memory.text(name, len)?, Wait { tag, timeout });
+        "unregister"(name: u32, len: u32) => host.unregister(memory.text(name, len)?);
+        "lookup"(name: u32, len: u32, tag: u64, timeout: u64) => host.lookup(memory.text(name, len)?, Wait { tag, timeout });
+    });
+    define!(linker, "timers", |host, memory| {
+        "start"(delay: u64, period: u64, tag: u64) => host.start_timer(delay, period, tag);
+        "cancel"(timer: u64) => host.cancel_timer(timer);
+    });
+    define_the_rest(&mut linker)?;
+    Ok(linker)
+}
+
+/// The imports that return no status.
+fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
+    type Call<'a, H> = Caller<'a, Guest<H>>;
+    let [mail, actors, system] = ["mail", "actors", "system"].map(|interface| format!("waspnest:actor/{interface}"));
+    linker
+        .func_wrap(&mail, "hold", |mut caller: Call<'_, H>, held: u32| caller.data_mut().host.hold(held != 0))?
+        .func_wrap(&mail, "set-inbox", |mut caller: Call<'_, H>, start: u32, capacity: u32| {
+            let (memory, guest) = view(&mut caller);
+            memory.bytes(start, capacity)?;
+            guest.inbox = Some((start, capacity));
+            Ok(())
+        })?
+        .func_wrap(&actors, "me", |caller: Call<'_, H>| caller.data().host.me().0)?
+        .func_wrap(&actors, "exit", |mut caller: Call<'_, H>, reason: u32, text: u32, len: u32| -> Result<()> {
+            let known = [Reason::Exited, Reason::Panicked].into_iter().find(|&known| known as u32 == reason);
+            Err(known.unwrap_or(Reason::Failed).because(clip(view(&mut caller).0.text(text, len)?)).into())
+        })?
+        .func_wrap(&system, "log", |mut caller: Call<'_, H>, level: u32, text: u32, len: u32| {
+            let (memory, guest) = view(&mut caller);
+            guest.host.log(level, clip(memory.text(text, len)?));
+            Ok(())
+        })?
+        .func_wrap(&system, "monotonic-time", |caller: Call<'_, H>| caller.data().host.monotonic_time())?
+        .func_wrap(&system, "wall-time", |caller: Call<'_, H>| caller.data().host.wall_time())?
+        .func_wrap(&system, "random", |caller: Call<'_, H>| Ok(caller.data().host.random()?))?
+        .func_wrap(&system, "variable", |mut caller: Call<'_, H>, name: u32, len: u32, result: u32| {
+            let (memory, guest) = view(&mut caller);
+            let value = guest.host.variable(memory.text(name, len)?);
+            return_text(&mut caller, result, value)
+        })?
+        .func_wrap(&system, "last-error", |mut caller: Call<'_, H>, result: u32| {
+            let error = caller.data_mut().last_error.take();
+            return_text(&mut caller, result, error.map_or(Ok(String::new()), Err))
+        })?;
+    Ok(())
+}
+
+#[inline]
+fn view<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> (View<'a>, &'a mut Guest<H>) {
+    let memory = caller.data().memory.expect("no guest code runs while an instance is being made");
+    let (bytes, guest) = memory.data_and_store_mut(caller);
+    (View(bytes), guest)
+}
+
+/// Writes a `tuple<status, string>` to `result`.
+fn return_text<H: Host>(caller: &mut Caller<'_, Guest<H>>, result: u32, value: Outcome<String>) -> Result<()> {
+    let (status, text) = value.as_ref().map_or_else(|error| (error.status().0, error.text()), |text| (0, text));
+    let realloc = caller.get_export("cabi_realloc").and_then(Extern::into_func).expect("checked at load");
+    let len = text.len() as u32;
+    let start: u32 = realloc.typed(&*caller)?.call(&mut *caller, (0, 0, 1, len))?;
+    let (mut memory, _) = view(caller);
+    memory.write(start, text.as_bytes())?;
+    Ok(memory.write(result, [status, start, len].map(u32::to_le_bytes).as_flattened())?)
+}
+
+/// Turns an outcome into the number that an import returns, and keeps its cause for `last-error`.
+trait Lower {
+    type Number;
+
+    fn lower(self, last_error: &mut Option<Failure>) -> Self::Number;
+}
+
+impl Lower for Outcome {
+    type Number = u32;
+
+    #[inline]
+    fn lower(self, last_error: &mut Option<Failure>) -> u32 {
+        self.map_or_else(|error| last_error.insert(error).status().0, |()| 0)
+    }
+}
+
+impl Lower for Outcome<u64> {
+    type Number = i64;
+
+    #[inline]
+    fn lower(self, last_error: &mut Option<Failure>) -> i64 {
+        self.map_or_else(|error| -i64::from(last_error.insert(error).status().0), |id| id as i64)
+    }
+}

@@ -1,0 +1,60 @@
+//! A guest's memory as the host sees it. Every pointer that a guest gives is checked here.
+
+use crate::actor::address::{Address, Target};
+use crate::actor::failure::{Exit, Reason};
+
+use super::host::Payload;
+
+pub struct View<'a>(pub &'a mut [u8]);
+
+#[cold]
+fn outside(start: u64, len: usize) -> Exit {
+    Reason::Trapped.because(format!("it gave the host {len} bytes at {start:#x}, which is outside its memory"))
+}
+
+impl View<'_> {
+    #[inline]
+    pub fn bytes(&self, start: u32, len: u32) -> Result<&[u8], Exit> {
+        let (from, len) = (start as usize, len as usize);
+        self.0.get(from..from + len).ok_or_else(|| outside(start.into(), len))
+    }
+
+    #[inline]
+    pub fn write(&mut self, start: u32, bytes: &[u8]) -> Result<(), Exit> {
+        let room = self.0.get_mut(start as usize..start as usize + bytes.len());
+        room.map(|room| room.copy_from_slice(bytes)).ok_or_else(|| outside(start.into(), bytes.len()))
+    }
+
+    #[inline]
+    pub fn payload(&self, format: u32, start: u32, len: u32) -> Result<Payload<'_>, Exit> {
+        self.bytes(start, len).map(|body| Payload { format, body })
+    }
+
+    pub fn text(&self, start: u32, len: u32) -> Result<&str, Exit> {
+        str::from_utf8(self.bytes(start, len)?)
+            .map_err(|_| Reason::Trapped.because("it gave the host text that is not UTF-8"))
+    }
+
+    #[inline]
+    pub fn target(&self, case: u32, value: u64, len: u32) -> Result<Target<'_>, Exit> {
+        match case {
+            0 => Ok(Target::Address(Address(value))),
+            1 => self.text(u32::try_from(value).map_err(|_| outside(value, len as usize))?, len).map(Target::Name),
+            _ => Err(Reason::Trapped.because("it gave the host a target that is neither an address nor a name")),
+        }
+    }
+
+    /// A `list<tuple<u32, u64>>`.
+    pub fn settings(&self, start: u32, count: u32) -> Result<Vec<(u32, u64)>, Exit> {
+        const MOST: u32 = 256;
+        if count > MOST {
+            return Err(Reason::Trapped.because(format!("it gave the host more than {MOST} settings")));
+        }
+        let (settings, _) = self.bytes(start, count * 16)?.as_chunks();
+        Ok(settings
+            .iter()
+            .map(|&bytes| u128::from_le_bytes(bytes))
+            .map(|both| (both as u32, (both >> 64) as u64))
+            .collect())
+    }
+}

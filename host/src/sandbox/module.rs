@@ -1,0 +1,84 @@
+//! A compiled module that has been checked against the contract and linked.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use wasmtime::{Engine, ExternType, FuncType, InstancePre, ModuleExport, ValType};
+
+use super::host::Host;
+use super::instance::Guest;
+use super::prepare::{START_EXPORT, global_export, prepare};
+
+pub struct Module<H: Host> {
+    pub(super) linked: InstancePre<Guest<H>>,
+    pub(super) exports: Exports,
+    pub(super) stack: usize,
+    hash: String,
+    methods: String,
+}
+
+pub(super) struct Exports {
+    pub memory: ModuleExport,
+    pub realloc: ModuleExport,
+    pub init: ModuleExport,
+    pub handle: ModuleExport,
+    pub start: Option<ModuleExport>,
+    pub stop: Option<ModuleExport>,
+    pub signal: Option<ModuleExport>,
+    pub stack_pointer: Option<ModuleExport>,
+}
+
+impl<H: Host> Module<H> {
+    pub(super) fn compile(engine: &Engine, source: &[u8], hash: [u8; 32], stack: usize) -> Result<Self> {
+        ensure!(!source.is_empty(), "the file is empty");
+        let wasm = wat::parse_bytes(source).map_err(|error| anyhow!("it is neither binary nor valid text: {error}"))?;
+        ensure!(
+            !wasmparser::Parser::is_component(&wasm),
+            "it is a component, and waspnest runs core modules: build for wasm32-unknown-unknown"
+        );
+        wasmtime::Module::validate(engine, &wasm).map_err(anyhow::Error::from).context("it is not a valid module")?;
+        let (wasm, facts) = prepare(&wasm)?;
+        let module = wasmtime::Module::from_binary(engine, &wasm)?;
+        let linked = super::linker::linker(engine)?.instantiate_pre(&module).map_err(anyhow::Error::from);
+        let linked = linked.context("it imports something that is not in wit/actor.wit")?;
+
+        let optional = |name, params: &[ValType], results: &[ValType]| {
+            let wanted = FuncType::new(engine, params.to_vec(), results.to_vec());
+            match module.get_export(name) {
+                Some(ExternType::Func(found)) if found.matches(&wanted) => {}
+                Some(_) => bail!("its export `{name}` must have the type {wanted}"),
+                None => {}
+            }
+            Ok(module.get_export_index(name))
+        };
+        let required = |name, params: &[ValType], results: &[ValType]| {
+            optional(name, params, results)?.with_context(|| format!("it does not export the function `{name}`"))
+        };
+        let memory = module.get_export("memory").filter(|export| export.memory().is_some());
+        use ValType::{I32, I64};
+        let exports = Exports {
+            init: required("init", &[I32, I32, I32], &[])?,
+            handle: required("handle", &[I32, I64, I64, I32, I32, I32], &[])?,
+            realloc: required("cabi_realloc", &[I32, I32, I32, I32], &[I32])?,
+            memory: memory.and(module.get_export_index("memory")).context("it does not export a memory as `memory`")?,
+            start: optional(START_EXPORT, &[], &[])?,
+            stop: optional("stop", &[], &[])?,
+            signal: optional("signal", &[I32], &[])?,
+            stack_pointer: facts.stack_pointer.and_then(|index| module.get_export_index(&global_export(index))),
+        };
+        let hash = hash.iter().map(|byte| format!("{byte:02x}")).collect();
+        Ok(Self { linked, exports, stack, hash, methods: facts.methods })
+    }
+
+    /// The SHA-256 of its file, in hexadecimal.
+    pub fn hash(&self) -> &str {
+        &self.hash
+    }
+
+    /// The guest's own description of its methods, which may be empty or false.
+    pub fn methods(&self) -> &str {
+        &self.methods
+    }
+
+    pub fn has_stop(&self) -> bool {
+        self.exports.stop.is_some()
+    }
+}

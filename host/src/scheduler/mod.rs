@@ -1,0 +1,12 @@
+//! Runs jobs on a fixed number of workers. It does not know that a job is an actor.
+//!
+//! A worker is a place: a run queue and a weight. One thread at a time sits in it, and a job that
+//! runs long gives the place to a spare thread.
+
+mod pool;
+mod sleep;
+mod spares;
+mod weights;
+
+pub use pool::{Job, Scheduler, Seat};
+pub use weights::Weights;
