@@ -5,7 +5,8 @@ use std::fmt::Display;
 
 use serde::de::DeserializeOwned;
 
-use crate::abi::{self, raw, reason};
+use crate::abi::{self, Local, raw, reason};
+use crate::state::Home;
 use crate::{Address, Result, This, executor};
 
 /// The state of an actor, and the callbacks of its life. Mark the `impl` with [`actor`](macro@crate::actor).
@@ -29,6 +30,12 @@ pub trait Actor: Sized + 'static {
     fn this() -> This<Self> {
         This::new()
     }
+
+    /// Where the state lives. `#[actor]` writes this.
+    #[doc(hidden)]
+    fn __state() -> &'static Home<Self> {
+        panic!("this type is not the module's actor: its `impl Actor` lacks `#[actor]`")
+    }
 }
 
 /// How far an actor is on its way out.
@@ -41,9 +48,7 @@ pub enum Leaving {
     Begun,
 }
 
-thread_local! {
-    pub static LEAVING: Cell<Leaving> = const { Cell::new(Leaving::No) };
-}
+pub static LEAVING: Local<Cell<Leaving>> = Local::new(Cell::new(Leaving::No));
 
 /// This actor's address.
 pub fn me() -> Address {

@@ -26,7 +26,7 @@ pub struct Call<T> {
 }
 
 /// What a typed reference's methods do.
-#[inline]
+#[inline(always)]
 pub fn call<A: Serialize, T: DeserializeOwned>(to: &Target, method: u64, args: &A) -> Call<T> {
     let body = codec::encode_request(method, args);
     Call::new(to.clone(), format::BINARY, body, |answer| codec::decode_binary(answer.format, &answer.body))
@@ -40,7 +40,7 @@ impl Call<Vec<u8>> {
 }
 
 impl<T> Call<T> {
-    #[inline]
+    #[inline(always)]
     fn new(to: Target, format: u32, body: Result<Vec<u8>>, read: fn(Answer) -> Result<T>) -> Self {
         Self { to, format, body, timeout: abi::DEFAULT_TIMEOUT, operation: None, read }
     }
@@ -52,14 +52,14 @@ impl<T> Call<T> {
     }
 
     /// Puts the message in the mailbox, or fails at once.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(self) -> Result<()> {
         self.offer()
     }
 
     /// Puts the message in the mailbox. At a full one, it waits in line until the deadline. Once it
     /// is in line, dropping this future does not take it out.
-    #[inline]
+    #[inline(always)]
     pub async fn send(self) -> Result<()> {
         match self.offer() {
             Err(error) if error.kind() == ErrorKind::MailboxFull => {}
@@ -73,18 +73,18 @@ impl<T> Call<T> {
         .map(drop)
     }
 
-    #[inline]
+    #[inline(always)]
     fn body(&self) -> Result<&[u8]> {
         self.body.as_deref().map_err(Clone::clone)
     }
 
-    #[inline]
+    #[inline(always)]
     fn offer(&self) -> Result<()> {
         let ((case, to, len), body) = (abi::lower(&self.to), self.body()?);
         abi::check(raw::send(case, to, len, self.format, body.as_ptr(), body.len()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&self) -> Result<Operation> {
         let ((case, to, len), body) = (abi::lower(&self.to), self.body()?);
         let options = executor::in_exclusive().into();
@@ -97,7 +97,7 @@ impl<T> Call<T> {
 impl<T> Future for Call<T> {
     type Output = Result<T>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         let call = self.get_mut();
         let operation = match &mut call.operation {

@@ -7,8 +7,9 @@ use serde_json::value::RawValue;
 use crate::abi::format;
 use crate::{Error, ErrorKind, Result};
 
-/// Most bodies fit, so they cost one allocation.
-const USUAL_BYTES: usize = 60;
+/// A body up to this size is written to a buffer that cannot grow, which is several times faster. A
+/// larger one is written again from its start.
+const USUAL_BYTES: usize = 64;
 
 #[cold]
 fn bad(cause: &dyn std::fmt::Display) -> Error {
@@ -18,35 +19,52 @@ fn bad(cause: &dyn std::fmt::Display) -> Error {
     Error::new(ErrorKind::BadArguments, &text[..end])
 }
 
-#[inline]
-pub fn encode<T: Serialize>(format: u32, value: &T) -> Result<Vec<u8>> {
+/// Lends the encoded `value` to `send`.
+#[inline(always)]
+pub fn encode<T: Serialize>(format: u32, value: &T, send: impl FnOnce(&[u8])) -> Result<()> {
+    let (mut buffer, long) = ([0; USUAL_BYTES], &mut None);
+    let short = if format == format::JSON { None } else { postcard::to_slice(value, &mut buffer).ok() };
+    send(match short {
+        Some(body) => body,
+        None => long.insert(encode_long(format, value)?),
+    });
+    Ok(())
+}
+
+#[inline(never)]
+fn encode_long<T: Serialize>(format: u32, value: &T) -> Result<Vec<u8>> {
     match format {
         format::JSON => serde_json::to_vec(value).map_err(|error| bad(&error)),
-        _ => append(Vec::with_capacity(USUAL_BYTES), value),
+        _ => append(Vec::new(), value),
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn encode_request<T: Serialize>(method: u64, args: &T) -> Result<Vec<u8>> {
-    let mut body = Vec::with_capacity(USUAL_BYTES);
-    body.extend_from_slice(&method.to_le_bytes());
-    append(body, args)
+    let mut body = Vec::from([0; USUAL_BYTES]);
+    let (head, rest) = body.split_at_mut(size_of::<u64>());
+    head.copy_from_slice(&method.to_le_bytes());
+    let written = postcard::to_slice(args, rest).map(|args| args.len());
+    body.truncate(size_of::<u64>() + written.as_ref().unwrap_or(&0));
+    if written.is_ok() { Ok(body) } else { append(body, args) }
 }
 
-#[inline]
+#[inline(never)]
 pub fn append<T: Serialize>(body: Vec<u8>, value: &T) -> Result<Vec<u8>> {
     postcard::to_extend(value, body).map_err(|error| bad(&error))
 }
 
-#[inline]
+#[inline(always)]
 pub fn decode<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T> {
-    match format {
-        format::JSON => serde_json::from_slice(body).map_err(|error| bad(&error)),
-        _ => decode_binary(format, body),
-    }
+    if format == format::JSON { decode_json(body) } else { decode_binary(format, body) }
 }
 
-#[inline]
+#[inline(never)]
+fn decode_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).map_err(|error| bad(&error))
+}
+
+#[inline(always)]
 pub fn decode_binary<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T> {
     if format != format::BINARY {
         return Err(bad(&"the body is not in the SDK's format"));
@@ -78,7 +96,7 @@ pub enum Method {
 }
 
 /// Splits a message or request into its method and its arguments.
-#[inline]
+#[inline(always)]
 pub fn split(format: u32, body: &[u8]) -> Result<(Method, &[u8])> {
     match (format, body.split_first_chunk()) {
         (format::BINARY, Some((hash, args))) => Ok((Method::Hash(u64::from_le_bytes(*hash)), args)),

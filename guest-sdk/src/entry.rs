@@ -42,7 +42,7 @@ pub fn init<M: Module>(format: u32, args: &[u8]) {
 }
 
 /// The `handle` export.
-#[inline]
+#[inline(always)]
 pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u8]) {
     let source = Address(source);
     match kind {
@@ -55,7 +55,7 @@ pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u
             }
         }
         kind::TIMER if id == YIELD_TAG => executor::resume(),
-        kind::REPLY | kind::TIMER => operation::complete(id, Ok(Answer { source, format, body: body.to_vec() })),
+        kind::REPLY | kind::TIMER => operation::complete(id, Ok(Answer { source, format, body: abi::to_vec(body) })),
         kind::FAILURE => operation::complete(id, Err(Error::from_host(format, String::from_utf8_lossy(body).into()))),
         _ => {}
     }
@@ -75,7 +75,7 @@ pub fn signal<M: Module>(number: u32) {
     settle::<M>();
 }
 
-#[inline]
+#[inline(always)]
 fn settle<M: Module>() {
     executor::run();
     if LEAVING.get() == Leaving::Wanted && !executor::has_exclusive() {

@@ -5,14 +5,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Wake, Waker};
+use std::task::Context;
 
 use slab::Slab;
 
 use crate::Address;
-use crate::abi::{self, raw};
+use crate::abi::{self, Local, raw};
 use crate::operation::YIELD_TAG;
 
 /// After this many polls in one callback, the actor yields. A future that wakes itself for ever
@@ -26,92 +26,97 @@ type Boxed = Pin<Box<dyn Future<Output = ()>>>;
 
 struct Task {
     future: Boxed,
-    waker: Waker,
     sender: Address,
 }
 
+/// What every message touches comes first, and shares a cache line.
+#[repr(C, align(64))]
 struct Executor {
-    /// A task is `None` while it is being polled.
-    tasks: RefCell<Slab<Option<Task>>>,
-    ready: RefCell<VecDeque<usize>>,
-    exclusive: Cell<Option<(Boxed, Address)>>,
+    /// Whether any task has been woken since `run` last found none.
+    stirred: Cell<bool>,
     in_exclusive: Cell<bool>,
+    exclusive_woken: Cell<bool>,
     holding: Cell<bool>,
     yielding: Cell<bool>,
     sender: Cell<Address>,
-    exclusive_waker: std::cell::OnceCell<Waker>,
+    exclusive: Cell<Option<Task>>,
+    ready: RefCell<VecDeque<usize>>,
+    /// A task is `None` while it is being polled.
+    tasks: RefCell<Slab<Option<Task>>>,
 }
 
-thread_local! {
-    static EXECUTOR: Executor = const {
-        Executor {
-            tasks: RefCell::new(Slab::new()),
-            ready: RefCell::new(VecDeque::new()),
-            exclusive: Cell::new(None),
-            in_exclusive: Cell::new(false),
-            holding: Cell::new(false),
-            yielding: Cell::new(false),
-            sender: Cell::new(Address(0)),
-            exclusive_waker: std::cell::OnceCell::new(),
-        }
-    };
-}
+static EXECUTOR: Local<Executor> = Local::new(Executor {
+    stirred: Cell::new(false),
+    in_exclusive: Cell::new(false),
+    exclusive_woken: Cell::new(false),
+    holding: Cell::new(false),
+    yielding: Cell::new(false),
+    sender: Cell::new(Address(0)),
+    exclusive: Cell::new(None),
+    ready: RefCell::new(VecDeque::new()),
+    tasks: RefCell::new(Slab::new()),
+});
 
 /// Waking a finished task polls whichever has its index now, which a future must tolerate.
-struct TaskWaker(usize);
+#[inline]
+pub fn wake(index: usize) {
+    EXECUTOR.stirred.set(true);
+    if index == EXCLUSIVE { EXECUTOR.exclusive_woken.set(true) } else { make_ready(index) }
+}
 
-impl Wake for TaskWaker {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        EXECUTOR.with(|executor| {
-            let mut ready = executor.ready.borrow_mut();
-            if ready.back() != Some(&self.0) {
-                ready.push_back(self.0);
-            }
-        });
+fn make_ready(index: usize) {
+    let mut ready = EXECUTOR.ready.borrow_mut();
+    if ready.back() != Some(&index) {
+        ready.push_back(index);
     }
 }
 
-impl Executor {
-    #[inline]
-    fn poll_exclusive(&self, mut future: Boxed) {
-        let waker = self.exclusive_waker.get_or_init(|| Arc::new(TaskWaker(EXCLUSIVE)).into());
-        self.in_exclusive.set(true);
-        let pending = future.as_mut().poll(&mut Context::from_waker(waker)).is_pending();
-        self.in_exclusive.set(false);
-        if pending {
-            self.exclusive.set(Some((future, self.sender.get())));
-        }
-        if self.holding.replace(pending) != pending {
-            raw::hold(pending.into());
-        }
-    }
-
-    fn poll(&self, index: usize) {
-        if index == EXCLUSIVE {
-            if let Some((future, sender)) = self.exclusive.take() {
-                self.sender.set(sender);
-                self.poll_exclusive(future);
-            }
-            return;
-        }
-        let Some(mut task) = self.tasks.borrow_mut().get_mut(index).and_then(Option::take) else { return };
-        self.sender.set(task.sender);
-        if task.future.as_mut().poll(&mut Context::from_waker(&task.waker)).is_pending() {
-            self.tasks.borrow_mut()[index] = Some(task);
-        } else {
-            self.tasks.borrow_mut().remove(index);
-        }
-    }
+#[inline(always)]
+fn is_pending(future: Pin<&mut (impl Future<Output = ()> + ?Sized)>, index: usize) -> bool {
+    future.poll(&mut Context::from_waker(&ManuallyDrop::new(abi::waker_of(index)))).is_pending()
 }
 
 /// Starts a handler that runs alone. No other is pending, or the host would have held its request.
-#[inline]
+#[inline(always)]
 pub fn exclusive(handler: impl Future<Output = ()> + 'static) {
-    EXECUTOR.with(|executor| executor.poll_exclusive(Box::pin(handler)));
+    let mut future = Box::pin(handler);
+    EXECUTOR.in_exclusive.set(true);
+    let pending = is_pending(future.as_mut(), EXCLUSIVE);
+    EXECUTOR.in_exclusive.set(false);
+    if pending {
+        suspend(future);
+    }
+}
+
+fn suspend(future: Boxed) {
+    EXECUTOR.exclusive.set(Some(Task { future, sender: sender() }));
+    hold(true);
+}
+
+fn hold(held: bool) {
+    EXECUTOR.holding.set(held);
+    raw::hold(held.into());
+}
+
+#[inline(always)]
+fn poll_exclusive() {
+    let Some(mut task) = EXECUTOR.exclusive.take() else { return };
+    set_sender(task.sender);
+    EXECUTOR.in_exclusive.set(true);
+    let pending = is_pending(task.future.as_mut(), EXCLUSIVE);
+    EXECUTOR.in_exclusive.set(false);
+    if pending { EXECUTOR.exclusive.set(Some(task)) } else { hold(false) }
+}
+
+#[inline(always)]
+fn poll_interleaved(index: usize) {
+    let Some(mut task) = EXECUTOR.tasks.borrow_mut().get_mut(index).and_then(Option::take) else { return };
+    set_sender(task.sender);
+    if is_pending(task.future.as_mut(), index) {
+        EXECUTOR.tasks.borrow_mut()[index] = Some(task);
+    } else {
+        EXECUTOR.tasks.borrow_mut().remove(index);
+    }
 }
 
 /// Starts a task that takes turns with the others.
@@ -120,53 +125,86 @@ pub fn interleaved(task: impl Future<Output = ()> + 'static) {
 }
 
 fn add(future: Boxed) {
-    EXECUTOR.with(|executor| {
-        let mut tasks = executor.tasks.borrow_mut();
-        let entry = tasks.vacant_entry();
-        let waker = Waker::from(Arc::new(TaskWaker(entry.key())));
-        waker.wake_by_ref();
-        entry.insert(Some(Task { future, waker, sender: executor.sender.get() }));
-    });
+    let index = EXECUTOR.tasks.borrow_mut().insert(Some(Task { future, sender: sender() }));
+    wake(index);
 }
 
 /// Polls every task that is ready. Each callback ends with this.
-#[inline]
+#[inline(always)]
 pub fn run() {
-    EXECUTOR.with(|executor| {
-        for _ in 0..POLLS_PER_CALLBACK {
-            let Some(index) = executor.ready.borrow_mut().pop_front() else { return };
-            executor.poll(index);
+    if EXECUTOR.stirred.get() {
+        run_woken();
+    }
+}
+
+#[inline(never)]
+fn run_woken() {
+    for _ in 0..POLLS_PER_CALLBACK {
+        if EXECUTOR.exclusive_woken.replace(false) {
+            poll_exclusive();
         }
-        if !executor.yielding.replace(true)
-            && let Err(error) = abi::check_id(raw::start_timer(0, 0, YIELD_TAG))
-        {
-            crate::fail(error);
+        let next = EXECUTOR.ready.borrow_mut().pop_front();
+        match next {
+            Some(index) => poll_interleaved(index),
+            None if EXECUTOR.exclusive_woken.get() => {}
+            None => return EXECUTOR.stirred.set(false),
         }
-    });
+    }
+    if !EXECUTOR.yielding.replace(true)
+        && let Err(error) = abi::check_id(raw::start_timer(0, 0, YIELD_TAG))
+    {
+        crate::fail(error);
+    }
 }
 
 /// The timer that [`run`] set has fired.
 pub fn resume() {
-    EXECUTOR.with(|executor| executor.yielding.set(false));
+    EXECUTOR.yielding.set(false);
 }
 
 /// Whether the code that runs now belongs to the exclusive task.
 #[inline]
 pub fn in_exclusive() -> bool {
-    EXECUTOR.with(|executor| executor.in_exclusive.get())
+    EXECUTOR.in_exclusive.get()
 }
 
 /// Whether an exclusive task is running or pending.
 #[inline]
 pub fn has_exclusive() -> bool {
-    EXECUTOR.with(|executor| executor.in_exclusive.get() || executor.holding.get())
+    in_exclusive() || EXECUTOR.holding.get()
 }
 
+#[inline]
 pub fn sender() -> Address {
-    EXECUTOR.with(|executor| executor.sender.get())
+    EXECUTOR.sender.get()
 }
 
 #[inline]
 pub fn set_sender(sender: Address) {
-    EXECUTOR.with(|executor| executor.sender.set(sender));
+    EXECUTOR.sender.set(sender);
+}
+
+/// Whom to wake. Nearly always that is a task itself, which takes no call through a table.
+#[derive(Default)]
+pub enum Sleeper {
+    #[default]
+    Nobody,
+    Task(usize),
+    Combinator(std::task::Waker),
+}
+
+impl Sleeper {
+    #[inline(always)]
+    pub fn of(context: &Context<'_>) -> Self {
+        abi::task_of(context.waker()).map_or_else(|| Self::Combinator(context.waker().clone()), Self::Task)
+    }
+
+    #[inline(always)]
+    pub fn wake(self) {
+        match self {
+            Self::Nobody => {}
+            Self::Task(index) => wake(index),
+            Self::Combinator(waker) => waker.wake(),
+        }
+    }
 }

@@ -93,7 +93,7 @@ pub mod __private {
     pub use crate::entry::{Module, handle, init, signal, stop};
     pub use crate::executor::{exclusive, interleaved};
     pub use crate::request::Request;
-    pub use crate::state::Alone;
+    pub use crate::state::{Alone, Home};
 }
 
 #[cfg(doctest)]

@@ -3,12 +3,12 @@
 //! The host ends each with exactly one envelope, so a tag stays taken until that has come, even if
 //! the future that waited for it is gone.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
-use slab::Slab;
-
+use crate::abi::Local;
+use crate::executor::Sleeper;
 use crate::{Address, Result, abi};
 
 /// The tag of the executor's own yield, which no operation has.
@@ -21,14 +21,38 @@ pub struct Answer {
     pub body: Vec<u8>,
 }
 
-enum Slot {
-    Waiting(Option<Waker>),
-    Done(Result<Answer>),
-    Abandoned,
+/// The fields are apart so that each step writes only its own. A free slot has all three empty.
+#[derive(Default)]
+struct Slot {
+    sleeper: Sleeper,
+    result: Option<Result<Answer>>,
+    abandoned: bool,
+    next_free: usize,
 }
 
-thread_local! {
-    static SLOTS: RefCell<Slab<Slot>> = const { RefCell::new(Slab::new()) };
+static SLOTS: Local<RefCell<Vec<Slot>>> = Local::new(RefCell::new(Vec::new()));
+
+/// The first free slot. The chain ends at the length of `SLOTS`.
+static FREE: Local<Cell<usize>> = Local::new(Cell::new(0));
+
+#[inline(always)]
+fn take_tag() -> usize {
+    let tag = FREE.get();
+    let next = SLOTS.borrow().get(tag).map(|slot| slot.next_free);
+    FREE.set(next.unwrap_or_else(add_slot));
+    tag
+}
+
+#[cold]
+fn add_slot() -> usize {
+    let mut slots = SLOTS.borrow_mut();
+    slots.push(Slot::default());
+    slots.len()
+}
+
+#[inline(always)]
+fn free(slot: &mut Slot, tag: usize) {
+    slot.next_free = FREE.replace(tag);
 }
 
 /// A future for the envelope that ends one operation.
@@ -39,14 +63,14 @@ pub struct Operation {
 
 impl Operation {
     /// Runs an import that takes a tag, and returns a status.
-    #[inline]
+    #[inline(always)]
     pub fn start(import: impl FnOnce(u64) -> u32) -> Result<Self> {
         Self::start_with(|tag| abi::check(import(tag))).map(|(operation, ())| operation)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start_with<T>(import: impl FnOnce(u64) -> Result<T>) -> Result<(Self, T)> {
-        let tag = SLOTS.with_borrow_mut(|slots| slots.insert(Slot::Waiting(None)));
+        let tag = take_tag();
         let operation = Self { tag: Some(tag) };
         match import(tag as u64) {
             Ok(value) => Ok((operation, value)),
@@ -60,7 +84,9 @@ impl Operation {
     /// Frees the tag of an operation for which the host will send nothing.
     pub fn forget(mut self) {
         if let Some(tag) = self.tag.take() {
-            drop(SLOTS.with_borrow_mut(|slots| slots.remove(tag)));
+            let old = std::mem::take(&mut SLOTS.borrow_mut()[tag]);
+            free(&mut SLOTS.borrow_mut()[tag], tag);
+            drop(old);
         }
     }
 }
@@ -68,25 +94,22 @@ impl Operation {
 impl Future for Operation {
     type Output = Result<Answer>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let tag = self.tag.expect("polled after it ended");
-        SLOTS.with_borrow_mut(|slots| {
-            if let Slot::Waiting(waker) = &mut slots[tag] {
-                *waker = Some(context.waker().clone());
-                return Poll::Pending;
-            }
-            self.tag = None;
-            match slots.remove(tag) {
-                Slot::Done(result) => Poll::Ready(result),
-                _ => unreachable!(),
-            }
-        })
+        let slot = &mut SLOTS.borrow_mut()[tag];
+        let Some(result) = slot.result.take() else {
+            slot.sleeper = Sleeper::of(context);
+            return Poll::Pending;
+        };
+        self.tag = None;
+        free(slot, tag);
+        Poll::Ready(result)
     }
 }
 
 impl Drop for Operation {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(tag) = self.tag {
             abandon(tag);
@@ -94,23 +117,24 @@ impl Drop for Operation {
     }
 }
 
+#[inline(never)]
 fn abandon(tag: usize) {
-    let old = SLOTS.with_borrow_mut(|slots| match slots[tag] {
-        Slot::Done(_) => slots.remove(tag),
-        _ => std::mem::replace(&mut slots[tag], Slot::Abandoned),
-    });
-    drop(old);
+    let old = std::mem::take(&mut SLOTS.borrow_mut()[tag]);
+    let slot = &mut SLOTS.borrow_mut()[tag];
+    if old.result.is_some() { free(slot, tag) } else { slot.abandoned = true }
 }
 
 /// Ends the operation with this tag.
-#[inline]
+#[inline(always)]
 pub fn complete(tag: u64, result: Result<Answer>) {
-    let tag = tag as usize;
-    let old = SLOTS.with_borrow_mut(|slots| match &mut slots[tag] {
-        Slot::Abandoned => slots.remove(tag),
-        slot => std::mem::replace(slot, Slot::Done(result)),
-    });
-    if let Slot::Waiting(Some(waker)) = old {
-        waker.wake();
+    let mut slots = SLOTS.borrow_mut();
+    let slot = &mut slots[tag as usize];
+    if slot.abandoned {
+        slot.abandoned = false;
+        return free(slot, tag as usize);
     }
+    slot.result = Some(result);
+    let sleeper = std::mem::take(&mut slot.sleeper);
+    drop(slots);
+    sleeper.wake();
 }

@@ -20,7 +20,7 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(ticket: Option<u64>, format: u32, body: &'a [u8]) -> Option<Self> {
         match codec::split(format, body) {
             Ok((method, args)) => Some(Self { ticket, format, method, args }),
@@ -32,7 +32,7 @@ impl<'a> Request<'a> {
     }
 
     /// Whether it is for this method.
-    #[inline]
+    #[inline(always)]
     pub fn is(&self, hash: u64, name: &str) -> bool {
         match &self.method {
             Method::Hash(wanted) => *wanted == hash,
@@ -41,7 +41,7 @@ impl<'a> Request<'a> {
     }
 
     /// Reads the arguments, or tells the caller why they are wrong.
-    #[inline]
+    #[inline(always)]
     pub fn accept<A: DeserializeOwned, T>(&self, name: &str) -> Option<(A, Reply<T>)> {
         match codec::decode(self.format, self.args) {
             Ok(args) => Some((args, Reply { ticket: self.ticket, format: self.format, answer: PhantomData })),
@@ -82,13 +82,13 @@ pub struct Reply<T> {
 
 impl<T: Serialize> Reply<T> {
     /// Answers. If the method was sent and not called, or the caller has given up, nothing happens.
-    #[inline]
+    #[inline(always)]
     pub fn send(mut self, value: T) {
         let Some(ticket) = self.ticket.take() else { return };
-        match codec::encode(self.format, &value) {
-            // The host tells the caller of a reply that is too large.
-            Ok(body) => _ = raw::reply(ticket, self.format, body.as_ptr(), body.len()),
-            Err(error) => refuse(Some(ticket), ErrorKind::Failed, error.text()),
+        // The host tells the caller of a reply that is too large.
+        let reply = |body: &[u8]| _ = raw::reply(ticket, self.format, body.as_ptr(), body.len());
+        if let Err(error) = codec::encode(self.format, &value, reply) {
+            refuse(Some(ticket), ErrorKind::Failed, error.text());
         }
     }
 
@@ -98,7 +98,7 @@ impl<T: Serialize> Reply<T> {
     }
 
     /// Answers or fails, as `result` says.
-    #[inline]
+    #[inline(always)]
     pub fn finish(self, result: Result<T, impl Display>) {
         match result {
             Ok(value) => self.send(value),
@@ -108,7 +108,7 @@ impl<T: Serialize> Reply<T> {
 }
 
 impl<T> Drop for Reply<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.ticket.is_some() {
             refuse(self.ticket, ErrorKind::ReplyDropped, "reply dropped");

@@ -1,29 +1,49 @@
 //! The actor's state, and who may touch it: an exclusive handler from start to end, or any other
 //! task between two awaits.
 
-use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::task::{Poll, Waker};
 
+use crate::abi::Local;
 use crate::{Actor, executor};
 
-thread_local! {
+/// The place of an actor's state, and the tasks that wait for it.
+pub struct Home<A>(Local<Contents<A>>);
+
+struct Contents<A> {
     /// Empty during `init`, and while an [`Alone`] has it.
-    static STATE: Cell<Option<Box<dyn Any>>> = const { Cell::new(None) };
-    static WAITING: RefCell<Vec<Waker>> = const { RefCell::new(Vec::new()) };
+    state: Cell<Option<Box<A>>>,
+    wanted: Cell<bool>,
+    waiting: RefCell<Vec<Waker>>,
 }
 
-#[inline]
-pub fn put(state: Box<dyn Any>) {
-    STATE.set(Some(state));
-    WAITING.with_borrow_mut(|waiting| {
-        if !waiting.is_empty() {
-            waiting.drain(..).for_each(Waker::wake);
-        }
-    });
+impl<A> Home<A> {
+    /// A home with no state in it.
+    pub const fn empty() -> Self {
+        Self(Local::new(Contents {
+            state: Cell::new(None),
+            wanted: Cell::new(false),
+            waiting: RefCell::new(Vec::new()),
+        }))
+    }
+
+    #[cold]
+    fn wake_all(&self) {
+        self.0.wanted.set(false);
+        self.0.waiting.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+#[inline(always)]
+pub fn put<A: Actor>(state: Box<A>) {
+    let home = A::__state();
+    home.0.state.set(Some(state));
+    if home.0.wanted.get() {
+        home.wake_all();
+    }
 }
 
 /// Sole use of the state, until it is dropped.
@@ -31,36 +51,35 @@ pub struct Alone<A: Actor>(Option<Box<A>>);
 
 impl<A: Actor> Alone<A> {
     /// For an exclusive handler, which starts only when the state is free.
-    #[inline]
+    #[inline(always)]
     pub fn enter() -> Self {
         Self::try_enter().expect("the state is in use")
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_enter() -> Option<Self> {
-        let state = STATE.take()?.downcast().ok();
-        Some(Self(Some(state.expect("this type is not the module's actor"))))
+        A::__state().0.state.take().map(|state| Self(Some(state)))
     }
 }
 
 impl<A: Actor> Deref for Alone<A> {
     type Target = A;
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &A {
         self.0.as_ref().expect("set until drop")
     }
 }
 
 impl<A: Actor> DerefMut for Alone<A> {
-    #[inline]
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut A {
         self.0.as_mut().expect("set until drop")
     }
 }
 
 impl<A: Actor> Drop for Alone<A> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(state) = self.0.take() {
             put(state);
@@ -95,7 +114,8 @@ impl<A: Actor> This<A> {
         let mut state = poll_fn(|context| {
             Alone::<A>::try_enter().map_or_else(
                 || {
-                    WAITING.with_borrow_mut(|waiting| waiting.push(context.waker().clone()));
+                    A::__state().0.wanted.set(true);
+                    A::__state().0.waiting.borrow_mut().push(context.waker().clone());
                     Poll::Pending
                 },
                 Poll::Ready,

@@ -1,7 +1,6 @@
 //! The node's monotonic clock. Every instant and duration inside the host is nanoseconds in a `u64`.
 
 use std::sync::LazyLock;
-use std::time::Instant;
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -9,15 +8,33 @@ pub const MICROSECOND: u64 = 1_000;
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1_000_000_000;
 
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// The kernel's coarse clock moves once a tick, which is at most 10 ms. This allows for two.
+const COARSE_LAG: u64 = 20 * MILLISECOND;
+
+static START: LazyLock<u64> = LazyLock::new(|| read(ClockId::MonotonicCoarse));
+
+#[inline]
+fn read(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
 
 #[inline]
 pub fn now() -> u64 {
-    START.elapsed().as_nanos() as u64
+    let start = *START;
+    read(ClockId::Monotonic) - start
+}
+
+/// The instant at which a timeout that starts now ends. One of a second or more may end up to 20 ms
+/// late, because it takes the coarse clock, which is a fifth as dear to read.
+#[inline]
+pub fn deadline(timeout: u64) -> u64 {
+    let start = *START;
+    let now = if timeout < SECOND { now() } else { read(ClockId::MonotonicCoarse) - start + COARSE_LAG };
+    now.saturating_add(timeout)
 }
 
 /// The processor time that this thread has used. It costs a system call.
 pub fn thread_time() -> u64 {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+    read(ClockId::ThreadCPUTime)
 }

@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Error, ImplItem, ItemImpl, Path, Token};
+use syn::{Error, ImplItem, ItemImpl, Path, Token, parse_quote};
 
 pub type Protocols = Punctuated<Path, Token![,]>;
 
@@ -21,8 +21,16 @@ pub fn expand(protocols: &Protocols, item: &ItemImpl) -> syn::Result<TokenStream
         }
         _ => None,
     });
+    let mut housed = item.clone();
+    housed.items.push(parse_quote! {
+        #[inline(always)]
+        fn __state() -> &'static ::waspnest_sdk::__private::Home<Self> {
+            static HOME: ::waspnest_sdk::__private::Home<#actor> = ::waspnest_sdk::__private::Home::empty();
+            &HOME
+        }
+    });
     Ok(quote! {
-        #item
+        #housed
 
         const _: () = {
             struct Served;
@@ -32,7 +40,7 @@ pub fn expand(protocols: &Protocols, item: &ItemImpl) -> syn::Result<TokenStream
                 const NAMES: &'static [&'static str] = &[#(#served::__NAMES),*];
                 const DESCRIPTIONS: &'static [&'static str] = &[#(#served::__DESCRIPTION),*];
 
-                #[inline]
+                #[inline(always)]
                 fn dispatch(_request: &::waspnest_sdk::__private::Request<'_>) -> bool {
                     false #(|| #served::__dispatch(_request))*
                 }

@@ -32,7 +32,7 @@ pub fn expand(mut item: ItemTrait) -> syn::Result<TokenStream> {
         parse_quote!(#[doc(hidden)] const __DESCRIPTION: &'static str = #description;),
         parse_quote! {
             #[doc(hidden)]
-            #[inline]
+            #[inline(always)]
             fn __dispatch(#request: &::waspnest_sdk::__private::Request<'_>) -> bool {
                 #(#arms)*
                 false
@@ -95,7 +95,7 @@ fn reference(item: &ItemTrait, methods: &[Method]) -> TokenStream {
         let call = quote_spanned!(name.span()=> ::waspnest_sdk::__private::call);
         quote! {
             #(#docs)*
-            #[inline]
+            #[inline(always)]
             pub fn #name(&self, #(#args: #types),*) -> ::waspnest_sdk::Call<#output> {
                 #call(&self.0, #hash, &(#(#args,)*))
             }

@@ -2,16 +2,30 @@
 
 use std::cell::UnsafeCell;
 
+use super::Local;
+
 const INBOX_BYTES: usize = 256;
 
-thread_local! {
-    /// The host writes small bodies here, between callbacks, which saves an allocation and a second
-    /// entry into the guest.
-    static INBOX: UnsafeCell<[u8; INBOX_BYTES]> = const { UnsafeCell::new([0; INBOX_BYTES]) };
+/// The host writes small bodies here, between callbacks, which saves an allocation and a second entry
+/// into the guest.
+static INBOX: Local<UnsafeCell<[u8; INBOX_BYTES]>> = Local::new(UnsafeCell::new([0; INBOX_BYTES]));
+
+#[inline(always)]
+fn inbox() -> *mut u8 {
+    INBOX.get().cast()
 }
 
-fn inbox() -> *mut u8 {
-    INBOX.with(|inbox| inbox.get().cast())
+/// Like `body.to_vec()`. A copy of a fixed length is a few instructions, and any other calls the host.
+#[inline(always)]
+pub fn to_vec(body: &[u8]) -> Vec<u8> {
+    const SHORT: usize = 32;
+    if body.as_ptr() != inbox() || body.len() > SHORT {
+        return body.to_vec();
+    }
+    // SAFETY: the inbox is longer than this, and nothing writes to it during a callback.
+    let mut copy = Vec::from(unsafe { *inbox().cast::<[u8; SHORT]>() });
+    copy.truncate(body.len());
+    copy
 }
 
 pub fn set_inbox() {
@@ -24,7 +38,7 @@ pub fn set_inbox() {
 /// # Safety
 ///
 /// `start` and `len` are a list that the host has just passed, and are used for nothing else.
-#[inline]
+#[inline(always)]
 pub unsafe fn with_body<T>(start: *mut u8, len: usize, read: impl FnOnce(&[u8]) -> T) -> T {
     let body = std::ptr::slice_from_raw_parts_mut(start, len);
     // SAFETY: the host wrote `len` bytes at `start`, which is not null even for an empty list.

@@ -3,10 +3,16 @@
 #![allow(unsafe_code)]
 
 mod exports;
+#[cfg(all(target_family = "wasm", feature = "allocator"))]
+mod heap;
 mod imports;
+mod local;
+mod waker;
 
-pub use exports::{concat, set_inbox, total_len, with_body};
+pub use exports::{concat, set_inbox, to_vec, total_len, with_body};
 pub use imports::*;
+pub use local::Local;
+pub use waker::{task_of, waker_of};
 
 /// The kinds of envelope.
 pub mod kind {

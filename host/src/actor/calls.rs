@@ -1,8 +1,8 @@
 //! What an actor waits for. An entry is removed by the one envelope that ends it, so every call ends
 //! exactly once, and whatever comes later finds nothing.
 //!
-//! A call neither reads the clock nor touches the timer wheel. Its deadline is fixed when the turn
-//! ends, and the actor keeps one alarm, for the earliest.
+//! A call does not touch the timer wheel. The actor keeps one alarm, which is not moved when a call
+//! ends, and looks for overdue calls when that fires.
 
 use super::address::Address;
 use super::budget::Charge;
@@ -21,7 +21,6 @@ pub enum Purpose {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Deadline {
-    After(u64),
     At(u64),
     /// The failure is on its way, and no other answer counts.
     Passed,
@@ -36,8 +35,6 @@ struct Open {
 #[derive(Default)]
 pub struct Calls {
     open: Table<Open>,
-    /// Those opened in this turn.
-    fresh: Vec<u64>,
 }
 
 impl Calls {
@@ -47,17 +44,8 @@ impl Calls {
     }
 
     #[inline]
-    pub fn open(&mut self, tag: u64, timeout: u64, charge: &mut Charge) -> Result<u64, Failure> {
-        let id = self.open.insert(Open { tag, deadline: Deadline::After(timeout), purpose: Purpose::Reply }, charge)?;
-        self.fresh.push(id);
-        Ok(id)
-    }
-
-    /// Takes back the call that was opened last, because it could not be made.
-    pub fn retract(&mut self, charge: &mut Charge) {
-        if let Some(id) = self.fresh.pop() {
-            self.open.remove(id, charge);
-        }
+    pub fn open(&mut self, tag: u64, deadline: u64, charge: &mut Charge) -> Result<u64, Failure> {
+        self.open.insert(Open { tag, deadline: Deadline::At(deadline), purpose: Purpose::Reply }, charge)
     }
 
     pub fn set_purpose(&mut self, id: u64, purpose: Purpose) {
@@ -79,22 +67,6 @@ impl Calls {
         self.open.remove(id, charge).map(|call| call.tag)
     }
 
-    /// Fixes the deadlines of this turn's calls, and returns the earliest of them, or `u64::MAX`.
-    #[inline]
-    pub fn stamp(&mut self, now: u64) -> u64 {
-        let mut earliest = u64::MAX;
-        for id in self.fresh.drain(..) {
-            if let Some(call) = self.open.get_mut(id)
-                && let Deadline::After(timeout) = call.deadline
-            {
-                call.deadline = Deadline::At(now.saturating_add(timeout));
-                earliest = earliest.min(now.saturating_add(timeout));
-            }
-        }
-        self.fresh.shrink_to(16);
-        earliest
-    }
-
     /// Offers each call that is due to `undo`, which returns false if its answer is under way and must
     /// stand. Returns the next deadline, or `u64::MAX`.
     pub fn expire(&mut self, now: u64, mut undo: impl FnMut(u64, Purpose) -> bool) -> u64 {
@@ -105,7 +77,7 @@ impl Calls {
                 Deadline::At(_) => {
                     call.deadline = if undo(id, call.purpose) { Deadline::Passed } else { Deadline::At(u64::MAX) };
                 }
-                _ => {}
+                Deadline::Passed => {}
             }
         }
         next

@@ -14,8 +14,13 @@ use crate::manifest::Manifest;
 const TARGET: &str = "wasm32-unknown-unknown";
 
 /// A profile of its own, so that a workspace's release profile need not suit guests.
-const PROFILE: [&str; 3] =
-    ["profile.actor.inherits='release'", "profile.actor.lto=true", "profile.actor.codegen-units=1"];
+const PROFILE: [&str; 4] = [
+    "profile.actor.inherits='release'",
+    "profile.actor.lto=true",
+    "profile.actor.codegen-units=1",
+    // serde_json prints floats with this crate, whose tables for speed would cost each actor 15 KiB.
+    "profile.actor.package.zmij.opt-level='s'",
+];
 
 /// Build the crates that a manifest names, and print the path of each module
 #[derive(clap::Args)]

@@ -27,7 +27,9 @@ impl Place<'_> {
         self.0.get_ref().get(key).map_or(self, Self)
     }
 
- fn item(self, index: usize) -> Self { self.0.get_ref().get(index).map_or(self, Self) }
+    fn item(self, index: usize) -> Self {
+        self.0.get_ref().get(index).map_or(self, Self)
+    }
 
     fn ensure(self, holds: bool, fault: impl ToString) -> Result<(), Fault> {
         if holds { Ok(()) } else { Err(Fault(self.0.span().start, fault.to_string())) }

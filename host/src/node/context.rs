@@ -141,8 +141,10 @@ impl Context {
             return Err(Failure::limit("open_calls", limits.open_calls));
         }
         let timeout = if wait.timeout == 0 { limits.call_timeout.0 } else { wait.timeout };
-        let call = self.calls.open(wait.tag, timeout, &mut self.charge)?;
-        start(self, call).inspect_err(|_| self.calls.retract(&mut self.charge))
+        let deadline = clock::deadline(timeout);
+        let call = self.calls.open(wait.tag, deadline, &mut self.charge)?;
+        self.alarm_by(deadline);
+        start(self, call).inspect_err(|_| _ = self.calls.close(call, &mut self.charge))
     }
 
     /// Does the host's part for an envelope, and makes it what the guest should see. Returns false if
@@ -199,7 +201,7 @@ impl Context {
 
     /// Makes sure that the alarm fires by `deadline`.
     #[inline]
-    pub fn alarm_by(&mut self, deadline: u64) {
+    fn alarm_by(&mut self, deadline: u64) {
         if deadline < self.alarm.map_or(u64::MAX, |(at, _)| at) {
             self.cancel_alarm();
             self.alarm = Some((deadline, self.node.timers.add(deadline, Due::Alarm(self.address))));

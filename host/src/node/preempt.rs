@@ -18,6 +18,7 @@ impl Context {
     /// Only processor time counts toward the limit, so waiting for a worker costs an actor nothing.
     pub fn preempt(&mut self) -> Result<(), Exit> {
         self.yielding = true;
+        self.seat.time_this_turn();
         self.node.scheduler.release_next(&mut self.seat);
         let used = clock::thread_time();
         let (Pace::Ticked(began) | Pace::Long(began)) = self.pace else {
@@ -35,10 +36,7 @@ impl Context {
         }
         self.check_doom()?;
         self.account();
-        let earliest = self.calls.stamp(self.seat.now);
-        self.alarm_by(earliest);
         self.node.scheduler.step_aside(&self.node, &mut self.seat);
-        self.seat.now = clock::now();
         self.check_doom()
     }
 
@@ -46,12 +44,10 @@ impl Context {
         self.node.slot(self.address).mailbox.doomed().map_or(Ok(()), |exit| Err(*exit))
     }
 
-    /// Reads the clock, and books the time since it was last read to this actor.
-    #[inline]
+    /// Books the time since the worker last read the clock to this actor.
     pub fn account(&mut self) {
-        let now = clock::now();
-        self.meters().busy_time.add(now - self.seat.now);
-        self.seat.now = now;
+        let lap = self.seat.lap();
+        self.meters().busy_time.add(lap);
     }
 
     #[inline]

@@ -32,9 +32,9 @@ impl Job for Actor {
         match self.take_batch(node) {
             Ok(mut actor) => {
                 let context = actor.context();
-                context.account();
-                let earliest = context.calls.stamp(context.seat.now);
-                context.alarm_by(earliest);
+                if context.seat.is_timed() {
+                    context.account();
+                }
                 mem::swap(&mut context.seat, seat);
                 let (address, holding) = (context.address, context.holds_mail());
                 node.slot(address).mailbox.park(actor, holding).0
@@ -74,6 +74,9 @@ impl Actor {
             }
             self = self.perform(work, node)?;
             let quota = quota.get_or_insert(weight.batch(left + 1));
+            if *quota > 1 {
+                self.context().seat.time_this_turn();
+            }
             *quota -= 1;
             if mem::take(&mut self.context().yielding) || *quota == 0 {
                 break;

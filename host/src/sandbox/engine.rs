@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::{Mutex, RwLock};
 use sha2::{Digest, Sha256};
-use wasmtime::{Config, Engine, WasmFeatures};
+use wasmtime::{Config, Engine, ProfilingStrategy, WasmFeatures};
 
 use super::arena::Arena;
 use super::host::Host;
@@ -80,6 +80,9 @@ impl<H: Host> Sandbox<H> {
             .generate_address_map(false)
             .wasm_backtrace_max_frames(NonZeroUsize::new(BACKTRACE_FRAMES))
             .wasm_features(WasmFeatures::MULTI_MEMORY | WasmFeatures::MEMORY64, false);
+        if std::env::var_os("WASPNEST_PERF_MAP").is_some() {
+            config.profiler(ProfilingStrategy::PerfMap);
+        }
         let engine = Engine::new(&config)?;
         self.engines.write().insert(stack, engine.clone());
         Ok(engine)

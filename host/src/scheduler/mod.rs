@@ -4,9 +4,11 @@
 //! runs long gives the place to a spare thread.
 
 mod pool;
+mod seat;
 mod sleep;
 mod spares;
 mod weights;
 
-pub use pool::{Job, Scheduler, Seat};
+pub use pool::{Job, Scheduler};
+pub use seat::Seat;
 pub use weights::Weights;

@@ -14,10 +14,11 @@ use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
+use super::seat::Seat;
 use super::sleep::Sleep;
 use super::spares::{Handover, Reserve};
 use super::weights::Weight;
-use crate::clock::{self, MICROSECOND, MILLISECOND};
+use crate::clock::{MICROSECOND, MILLISECOND};
 
 /// The watchdog's period. A job may be set aside once it has run for a whole one.
 pub const SLICE: u64 = 2 * MILLISECOND;
@@ -31,32 +32,8 @@ pub trait Job: Sized + Send + 'static {
     /// What every turn needs, the scheduler among it.
     type World: AsRef<Scheduler<Self>> + Send + Sync;
 
-    /// Takes one turn, and sets `seat.now`. If the job has more to do, it comes back.
+    /// Takes one turn. If the job has more to do, it comes back.
     fn turn(self, world: &Self::World, seat: &mut Seat<Self>) -> Option<Self>;
-}
-
-/// What the thread that sits in a place carries from turn to turn.
-pub struct Seat<J> {
-    place: usize,
-    next: Option<J>,
-    /// When the thread got the place.
-    since: u64,
-    /// When the last turn ended, or the thread last woke.
-    pub now: u64,
-}
-
-impl<J> Default for Seat<J> {
-    fn default() -> Self {
-        Self { place: 0, next: None, since: 0, now: 0 }
-    }
-}
-
-impl<J> Seat<J> {
-    /// The worker's number. It can change during a long turn.
-    #[inline]
-    pub fn place(&self) -> usize {
-        self.place
-    }
 }
 
 struct Place<J> {
@@ -101,7 +78,7 @@ impl<J: Job> Scheduler<J> {
 
     #[inline]
     pub fn weight(&self, seat: &Seat<J>) -> Weight {
-        self.places[seat.place].weight
+        self.places[seat.place()].weight
     }
 
     /// Queues a job from any thread.
@@ -114,14 +91,14 @@ impl<J: Job> Scheduler<J> {
     #[inline]
     pub fn follow(&self, seat: &mut Seat<J>, job: J) {
         if let Some(earlier) = seat.next.replace(job) {
-            self.enqueue(seat.place, earlier);
+            self.enqueue(seat.place(), earlier);
         }
     }
 
     /// For a turn that goes on for long: lets another worker have the job that was to follow it.
     pub fn release_next(&self, seat: &mut Seat<J>) {
         if let Some(job) = seat.next.take() {
-            self.enqueue(seat.place, job);
+            self.enqueue(seat.place(), job);
         }
     }
 
@@ -134,10 +111,10 @@ impl<J: Job> Scheduler<J> {
         let Ok(spare) = self.engage(world) else { return };
         let (handover, place) = Handover::new();
         self.aside.push(handover);
-        spare.give(seat.place);
+        spare.give(seat.place());
+        seat.stepped_aside = true;
         self.workers.wake_one();
-        seat.place = place.recv().expect("a worker hands its place to each thread that it takes from the queue");
-        seat.since = clock::now();
+        seat.take(place.recv().expect("a worker hands its place to each thread that it takes from the queue"));
     }
 
     /// Calls `tick` once a slice, for as long as any worker is awake.
@@ -169,20 +146,24 @@ impl<J: Job> Scheduler<J> {
 
     /// Returns once the thread has given its place away.
     fn work(&self, world: &J::World, place: usize) {
-        let now = clock::now();
-        let mut seat = Seat { place, next: None, since: now, now };
+        let mut seat = Seat::default();
+        seat.take(place);
+        let mut since = seat.now;
         let mut global_first = false;
         loop {
             global_first = !global_first;
-            let owes_a_slice = seat.now >= seat.since + SLICE && !self.aside.is_empty();
-            if !owes_a_slice && let Some(job) = self.find(seat.place, global_first) {
+            let owes_a_slice = seat.now >= since + SLICE && !self.aside.is_empty();
+            if !owes_a_slice && let Some(job) = self.find(seat.place(), global_first) {
                 self.chain(world, &mut seat, job);
+                if std::mem::take(&mut seat.stepped_aside) {
+                    since = seat.now;
+                }
             } else if let Some(thread) = self.aside.pop() {
-                return thread.give(seat.place);
+                return thread.give(seat.place());
             } else {
                 self.workers.sleep_unless(|| self.has_work());
                 self.watchdog.wake_one();
-                seat.now = clock::now();
+                seat.take(seat.place());
             }
         }
     }
@@ -196,11 +177,11 @@ impl<J: Job> Scheduler<J> {
                 (None, None) => return,
                 (None, Some(next)) if seat.now - began < CHAIN => next,
                 (Some(again), Some(next)) if seat.now - began < CHAIN => {
-                    self.enqueue(seat.place, again);
+                    self.enqueue(seat.place(), again);
                     next
                 }
-                (Some(only), None) | (None, Some(only)) if !self.has_work_for(seat.place) => only,
-                (again, next) => return next.into_iter().chain(again).for_each(|job| self.enqueue(seat.place, job)),
+                (Some(only), None) | (None, Some(only)) if !self.has_work_for(seat.place()) => only,
+                (again, next) => return next.into_iter().chain(again).for_each(|job| self.enqueue(seat.place(), job)),
             };
         }
     }
