@@ -4,6 +4,7 @@
 //! `actor`.
 
 mod actor;
+mod cache;
 #[doc(hidden)]
 pub mod cli;
 mod clock;

@@ -25,7 +25,7 @@ pub fn expand(mut item: ItemTrait) -> syn::Result<TokenStream> {
     let description: String = methods.iter().map(Method::description).collect();
     let request = hidden("request");
     let arms = methods.iter().map(|method| dispatch(&item.ident, method, &request)).collect::<Vec<_>>();
-    item.attrs.push(parse_quote!(#[allow(async_fn_in_trait)]));
+    item.attrs.push(parse_quote!(#[allow(async_fn_in_trait, dead_code)]));
     item.supertraits.push(parse_quote!(::waspnest_sdk::Actor));
     item.items.extend([
         parse_quote!(#[doc(hidden)] const __NAMES: &'static str = #names;),
@@ -70,7 +70,7 @@ fn dispatch(protocol: &Ident, method: &Method, request: &Ident) -> TokenStream {
     // JSON writes no arguments as `[]`, which serde reads as an empty array but not as `()`.
     let (pattern, tuple) = match args.len() {
         0 => (quote!([]), quote!([(); 0])),
-        _ => (quote!((#(#args,)*)), quote!((#(#types,)*))),
+        _ => (quote!((#(#args,)*)), quote_spanned!(name.span()=> (#(#types,)*))),
     };
     let accept = quote_spanned!(name.span()=> #request.accept::<#tuple, #output>(#wire_name));
     quote! {
@@ -93,11 +93,12 @@ fn reference(item: &ItemTrait, methods: &[Method]) -> TokenStream {
         let hash = method.hash();
         let (args, types): (Vec<_>, Vec<_>) = method.args.iter().cloned().unzip();
         let call = quote_spanned!(name.span()=> ::waspnest_sdk::__private::call);
+        let tuple = quote_spanned!(name.span()=> &(#(#args,)*));
         quote! {
             #(#docs)*
             #[inline(always)]
             pub fn #name(&self, #(#args: #types),*) -> ::waspnest_sdk::Call<#output> {
-                #call(&self.0, #hash, &(#(#args,)*))
+                #call(&self.0, #hash, #tuple)
             }
         }
     });

@@ -79,8 +79,8 @@ fn build(folder: &Path, stack: usize) -> Result<PathBuf> {
 /// A PATH whose Rust has the target: the user's, or one that `scripts/toolchain` has cached.
 fn toolchain(folder: &Path) -> Result<OsString> {
     let path = env::var_os("PATH").unwrap_or_default();
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cached = cache.and_then(|cache| cache.join("waspnest").read_dir().ok()).into_iter().flatten().flatten();
+
+    let cached = crate::cache::folder().and_then(|cache| cache.read_dir().ok()).into_iter().flatten().flatten();
     let cached = cached.filter(|entry| entry.file_name().to_string_lossy().starts_with("rust-"));
     let with_cached = |entry: std::fs::DirEntry| {
         env::join_paths([entry.path().join("bin")].into_iter().chain(env::split_paths(&path))).ok()

@@ -2,7 +2,7 @@
 //! limit of about 65,000.
 //!
 //! Neighbours touch, so compiled code must check every access: the creator refuses any setting under
-//! which it might not. A slot that is handed out reads as zeros. All of the host's `unsafe` is here.
+//! which it might not. A slot that is handed out reads as zeros.
 
 #![allow(unsafe_code)]
 

@@ -2,6 +2,7 @@
 //! the traits of [`host`].
 
 mod arena;
+mod compiled;
 mod engine;
 mod fault;
 pub mod host;

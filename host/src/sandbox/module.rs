@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use wasmtime::{Engine, ExternType, FuncType, InstancePre, ModuleExport, ValType};
 
+use super::compiled;
 use super::host::Host;
 use super::instance::Guest;
 use super::prepare::{START_EXPORT, global_export, prepare};
@@ -36,7 +37,7 @@ impl<H: Host> Module<H> {
         );
         wasmtime::Module::validate(engine, &wasm).map_err(anyhow::Error::from).context("it is not a valid module")?;
         let (wasm, facts) = prepare(&wasm)?;
-        let module = wasmtime::Module::from_binary(engine, &wasm)?;
+        let module = compiled::compile(engine, &wasm)?;
         let linked = super::linker::linker(engine)?.instantiate_pre(&module).map_err(anyhow::Error::from);
         let linked = linked.context("it imports something that is not in wit/actor.wit")?;
 
@@ -64,8 +65,7 @@ impl<H: Host> Module<H> {
             signal: optional("signal", &[I32], &[])?,
             stack_pointer: facts.stack_pointer.and_then(|index| module.get_export_index(&global_export(index))),
         };
-        let hash = hash.iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok(Self { linked, exports, stack, hash, methods: facts.methods })
+        Ok(Self { linked, exports, stack, hash: compiled::hex(&hash), methods: facts.methods })
     }
 
     /// The SHA-256 of its file, in hexadecimal.

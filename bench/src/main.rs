@@ -1,0 +1,47 @@
+//! `waspnest-bench BINARY [PART…]`: the figures of `docs/performance.md`, which has the method.
+
+mod erlang;
+mod idle;
+mod speed;
+
+use std::path::PathBuf;
+
+use waspnest_harness::Node;
+
+use crate::erlang::Erlang;
+
+pub struct Bench {
+    binary: PathBuf,
+    only: Vec<String>,
+    erlang: Option<Erlang>,
+}
+
+impl Bench {
+    fn wants(&self, part: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|wanted| wanted == part)
+    }
+
+    /// A place for a node that has yet to run.
+    fn place(&self) -> Node {
+        Node::new(&self.binary)
+    }
+
+    fn node(&self, workers: usize) -> Node {
+        self.place().run(&format!("@/actors/bench --workers {workers}"))
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn main() {
+    let mut args = std::env::args().skip(1);
+    let binary = args.next().expect("usage: waspnest-bench BINARY [PART…]").into();
+    let bench = Bench { binary, only: args.collect(), erlang: Erlang::find() };
+    speed::run(&bench);
+    if bench.wants("idle") {
+        idle::run(&bench);
+    }
+}

@@ -1,0 +1,246 @@
+//! Drives the real binary, for the tests and the benchmark. Whatever is not as expected panics.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+pub use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// No condition takes this long, even on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The root of the repository.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}
+
+/// Asks until there is an answer.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(answer) = answer() {
+            return answer;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, part: &str) {
+    assert!(text.as_ref().contains(part), "`{part}` is not in: {}", text.as_ref());
+}
+
+/// A command that is under way.
+pub struct Pending(Child);
+
+impl Pending {
+    /// Its status, standard output and standard error.
+    pub fn output(self) -> (Option<i32>, Vec<u8>, String) {
+        let output = self.0.wait_with_output().unwrap();
+        (output.status.code(), output.stdout, String::from_utf8_lossy(&output.stderr).into())
+    }
+
+    #[track_caller]
+    pub fn bytes(self) -> Vec<u8> {
+        let (status, out, errors) = self.output();
+        assert_eq!(status, Some(0), "{errors}");
+        out
+    }
+
+    #[track_caller]
+    pub fn text(self) -> String {
+        String::from_utf8(self.bytes()).unwrap().trim_end().into()
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.text()).unwrap()
+    }
+
+    /// The error of a command that must fail, and print no result.
+    #[track_caller]
+    pub fn error(self) -> String {
+        let (status, out, errors) = self.output();
+        assert_eq!((status, &*String::from_utf8_lossy(&out)), (Some(1), ""), "{errors}");
+        errors
+    }
+}
+
+/// A folder with a control socket of its own, and the node that runs there, if any. Commands run in
+/// that folder. Their words are split at spaces.
+pub struct Node {
+    binary: PathBuf,
+    folder: TempDir,
+    variables: Vec<(String, String)>,
+    process: Option<Child>,
+}
+
+impl Node {
+    pub fn new(binary: impl AsRef<Path>) -> Self {
+        let binary = fs::canonicalize(binary).unwrap();
+        Self { binary, folder: TempDir::new().unwrap(), variables: Vec::new(), process: None }
+    }
+
+    pub fn with(mut self, variable: &str, value: impl ToString) -> Self {
+        self.variables.push((variable.into(), value.to_string()));
+        self
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
+    pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(file), contents).unwrap();
+    }
+
+    /// `@` at the start of a word stands for the root of the repository.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(&self.binary);
+        for word in words.split(' ').filter(|word| !word.is_empty()) {
+            command.arg(word.strip_prefix("@/").map_or(word.into(), |path| root().join(path)));
+        }
+        command.current_dir(&self.folder).env("WASPNEST_CONTROL", self.path("control")).envs(self.variables.clone());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// Runs `waspnest run`, and waits until the node answers.
+    #[track_caller]
+    pub fn run(mut self, words: &str) -> Self {
+        let log = File::create(self.path("log")).unwrap();
+        let mut command = self.command(&format!("run {words}"));
+        self.process = Some(command.stdout(Stdio::null()).stderr(log).spawn().unwrap());
+        wait_until("the node to start", || {
+            assert!(self.process.as_mut().unwrap().try_wait().unwrap().is_none(), "the node has ended");
+            self.begin("stats").output().0 == Some(0)
+        });
+        self
+    }
+
+    pub fn begin(&self, words: &str) -> Pending {
+        Pending(self.command(words).spawn().unwrap())
+    }
+
+    pub fn feed(&self, words: &str, input: &[u8]) -> Pending {
+        let mut child = self.command(words).stdin(Stdio::piped()).spawn().unwrap();
+        // A command that refuses its input does not read all of it.
+        _ = child.stdin.take().unwrap().write_all(input);
+        Pending(child)
+    }
+
+    #[track_caller]
+    pub fn ok(&self, words: &str) -> String {
+        self.begin(words).text()
+    }
+
+    #[track_caller]
+    pub fn error(&self, words: &str) -> String {
+        self.begin(words).error()
+    }
+
+    #[track_caller]
+    pub fn call(&self, words: &str) -> Value {
+        self.begin(&format!("call {words}")).json()
+    }
+
+    #[track_caller]
+    pub fn stat(&self, name: &str) -> u64 {
+        self.begin("stats --json").json()[name].as_u64().unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_stat(&self, name: &str, value: u64) {
+        wait_until(&format!("{name} to be {value}"), || self.stat(name) == value);
+    }
+
+    #[track_caller]
+    pub fn await_call(&self, words: &str, value: Value) {
+        wait_until(&format!("{words} to give {value}"), || self.call(words) == value);
+    }
+
+    /// An actor's entry in `ps`, or null.
+    #[track_caller]
+    pub fn actor(&self, name: &str) -> Value {
+        let all = self.begin("ps --json").json();
+        all.as_array().unwrap().iter().find(|actor| actor["name"] == name).cloned().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn await_actor(&self, name: &str, key: &str, value: Value) {
+        wait_until(&format!("the {key} of {name} to be {value}"), || self.actor(name)[key] == value);
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.path("log")).unwrap_or_default()).into()
+    }
+
+    /// Returns the first line that has `part`.
+    #[track_caller]
+    pub fn await_log(&self, part: &str) -> String {
+        wait_for(&format!("`{part}` in the log"), || {
+            self.log().lines().find(|line| line.contains(part)).map(String::from)
+        })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
+    /// `name` is as `kill` takes it, such as `TERM`.
+    pub fn signal(&self, name: &str) {
+        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.pid())]).status().unwrap().success());
+    }
+
+    #[track_caller]
+    pub fn await_end(&mut self) -> ExitStatus {
+        wait_for("the node to end", || self.process.as_mut().unwrap().try_wait().unwrap())
+    }
+
+    /// A number from `/proc/PID/status`.
+    pub fn status(&self, key: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).unwrap();
+        line.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    /// The resident set and the page tables, in bytes.
+    pub fn memory(&self) -> u64 {
+        (self.status("VmRSS") + self.status("VmPTE")) << 10
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
+    }
+
+    /// The processor time of the threads that live now.
+    pub fn processor_time(&self) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        Duration::from_nanos(stats.map(|stat| stat.split(' ').next().unwrap().parse::<u64>().unwrap()).sum())
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if let Some(process) = &mut self.process {
+            _ = process.kill();
+            _ = process.wait();
+        }
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("the end of the node's log:\n{}", lines[lines.len().saturating_sub(20)..].join("\n"));
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! End-to-end tests: real guests in the real binary, driven through the CLI. They are one test
+//! program, because each would link wasmtime again.
+
+mod calls;
+mod cli;
+mod contract;
+mod lifetime;
+mod mailboxes;
+mod manifest;
+mod setup;
+mod timers;
+mod wat;

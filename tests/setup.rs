@@ -1,0 +1,58 @@
+//! Nodes with the test guests in them.
+
+use std::sync::LazyLock;
+
+pub use waspnest_harness::*;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_waspnest");
+
+static GUESTS: LazyLock<String> = LazyLock::new(|| Node::new(BINARY).ok("build @/tests/guests"));
+
+/// The file of a module of `tests/guests`.
+pub fn guest(name: &str) -> &'static str {
+    GUESTS.lines().find(|path| path.rsplit('/').next().unwrap().starts_with(name)).unwrap()
+}
+
+/// A folder in which no node runs yet.
+pub fn place() -> Node {
+    Node::new(BINARY)
+}
+
+/// Writes a manifest that has the modules `probe` and `counter`, and probes with these names. `more`
+/// goes under `[module.probe]`, until it starts another table. Deadlines are far off, so a busy
+/// machine meets none, and a call that ends shows that it did not wait for one.
+pub fn prepare(names: &str, more: &str) -> Node {
+    let actors: String =
+        names.split_whitespace().map(|name| format!("[[actor]]\nname = '{name}'\nmodule = 'probe'\n")).collect();
+    let (counter, probe) = (guest("counter"), guest("probe"));
+    let node = place();
+    node.write(
+        "waspnest.toml",
+        format!(
+            "[limits]\ncall_timeout = '10min'\ntime = '10min'\n[module.counter]\nfile = '{counter}'\n\
+             [module.probe]\nfile = '{probe}'\ngrants.spawn = ['probe', 'counter']\n{more}\n{actors}"
+        ),
+    );
+    node
+}
+
+pub fn probes_with(names: &str, more: &str) -> Node {
+    prepare(names, more).run("--workers 2")
+}
+
+pub fn probes(names: &str) -> Node {
+    probes_with(names, "")
+}
+
+/// Has `actor` hold its mail until `gate` is released.
+pub fn hold(node: &Node, actor: &str) -> Pending {
+    let before = node.call("gate deferred").as_u64().unwrap();
+    let waiting = node.begin(&format!("call {actor} wait_alone gate"));
+    node.await_call("gate deferred", json!(before + 1));
+    waiting
+}
+
+#[track_caller]
+pub fn assert_says(value: Value, part: &str) {
+    assert_has(value.to_string(), part);
+}
