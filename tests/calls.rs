@@ -143,3 +143,10 @@ fn bodies_of_every_size_arrive_whole() {
     assert_has(node.error(&format!("call a call_raw mirror {}", (4 << 20) + 1)), "`message_size`");
     assert_has(node.error("call a bulk 5000000"), "`message_size`");
 }
+
+#[test]
+fn a_value_that_is_nested_too_deeply_fails_the_call_and_not_the_callee() {
+    let node = probes("a b");
+    assert_has(node.error("call a nest b 1000000"), "nested too deeply");
+    assert_eq!([56, 100].map(|levels| node.call(&format!("a nest b {levels}"))), [56, 100]);
+}

@@ -74,6 +74,7 @@ fn a_typo_gets_one_clear_error_and_changes_nothing() {
     assert_has(node.error("spawn counter --name :1"), "cannot start with");
     assert_has(node.error("kill nobody"), "no such actor");
     assert_has(node.error("signal nobody 1"), "no such actor");
+    assert_has(node.error("signal counter 1"), "has no `signal` callback");
     assert_eq!((node.call("counter total"), node.stat("actors")), (json!(3), 1));
 }
 

@@ -45,10 +45,11 @@ fn a_bad_module_gets_an_error_that_names_the_file_and_the_fault() {
     ];
     for (file, contents, fault) in cases {
         node.write(file, contents);
-        for command in ["spawn", "run --control other"] {
+        for command in ["spawn", "build", "run --control other"] {
             let error = node.error(&format!("{command} {file}"));
             assert_has(&error, file);
             assert_has(&error, fault);
+            assert!(!error.contains("<anon>"), "{error}");
         }
     }
     assert_has(node.error("spawn absent.wasm"), "No such file");
@@ -101,4 +102,42 @@ fn a_compiled_module_is_cached_and_a_damaged_entry_is_compiled_again() {
     std::fs::write(&entry, [&whole[..whole.len() / 2], &vec![0; whole.len() / 2]].concat()).unwrap();
     assert_eq!(run().feed("call mirror --raw", b"whole").text(), "whole");
     assert!(std::fs::read(&entry).unwrap() == whole);
+}
+
+#[test]
+fn an_import_that_is_exported_as_a_callback_ends_only_its_actor() {
+    let node = probes("a");
+    node.write("bare.wat", wat::module(r#"(export "init" (func $system.variable))"#, ""));
+    assert_has(node.error("spawn bare.wat"), "exports an import");
+    assert_eq!(node.call("a notes"), json!([]));
+}
+
+#[test]
+fn a_description_of_methods_cannot_hurt_the_node() {
+    let node = probes("");
+    let kind = "Option<".repeat(100_000) + &">".repeat(100_000);
+    let section =
+        format!(r#"(@custom "waspnest.methods" {:?})"#, json!({"name": "m", "args": [["a", kind]]}).to_string());
+    wat::spawn(&node, "deep", &section, "");
+    node.ok("send deep m 1");
+    assert_has(node.error("send deep n"), "the methods are: m");
+}
+
+#[test]
+fn what_each_instance_has_a_copy_of_is_charged_and_bounded() {
+    let node = probes("");
+    let elements = |count| format!("(func $f) (elem func {})", "$f ".repeat(count));
+    wat::spawn(&node, "wide", &elements(100_000), "");
+    assert!(node.stat("memory_bytes") > 100_000 * 16);
+    node.write("wider.wat", wat::module(&elements(250_000), ""));
+    assert_has(node.error("spawn wider.wat"), "more than 250000");
+}
+
+#[test]
+fn a_row_of_imports_with_no_loop_meets_the_time_limit() {
+    let node = place();
+    let send = "(drop (call $mail.send (i32.const 0) (call $actors.me) (i32.const 0) (i32.const 0) (i32.const 0) (i32.const 4194304)))";
+    node.write("row.wat", wat::module(r#"(memory (export "memory") 64)"#, &send.repeat(3000)));
+    node.write("waspnest.toml", "[module.row]\nfile = 'row.wat'\nlimits.time = '1ms'\n[[actor]]\nname = 'row'");
+    assert_has(node.run("").error("call row any"), "over the limit `time`");
 }

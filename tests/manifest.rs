@@ -20,6 +20,9 @@ fn a_fault_comes_with_its_file_and_line() {
         (format!("{module}[[actor]]\nname = 'a'\n[[actor]]\nname = 'a'"), "6: two actors have the name `a`"),
         (format!("{module}[[actor]]\nname = 'a'\nargs = ['${{UNSET_HERE}}']"), "5: the variable UNSET_HERE is not set"),
         ("[node]\nworkers = 0".into(), "2: `workers` must be from 1"),
+        ("[node]\nthroughput = 0".into(), "2: `throughput` must be at least 1"),
+        (String::new(), "1: the manifest names no module"),
+        (format!("{module}grants.spawn = ['aa']"), "3: unknown module `aa`"),
         ("[node]\nweights = []".into(), "2: expected \"spread\""),
         ("[node\n".into(), "1: "),
     ] {
@@ -49,7 +52,7 @@ fn an_actor_that_fails_to_start_fails_the_node_and_the_others_are_stopped() {
         "[[actor]]\nname = 'probe'\n[[actor]]\nname = 'b'\nmodule = 'probe'\nargs = [{ init_fails = 'no disk' }]",
     );
     let error = node.error("run");
-    assert_has(&error, "cannot start b: b died: failed: no disk");
+    assert_has(&error, "cannot start b: `init` failed: no disk");
     assert_has(&error, "[probe] stopped");
     assert!(!node.path("control").exists());
 }

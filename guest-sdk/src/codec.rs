@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::abi::format;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, nesting};
 
 /// A body up to this size is written to a buffer that cannot grow, which is several times faster. A
 /// larger one is written again from its start.
@@ -69,9 +69,12 @@ pub fn decode_binary<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T>
     if format != format::BINARY {
         return Err(bad(&"the body is not in the SDK's format"));
     }
-    match postcard::take_from_bytes(body) {
+    let decoded =
+        if body.len() <= USUAL_BYTES { postcard::take_from_bytes(body) } else { nesting::take_from_bytes(body) };
+    match decoded {
         Ok((value, [])) => Ok(value),
         Ok(_) => Err(bad(&"the body is longer than its type")),
+        Err(nesting::TOO_DEEP) => Err(bad(&"the value is nested too deeply for the stack")),
         Err(error) => Err(bad(&error)),
     }
 }

@@ -30,8 +30,12 @@ pub fn init<M: Module>(format: u32, args: &[u8]) {
         }
     }));
     abi::set_inbox();
-    let args =
-        codec::decode_args(format, args).unwrap_or_else(|error| crate::fail(format_args!("wrong arguments: {error}")));
+    let args = codec::decode_args(format, args).unwrap_or_else(|error| {
+        crate::fail(format_args!(
+            "wrong arguments: {error} (they are {})",
+            std::any::type_name::<<M::Actor as Actor>::Args>()
+        ))
+    });
     executor::exclusive(async {
         match M::Actor::init(args).await {
             Ok(actor) => state::put(Box::new(actor)),

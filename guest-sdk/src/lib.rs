@@ -44,6 +44,7 @@ mod error;
 mod executor;
 pub mod log;
 pub mod names;
+mod nesting;
 mod operation;
 mod reference;
 mod request;

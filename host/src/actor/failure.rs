@@ -5,14 +5,6 @@ use std::fmt;
 
 use super::address::Target;
 
-/// The longest cause that the host carries for a guest.
-const TEXT_BYTES: usize = 4096;
-
-/// Cuts a guest's text to the length that the host keeps.
-pub fn clip(text: &str) -> &str {
-    &text[..text.floor_char_boundary(TEXT_BYTES)]
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status(pub u32);
 

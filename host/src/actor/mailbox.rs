@@ -47,6 +47,14 @@ pub enum Work {
     Doom(Box<Exit>),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    Idle,
+    /// Idle, with its mail held.
+    Holding,
+    Busy,
+}
+
 /// Senders whose wait for room is over, and who must be told how it ended.
 pub type Admitted = Vec<(Ticket, Result<(), Refusal>)>;
 
@@ -217,9 +225,13 @@ impl<R> Mailbox<R> {
         (rare.held.into_iter().chain(open.queue).collect(), rare.line.into_values().map(|(first, _)| first).collect())
     }
 
-    /// The number of messages and requests, and whether the actor is idle.
-    pub fn inspect(&self) -> Option<(u32, bool)> {
-        self.0.lock().as_ref().map(|open| (open.count, open.resident.is_some()))
+    /// The number of messages and requests, and what the actor is doing.
+    pub fn inspect(&self) -> Option<(u32, Activity)> {
+        self.0.lock().as_ref().map(|open| match open.resident {
+            Some(_) if open.holding => (open.count, Activity::Holding),
+            Some(_) => (open.count, Activity::Idle),
+            None => (open.count, Activity::Busy),
+        })
     }
 }
 

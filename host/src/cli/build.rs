@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::print;
 use crate::manifest::Manifest;
+use crate::node::Node;
 
 const TARGET: &str = "wasm32-unknown-unknown";
 
@@ -22,7 +23,7 @@ const PROFILE: [&str; 4] = [
     "profile.actor.package.zmij.opt-level='s'",
 ];
 
-/// Build the crates that a manifest names, and print the path of each module
+/// Build the crates that a manifest names, check each module, and print its path
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  waspnest build actors/counter")]
 pub struct Build {
@@ -35,9 +36,11 @@ impl Build {
     pub fn execute(self) -> Result<()> {
         let mut manifest = Manifest::open(&self.path)?;
         build_crates(&mut manifest)?;
-        manifest.module.values().filter_map(|entry| entry.file.as_ref()).try_for_each(|file| {
-            print(std::fs::canonicalize(file).with_context(|| format!("cannot find {}", file.display()))?.display())
-        })
+        for (entry, file) in manifest.module.values().filter_map(|entry| Some((entry, entry.file.as_ref()?))) {
+            Node::check(file, entry, &manifest.node)?;
+            print(std::fs::canonicalize(file)?.display())?;
+        }
+        Ok(())
     }
 }
 

@@ -1,12 +1,13 @@
 //! The CLI's end of the control socket.
 
+use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{GREETING, Request, Verdict};
 
@@ -33,10 +34,12 @@ impl Answer {
 
 pub fn ask(socket: &Path, request: &Request, body: &[u8]) -> Result<Answer> {
     let head = serde_json::to_string(request)? + "\n";
-    let no_node = || format!("no node answers at {}: start one with `waspnest run`", socket.display());
-    let mut reader = BufReader::new(connect(socket).with_context(no_node)?);
-    let greeting = await_greeting(&mut reader).with_context(no_node)?;
-    ensure!(!greeting.is_empty(), no_node());
+    let no_node = |cause: &dyn Display| {
+        anyhow!("no node answers at {} ({cause:#}): start one with `waspnest run`", socket.display())
+    };
+    let mut reader = BufReader::new(connect(socket).map_err(|error| no_node(&error))?);
+    let greeting = await_greeting(&mut reader).map_err(|error| no_node(&error))?;
+    ensure!(!greeting.is_empty(), no_node(&"it ended while it started"));
     ensure!(greeting == GREETING, "what listens at {} is not a node of this version", socket.display());
     // A node that refuses a request stops reading it, and its verdict says why.
     let mut stream = reader.get_ref();

@@ -1,9 +1,12 @@
 //! Checks a message from the CLI against its receiver's methods. A message has no reply to carry a
-//! refusal, so a typo must be caught before it is sent.
+//! refusal, so a typo must be caught before it is sent. A call gains an error that names the argument.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+
+/// A longer type is not checked, which bounds the depth of [`may_be`].
+const TYPE_BYTES: usize = 128;
 
 #[derive(Deserialize)]
 struct Method {
@@ -33,7 +36,7 @@ pub fn check(description: &str, message: &[u8]) -> Result<()> {
     let wrong = format!("wrong arguments for {name}({})", wanted.join(", "));
     ensure!(args.len() == wanted.len(), "{wrong}: it got {}", args.len());
     for (arg, (name, kind)) in args.iter().zip(&method.args) {
-        ensure!(may_be(kind, arg.get()), "{wrong}: {name} cannot be {arg}");
+        ensure!(kind.len() > TYPE_BYTES || may_be(kind, arg.get()), "{wrong}: {name} cannot be {:.200}", arg.get());
     }
     Ok(())
 }

@@ -77,6 +77,15 @@ fn read_request(stream: &UnixStream) -> Result<(Request, Vec<u8>)> {
     Ok((request.context("the request is malformed")?, body))
 }
 
+/// The target, unless it is known not to take this body.
+fn checked<'a>(node: &Node, target: &'a str, format: u32, body: &[u8]) -> Result<Target<'a>> {
+    let target = Target::parse(target);
+    if format == format::JSON {
+        methods::check(&node.methods(target).unwrap_or_default(), body)?;
+    }
+    Ok(target)
+}
+
 impl Server {
     fn converse(&self, stream: UnixStream) -> io::Result<()> {
         let mut out = BufWriter::new(&stream);
@@ -109,14 +118,10 @@ impl Server {
         let done = |()| Vec::new();
         Ok(Outcome::Body(match request {
             Request::Send { target, format } => {
-                let target = Target::parse(&target);
-                if format == format::JSON {
-                    methods::check(&node.methods(target).unwrap_or_default(), body)?;
-                }
-                node.send(target, Payload { format, body }).map(done)?
+                node.send(checked(node, &target, format, body)?, Payload { format, body }).map(done)?
             }
             Request::Call { target, format, timeout } => {
-                node.call(Target::parse(&target), Payload { format, body }, timeout)?.body.to_vec()
+                node.call(checked(node, &target, format, body)?, Payload { format, body }, timeout)?.body.to_vec()
             }
             Request::Spawn { module, file, name } => {
                 let args = serde_json::from_slice(body).context("the arguments are malformed")?;

@@ -9,6 +9,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{ActorEntry, MOST_WORKERS, Manifest, ModuleEntry, variables};
+use crate::actor::grants::Granted;
 use crate::actor::limits::{MOST_STACK, Size};
 use crate::actor::names;
 
@@ -83,11 +84,14 @@ impl Manifest {
     fn check(&self, root: Place<'_>) -> Result<(), Fault> {
         let workers = self.node.workers.is_none_or(|workers| (1..=MOST_WORKERS).contains(&workers.0));
         root.at("node").at("workers").ensure(workers, format_args!("`workers` must be from 1 to {MOST_WORKERS}"))?;
+        root.at("node").at("throughput").ensure(self.node.throughput.0 > 0, "`throughput` must be at least 1")?;
+        root.ensure(!self.module.is_empty(), "the manifest names no module: add a [module.NAME] table")?;
         for (name, entry) in &self.module {
             let place = root.at("module").at(name);
             place.ensure(entry.source.is_some() != entry.file.is_some(), "a module needs one of `crate` and `file`")?;
             let range = format_args!("`stack` must be from {} to {}", Size(LEAST_STACK), Size(MOST_STACK));
             place.at("stack").ensure((LEAST_STACK..=MOST_STACK).contains(&entry.stack().0), range)?;
+            self.check_grants(&entry.grants, place.at("grants"))?;
         }
         let mut taken = HashSet::new();
         for (index, entry) in self.actor.iter().enumerate() {
@@ -97,11 +101,19 @@ impl Manifest {
             place
                 .at("module")
                 .ensure(self.module.contains_key(&entry.module), unknown("module", &entry.module, known))?;
+            self.check_grants(&entry.grants, place.at("grants"))?;
             let Some(name) = &entry.name else { continue };
             names::check(name).or_else(|fault| place.at("name").ensure(false, fault))?;
             place.at("name").ensure(taken.insert(name), format_args!("two actors have the name `{name}`"))?;
         }
         Ok(())
+    }
+
+    fn check_grants(&self, granted: &Granted, place: Place<'_>) -> Result<(), Fault> {
+        granted.spawn.iter().filter(|pattern| !pattern.ends_with('*')).try_for_each(|module| {
+            let known = self.module.keys().map(String::as_str);
+            place.at("spawn").ensure(self.module.contains_key(module), unknown("module", module, known))
+        })
     }
 }
 

@@ -231,7 +231,7 @@ impl Context {
     }
 
     /// Logs a line, within the rates of the actor and of its family.
-    pub fn log_line(&mut self, level: Level, label: impl FnOnce(&Self) -> String, text: impl Display) {
+    pub fn log_line(&mut self, level: Level, text: impl Display) {
         if !self.node.log.shows(level) {
             return;
         }
@@ -240,11 +240,10 @@ impl Context {
             Allowed::No => return,
             own => own.max(family.log.lock().allow(now, family.limits.log_rate.0)),
         };
+        let label = || self.node.with_ties(self.address, |ties| ties.label()).unwrap_or_default();
         match allowed {
-            Allowed::Yes => self.node.log.line(level, label(self), text),
-            Allowed::NoMore => {
-                self.node.log.line(Level::Warn, label(self), "over the limit `log_rate`: lines are dropped")
-            }
+            Allowed::Yes => self.node.log.line(level, label(), text),
+            Allowed::NoMore => self.node.log.line(Level::Warn, label(), "over the limit `log_rate`: lines are dropped"),
             Allowed::No => {}
         }
     }

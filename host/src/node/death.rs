@@ -10,10 +10,13 @@ use crate::actor::address::Address;
 use crate::actor::calls::Purpose;
 use crate::actor::envelope::{Envelope, Kind, Ticket};
 use crate::actor::failure::{Exit, Failure, Reason, Status};
-use crate::log::Level;
+use crate::clock;
+use crate::log::{Allowed, Level};
+
+const OBITUARIES_A_SECOND: usize = 100;
 
 impl Node {
-    pub(super) fn bury(&self, mut context: Context, exit: &Exit) {
+    pub(super) fn bury(&self, context: Context, exit: &Exit) {
         let ties = self.take_ties(context.address);
         let level = match exit.reason {
             Reason::Killed => Level::Info,
@@ -27,7 +30,15 @@ impl Node {
             }
             _ => String::new(),
         };
-        context.log_line(level, |_| ties.label(), format_args!("{exit}{backtrace}"));
+        if self.log.shows(level) {
+            match ties.role.family.obituaries.lock().allow(clock::now(), OBITUARIES_A_SECOND) {
+                Allowed::Yes => self.log.line(level, ties.label(), format_args!("{exit}{backtrace}")),
+                Allowed::NoMore => {
+                    self.log.line(Level::Warn, ties.label(), "too many deaths in this family to log them all")
+                }
+                Allowed::No => {}
+            }
+        }
         self.clear_away(context, ties, exit);
     }
 
@@ -45,10 +56,14 @@ impl Node {
         let address = ties.address;
         ties.names().iter().for_each(|name| self.names.unregister(name, address));
         let (queued, in_line) = self.slot(address).mailbox.close();
+        let starter = context.starter;
         let mut callers = self.release(context);
         self.with_ties(ties.parent, |parent| parent.more.as_mut().map(|more| more.children.remove(&address)));
         self.directory.free(address);
 
+        if let Some(starter) = starter {
+            self.fail(starter, address, &Status::DIED.because(format!("`init` {exit}")));
+        }
         let requests = queued.iter().filter(|envelope| envelope.kind == Kind::Request);
         callers.extend(requests.chain(&in_line).map(Envelope::ticket));
         let lost = queued.iter().filter(|envelope| envelope.kind == Kind::Message).count();
@@ -61,6 +76,9 @@ impl Node {
         }
 
         let Some(more) = ties.more else { return };
+        if let Some(key) = more.stop_deadline {
+            self.timers.cancel(key);
+        }
         for child in more.children {
             self.doom(child, Reason::ParentEnded.because(""));
         }
@@ -85,6 +103,6 @@ impl Node {
         if let Some(lineage) = &context.lineage {
             lineage.end();
         }
-        context.owed.into_values().chain(context.starter).collect()
+        context.owed.into_values().collect()
     }
 }

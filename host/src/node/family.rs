@@ -34,6 +34,8 @@ pub struct Family {
     /// The founder's limits, which hold for the family as a whole.
     pub limits: Limits,
     pub log: Mutex<Rate>,
+    /// Deaths have a rate of their own, so a member that floods the log cannot hide one.
+    pub obituaries: Mutex<Rate>,
     /// Members in the middle of a long callback. Each may have a thread to itself.
     pub long_runners: AtomicUsize,
     /// Members whose turns wait because the family has its share of threads.
@@ -59,6 +61,7 @@ impl Role {
             lineage: Lineage::found(limits.children.0),
             limits: limits.clone(),
             log: Mutex::default(),
+            obituaries: Mutex::default(),
             long_runners: AtomicUsize::new(0),
             gate: Mutex::default(),
         });

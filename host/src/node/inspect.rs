@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Node;
 use super::slot::{Slot, State};
 use crate::actor::address::Target;
+use crate::actor::mailbox::Activity;
 use crate::clock::SECOND;
 
 #[derive(Serialize, Deserialize)]
@@ -65,10 +66,11 @@ impl Node {
 
 fn report(slot: &Slot) -> Option<ActorReport> {
     let ties = slot.ties.lock();
-    let (ties, (mailbox, idle)) = (ties.as_ref()?, slot.mailbox.inspect()?);
+    let (ties, (mailbox, activity)) = (ties.as_ref()?, slot.mailbox.inspect()?);
     let state = match slot.meters.state() {
         State::Starting => "starting",
-        State::Started if idle => "idle",
+        State::Started if activity == Activity::Idle => "idle",
+        State::Started if activity == Activity::Holding => "waiting",
         State::Started => "running",
         State::Long => "running-long",
         State::Stopping => "stopping",

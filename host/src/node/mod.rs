@@ -39,7 +39,7 @@ use crate::actor::limits::Limits;
 use crate::actor::names::Names;
 use crate::log::{Log, Rate};
 use crate::manifest::{Manifest, ModuleEntry, Settings};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Module, Sandbox};
 use crate::scheduler::Scheduler;
 use crate::timer::Timers;
 
@@ -114,20 +114,34 @@ impl Node {
         Ok(node)
     }
 
+    /// Compiles a module, only to see that a node would take it.
+    pub fn check(file: &Path, entry: &ModuleEntry, settings: &Settings) -> Result<()> {
+        compile(&Sandbox::default(), file, entry, settings).map(drop)
+    }
+
     fn thread(self: &Arc<Self>, name: &str, run: fn(&Arc<Self>)) -> std::io::Result<()> {
         let node = self.clone();
         std::thread::Builder::new().name(name.into()).spawn(move || run(&node)).map(drop)
     }
 
     fn load(&self, name: &str, file: &Path, entry: &ModuleEntry) -> Result<Arc<Blueprint>> {
-        let compile = || {
-            let (found, most) = (std::fs::metadata(file)?, self.settings.module_size);
-            ensure!(found.is_file(), "it is not a file");
-            ensure!(found.len() <= most.0 as u64, "it is over the limit `node.module_size` ({most})");
-            self.sandbox.load(&std::fs::read(file)?, entry.stack().0)
-        };
-        let module = compile().with_context(|| format!("cannot load {}", file.display()))?;
+        let module = compile(&self.sandbox, file, entry, &self.settings)?;
         let limits = self.limits.with(&entry.limits);
         Ok(Arc::new(Blueprint { name: name.into(), module, limits, granted: entry.grants.clone() }))
     }
+}
+
+fn compile(
+    sandbox: &Sandbox<Context>,
+    file: &Path,
+    entry: &ModuleEntry,
+    settings: &Settings,
+) -> Result<Arc<Module<Context>>> {
+    let load = || {
+        let (found, most) = (std::fs::metadata(file)?, settings.module_size);
+        ensure!(found.is_file(), "it is not a file");
+        ensure!(found.len() <= most.0 as u64, "it is over the limit `node.module_size` ({most})");
+        sandbox.load(file, entry.stack().0)
+    };
+    load().with_context(|| format!("cannot load {}", file.display()))
 }

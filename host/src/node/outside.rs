@@ -41,6 +41,11 @@ impl Node {
     }
 
     pub fn signal(&self, whom: Target<'_>, number: u32) -> Result<(), Failure> {
+        let listens =
+            self.resolve(whom).and_then(|at| self.with_ties(at, |ties| ties.role.blueprint.module.has_signal()));
+        if listens == Some(false) {
+            return Err(Status::INVALID.because(format!("{whom} has no `signal` callback")));
+        }
         self.reach(whom, |mailbox, address| mailbox.signal(address, number)).map(|woken| self.wake(woken))
     }
 

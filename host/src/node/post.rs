@@ -112,7 +112,10 @@ impl Node {
     pub(super) fn ask_to_stop(&self, address: Address) {
         let Some(timeout) = self.with_ties(address, |ties| ties.role.limits.stop_timeout) else { return };
         if let Ok(woken) = self.slot(address).mailbox.post(address, Envelope::empty(Kind::Stop, address, 0)) {
-            self.timers.add(clock::now().saturating_add(timeout.0), Due::StopDeadline(address));
+            let key = self.timers.add(clock::now().saturating_add(timeout.0), Due::StopDeadline(address));
+            if self.with_ties(address, |ties| ties.more().stop_deadline = Some(key)).is_none() {
+                self.timers.cancel(key);
+            }
             self.wake(woken);
         }
     }

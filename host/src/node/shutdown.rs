@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::Node;
 use crate::actor::address::Address;
 use crate::actor::failure::Reason;
+use crate::actor::mailbox::Activity;
 
 const POLL: Duration = Duration::from_millis(1);
 
@@ -30,7 +31,7 @@ impl Node {
     fn is_drained(&self) -> bool {
         let delivered = || self.delivered.iter().map(|meter| meter.get()).sum::<u64>();
         let before = delivered();
-        self.directory.slots().all(|slot| slot.mailbox.inspect().is_none_or(|seen| seen == (0, true)))
+        self.directory.slots().all(|slot| slot.mailbox.inspect().is_none_or(|seen| seen == (0, Activity::Idle)))
             && delivered() == before
     }
 

@@ -12,6 +12,7 @@ use super::turn::Actor;
 use crate::actor::address::Address;
 use crate::actor::envelope::Ticket;
 use crate::actor::mailbox::Mailbox;
+use crate::timer::Key;
 
 #[derive(Default)]
 #[repr(C, align(64))]
@@ -38,6 +39,7 @@ pub struct MoreTies {
     /// Those that end with it.
     pub children: FxHashSet<Address>,
     pub watchers: FxHashSet<Ticket>,
+    pub stop_deadline: Option<Key>,
 }
 
 impl Ties {

@@ -44,7 +44,8 @@ impl Node {
             return Err(Status::STOPPING.because("the node is stopping"));
         }
         name.map(names::check).transpose()?;
-        let charge = Charge::new(&role.family.memory, ACTOR_BYTES + name.map_or(0, |_| names::PRICE))?;
+        let price = ACTOR_BYTES + role.blueprint.module.instance_bytes() + name.map_or(0, |_| names::PRICE);
+        let charge = Charge::new(&role.family.memory, price)?;
         let most = self.settings.actors;
         let (address, slot) = self.directory.allocate(most.0).ok_or_else(|| Failure::limit("node.actors", most))?;
         slot.meters.reset();

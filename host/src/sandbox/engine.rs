@@ -3,7 +3,9 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use anyhow::Result;
 use parking_lot::{Mutex, RwLock};
@@ -24,6 +26,14 @@ const BACKTRACE_FRAMES: usize = 32;
 /// Beyond this many, modules that no actor uses are forgotten.
 const KEPT_MODULES: usize = 64;
 
+/// The engines' epoch, for the imports to read. Wasmtime shows it only to compiled code.
+static TICKS: AtomicU32 = AtomicU32::new(0);
+
+#[inline]
+pub(super) fn ticks() -> u32 {
+    TICKS.load(Relaxed)
+}
+
 /// A module's hash, and the size of its stack.
 type Identity = ([u8; 32], usize);
 
@@ -42,22 +52,23 @@ impl<H: Host> Default for Sandbox<H> {
 
 impl<H: Host> Sandbox<H> {
     /// Compiles a module in binary or text, unless that has been done.
-    pub fn load(&self, source: &[u8], stack: usize) -> Result<Arc<Module<H>>> {
-        let hash = Sha256::digest(source).into();
-        let mut modules = self.modules.lock();
-        if let Some(module) = modules.get(&(hash, stack)) {
+    pub fn load(&self, file: &Path, stack: usize) -> Result<Arc<Module<H>>> {
+        let source = std::fs::read(file)?;
+        let hash = Sha256::digest(&source).into();
+        if let Some(module) = self.modules.lock().get(&(hash, stack)) {
             return Ok(module.clone());
         }
+        let module = Arc::new(Module::compile(&self.engine(stack)?, file, &source, hash, stack)?);
+        let mut modules = self.modules.lock();
         if modules.len() >= KEPT_MODULES {
             modules.retain(|_, module| Arc::strong_count(module) > 1);
         }
-        let module = Arc::new(Module::compile(&self.engine(stack)?, source, hash, stack)?);
-        modules.insert((hash, stack), module.clone());
-        Ok(module)
+        Ok(modules.entry((hash, stack)).or_insert(module).clone())
     }
 
     /// Has every guest that is running call [`Host::tick`].
     pub fn tick(&self) {
+        TICKS.fetch_add(1, Relaxed);
         self.engines.read().values().for_each(Engine::increment_epoch);
     }
 
@@ -84,7 +95,6 @@ impl<H: Host> Sandbox<H> {
             config.profiler(ProfilingStrategy::PerfMap);
         }
         let engine = Engine::new(&config)?;
-        self.engines.write().insert(stack, engine.clone());
-        Ok(engine)
+        Ok(self.engines.write().entry(stack).or_insert(engine).clone())
     }
 }

@@ -40,6 +40,8 @@ pub fn in_callback(error: &Error, scene: Scene) -> Exit {
     };
     if let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() {
         exit.backtrace = backtrace.frames().iter().map(frame_name).collect();
+        let raised = exit.backtrace.iter().rposition(|frame| frame.starts_with("core::panicking::"));
+        exit.backtrace.drain(..raised.map_or(0, |frame| frame + 1));
     }
     exit
 }

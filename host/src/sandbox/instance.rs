@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use wasmtime::{Memory, ModuleExport, ResourceLimiter, Store, TypedFunc, UpdateDeadline, WasmParams, WasmResults};
 
+use super::engine::ticks;
 use super::fault::{self, Scene};
 use super::host::Host;
 use super::memory::View;
@@ -18,9 +19,20 @@ pub struct Guest<H> {
     /// The start and capacity of the guest's standing buffer.
     pub inbox: Option<(u32, u32)>,
     pub last_error: Option<Failure>,
+    /// The last tick that the host has been told of, or that came before this turn.
+    pub ticks: u32,
     table_elements: usize,
     /// Why a memory or table could not grow in this callback.
     refusal: Option<Failure>,
+}
+
+impl<H: Host> Guest<H> {
+    #[cold]
+    pub fn tick(&mut self) -> Result<(), Exit> {
+        let result = self.host.tick();
+        self.ticks = ticks();
+        result
+    }
 }
 
 type Realloc = TypedFunc<(u32, u32, u32, u32), u32>;
@@ -38,12 +50,18 @@ pub struct Instance<H: Host> {
 impl<H: Host> Instance<H> {
     /// Runs no guest code. On failure the host comes back.
     pub fn new(module: &Arc<Module<H>>, host: H) -> Result<Box<Self>, Box<(H, Exit)>> {
-        let guest = Guest { host, memory: None, inbox: None, last_error: None, table_elements: 0, refusal: None };
+        let guest = Guest {
+            host,
+            memory: None,
+            inbox: None,
+            last_error: None,
+            ticks: ticks(),
+            table_elements: 0,
+            refusal: None,
+        };
         let mut store = Store::new(module.linked.module().engine(), guest);
         store.limiter(|guest| guest);
-        store.epoch_deadline_callback(|mut store| {
-            Ok(store.data_mut().host.tick().map(|()| UpdateDeadline::Continue(1))?)
-        });
+        store.epoch_deadline_callback(|mut store| Ok(store.data_mut().tick().map(|()| UpdateDeadline::Continue(1))?));
         store.set_epoch_deadline(1);
         match module.linked.instantiate(&mut store) {
             Ok(instance) => {
@@ -72,6 +90,7 @@ impl<H: Host> Instance<H> {
     /// Forgets the ticks that came while the actor was not running.
     #[inline]
     pub fn begin_turn(&mut self) {
+        self.store.data_mut().ticks = ticks();
         self.store.set_epoch_deadline(1);
     }
 

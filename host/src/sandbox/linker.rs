@@ -1,11 +1,12 @@
 //! The imports, in the canonical ABI. Each turns numbers into the arguments of a trait in `host.rs`.
 
-use wasmtime::{Caller, Engine, Extern, Linker, Result};
+use wasmtime::{AsContextMut, Caller, Engine, Extern, Linker, Result};
 
+use super::engine::ticks;
 use super::host::{Host, Outcome, Wait};
 use super::instance::Guest;
 use super::memory::View;
-use crate::actor::failure::{Failure, Reason, Status, clip};
+use crate::actor::failure::{Exit, Failure, Reason, Status};
 
 /// Defines functions whose bodies see the host and the guest's memory. A body that gives an `Outcome`
 /// has it turned into a status, or an id.
@@ -15,7 +16,7 @@ macro_rules! define {
     }) => {$(
         $linker.func_wrap(concat!("waspnest:actor/", $interface), $name, |mut caller: Caller<'_, Guest<H>>, $($arg: $ty),*| {
             #[allow(unused_variables)]
-            let ($memory, Guest { host: $host, last_error, .. }) = view(&mut caller);
+            let ($memory, Guest { host: $host, last_error, .. }) = enter(&mut caller)?;
             Ok($body.lower(last_error))
         })?;
     )*};
@@ -31,14 +32,14 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
         "call"(case: u32, to: u64, to_len: u32, format: u32, body: u32, len: u32, tag: u64, timeout: u64, options: u32) =>
             host.call(memory.target(case, to, to_len)?, memory.payload(format, body, len)?, Wait { tag, timeout }, options);
         "reply"(ticket: u64, format: u32, body: u32, len: u32) => host.reply(ticket, memory.payload(format, body, len)?);
-        "fail"(ticket: u64, error: u32, text: u32, len: u32) => host.fail(ticket, Status(error), clip(memory.text(text, len)?));
+        "fail"(ticket: u64, error: u32, text: u32, len: u32) => host.fail(ticket, Status(error), memory.text(text, len)?);
     });
     define!(linker, "actors", |host, memory| {
         "spawn"(
             module: u32, module_len: u32, name: u32, name_len: u32, format: u32, args: u32, args_len: u32,
             settings: u32, count: u32, tag: u64, timeout: u64
         ) => host.spawn(
-            clip(memory.text(module, module_len)?),
+            memory.text(module, module_len)?,
             memory.text(name, name_len)?,
             memory.payload(format, args, args_len)?,
             &memory.settings(settings, count)?,
@@ -68,7 +69,7 @@ fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
     linker
         .func_wrap(&mail, "hold", |mut caller: Call<'_, H>, held: u32| caller.data_mut().host.hold(held != 0))?
         .func_wrap(&mail, "set-inbox", |mut caller: Call<'_, H>, start: u32, capacity: u32| {
-            let (memory, guest) = view(&mut caller);
+            let (memory, guest) = enter(&mut caller)?;
             memory.bytes(start, capacity)?;
             guest.inbox = Some((start, capacity));
             Ok(())
@@ -76,26 +77,37 @@ fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
         .func_wrap(&actors, "me", |caller: Call<'_, H>| caller.data().host.me().0)?
         .func_wrap(&actors, "exit", |mut caller: Call<'_, H>, reason: u32, text: u32, len: u32| -> Result<()> {
             let known = [Reason::Exited, Reason::Panicked].into_iter().find(|&known| known as u32 == reason);
-            Err(known.unwrap_or(Reason::Failed).because(clip(view(&mut caller).0.text(text, len)?)).into())
+            Err(known.unwrap_or(Reason::Failed).because(enter(&mut caller)?.0.text(text, len)?).into())
         })?
         .func_wrap(&system, "log", |mut caller: Call<'_, H>, level: u32, text: u32, len: u32| {
-            let (memory, guest) = view(&mut caller);
-            guest.host.log(level, clip(memory.text(text, len)?));
+            let (memory, guest) = enter(&mut caller)?;
+            guest.host.log(level, memory.text(text, len)?);
             Ok(())
         })?
         .func_wrap(&system, "monotonic-time", |caller: Call<'_, H>| caller.data().host.monotonic_time())?
         .func_wrap(&system, "wall-time", |caller: Call<'_, H>| caller.data().host.wall_time())?
-        .func_wrap(&system, "random", |caller: Call<'_, H>| Ok(caller.data().host.random()?))?
+        .func_wrap(&system, "random", |mut caller: Call<'_, H>| Ok(enter(&mut caller)?.1.host.random()?))?
         .func_wrap(&system, "variable", |mut caller: Call<'_, H>, name: u32, len: u32, result: u32| {
-            let (memory, guest) = view(&mut caller);
+            let (memory, guest) = enter(&mut caller)?;
             let value = guest.host.variable(memory.text(name, len)?);
             return_text(&mut caller, result, value)
         })?
         .func_wrap(&system, "last-error", |mut caller: Call<'_, H>, result: u32| {
-            let error = caller.data_mut().last_error.take();
+            let error = enter(&mut caller)?.1.last_error.take();
             return_text(&mut caller, result, error.map_or(Ok(String::new()), Err))
         })?;
     Ok(())
+}
+
+/// Compiled code looks for a tick only at loops and at the start of its own functions, which a long
+/// row of imports has none of.
+#[inline]
+fn enter<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> Result<(View<'a>, &'a mut Guest<H>), Exit> {
+    if caller.data().ticks != ticks() {
+        caller.data_mut().tick()?;
+        caller.as_context_mut().set_epoch_deadline(1);
+    }
+    Ok(view(caller))
 }
 
 #[inline]
@@ -108,7 +120,8 @@ fn view<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> (View<'a>, &'a mut
 /// Writes a `tuple<status, string>` to `result`.
 fn return_text<H: Host>(caller: &mut Caller<'_, Guest<H>>, result: u32, value: Outcome<String>) -> Result<()> {
     let (status, text) = value.as_ref().map_or_else(|error| (error.status().0, error.text()), |text| (0, text));
-    let realloc = caller.get_export("cabi_realloc").and_then(Extern::into_func).expect("checked at load");
+    let realloc = caller.get_export("cabi_realloc").and_then(Extern::into_func);
+    let realloc = realloc.ok_or_else(|| Reason::Trapped.because("it exports an import as a callback"))?;
     let len = text.len() as u32;
     let start: u32 = realloc.typed(&*caller)?.call(&mut *caller, (0, 0, 1, len))?;
     let (mut memory, _) = view(caller);

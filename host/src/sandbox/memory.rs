@@ -5,6 +5,9 @@ use crate::actor::failure::{Exit, Reason};
 
 use super::host::Payload;
 
+/// The longest text that the host takes from a guest.
+const TEXT_BYTES: usize = 4096;
+
 pub struct View<'a>(pub &'a mut [u8]);
 
 #[cold]
@@ -30,9 +33,12 @@ impl View<'_> {
         self.bytes(start, len).map(|body| Payload { format, body })
     }
 
+    /// Only the start of a long text is read. That is still longer than any name.
     pub fn text(&self, start: u32, len: u32) -> Result<&str, Exit> {
-        str::from_utf8(self.bytes(start, len)?)
-            .map_err(|_| Reason::Trapped.because("it gave the host text that is not UTF-8"))
+        let bytes = self.bytes(start, len)?;
+        let is_boundary = |&end: &usize| bytes.get(end).is_none_or(|byte| byte & 0xc0 != 0x80);
+        let end = (TEXT_BYTES - 3..=TEXT_BYTES).rfind(is_boundary).unwrap_or(TEXT_BYTES).min(bytes.len());
+        str::from_utf8(&bytes[..end]).map_err(|_| Reason::Trapped.because("it gave the host text that is not UTF-8"))
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! A compiled module that has been checked against the contract and linked.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use wasmtime::{Engine, ExternType, FuncType, InstancePre, ModuleExport, ValType};
 
@@ -8,12 +10,16 @@ use super::host::Host;
 use super::instance::Guest;
 use super::prepare::{START_EXPORT, global_export, prepare};
 
+/// The most that the host keeps in an instance for one of [`Facts::items`](super::prepare::Facts).
+const ITEM_BYTES: usize = 48;
+
 pub struct Module<H: Host> {
     pub(super) linked: InstancePre<Guest<H>>,
     pub(super) exports: Exports,
     pub(super) stack: usize,
     hash: String,
     methods: String,
+    instance_bytes: usize,
 }
 
 pub(super) struct Exports {
@@ -28,9 +34,10 @@ pub(super) struct Exports {
 }
 
 impl<H: Host> Module<H> {
-    pub(super) fn compile(engine: &Engine, source: &[u8], hash: [u8; 32], stack: usize) -> Result<Self> {
+    pub(super) fn compile(engine: &Engine, file: &Path, source: &[u8], hash: [u8; 32], stack: usize) -> Result<Self> {
         ensure!(!source.is_empty(), "the file is empty");
-        let wasm = wat::parse_bytes(source).map_err(|error| anyhow!("it is neither binary nor valid text: {error}"))?;
+        let wasm = wat::Parser::new().parse_bytes(Some(file), source);
+        let wasm = wasm.map_err(|error| anyhow!("it is neither binary nor valid text: {error}"))?;
         ensure!(
             !wasmparser::Parser::is_component(&wasm),
             "it is a component, and waspnest runs core modules: build for wasm32-unknown-unknown"
@@ -65,7 +72,14 @@ impl<H: Host> Module<H> {
             signal: optional("signal", &[I32], &[])?,
             stack_pointer: facts.stack_pointer.and_then(|index| module.get_export_index(&global_export(index))),
         };
-        Ok(Self { linked, exports, stack, hash: compiled::hex(&hash), methods: facts.methods })
+        Ok(Self {
+            linked,
+            exports,
+            stack,
+            hash: compiled::hex(&hash),
+            methods: facts.methods,
+            instance_bytes: facts.items * ITEM_BYTES,
+        })
     }
 
     /// The SHA-256 of its file, in hexadecimal.
@@ -76,6 +90,15 @@ impl<H: Host> Module<H> {
     /// The guest's own description of its methods, which may be empty or false.
     pub fn methods(&self) -> &str {
         &self.methods
+    }
+
+    /// What each instance costs the host, apart from its memory and tables.
+    pub fn instance_bytes(&self) -> usize {
+        self.instance_bytes
+    }
+
+    pub fn has_signal(&self) -> bool {
+        self.exports.signal.is_some()
     }
 
     pub fn has_stop(&self) -> bool {

@@ -3,11 +3,16 @@
 //! The rewritten module exports its mutable globals. Its start function becomes an export too, so that
 //! it runs once, under the actor's budget, and not each time that an instance is made.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use wasm_encoder::{Encode, ExportKind, RawSection, SectionId};
-use wasmparser::{KnownCustom, Name, Parser, Payload};
+use wasmparser::{ElementItems, KnownCustom, Name, Parser, Payload};
 
 pub const START_EXPORT: &str = "waspnest:start";
+
+/// Making an instance cannot be preempted, so its size is bounded.
+const MOST_ITEMS: usize = 250_000;
+
+const METHODS_BYTES: usize = 1 << 20;
 
 pub fn global_export(index: u32) -> String {
     format!("waspnest:global:{index}")
@@ -20,12 +25,19 @@ pub struct Facts {
     pub stack_pointer: Option<u32>,
     /// The SDK's description of its methods, a line of JSON for each.
     pub methods: String,
+    /// What each instance has a copy of: imports, exports, globals, tables, segments and their elements.
+    pub items: usize,
     start: Option<u32>,
 }
 
 /// `wasm` is a valid core module.
 pub fn prepare(wasm: &[u8]) -> Result<(Vec<u8>, Facts)> {
     let facts = read(wasm)?;
+    ensure!(
+        facts.items <= MOST_ITEMS,
+        "it has more than {MOST_ITEMS} imports, exports, globals, segments and elements"
+    );
+    ensure!(facts.methods.len() <= METHODS_BYTES, "its list of methods is over {METHODS_BYTES} bytes");
     let mut rewritten = wasm_encoder::Module::new();
     for payload in Parser::new(0).parse_all(wasm) {
         match payload? {
@@ -61,7 +73,20 @@ fn read(wasm: &[u8]) -> Result<Facts> {
     for payload in Parser::new(0).parse_all(wasm) {
         match payload? {
             Payload::StartSection { func, .. } => facts.start = Some(func),
+            Payload::ImportSection(imports) => facts.items += imports.count() as usize,
+            Payload::ExportSection(exports) => facts.items += exports.count() as usize,
+            Payload::TableSection(tables) => facts.items += tables.count() as usize,
+            Payload::DataSection(segments) => facts.items += segments.count() as usize,
+            Payload::ElementSection(segments) => {
+                for segment in segments {
+                    facts.items += 1 + match segment?.items {
+                        ElementItems::Functions(elements) => elements.count(),
+                        ElementItems::Expressions(_, elements) => elements.count(),
+                    } as usize;
+                }
+            }
             Payload::GlobalSection(globals) => {
+                facts.items += globals.count() as usize;
                 for (index, global) in (0..).zip(globals) {
                     facts.mutable_globals.extend(global?.ty.mutable.then_some(index));
                 }

@@ -17,7 +17,7 @@ impl System for Context {
             3 => Level::Info,
             _ => Level::Debug,
         };
-        self.log_line(level, |this| this.node.with_ties(this.address, |ties| ties.label()).unwrap_or_default(), text);
+        self.log_line(level, text);
     }
 
     fn monotonic_time(&self) -> u64 {

@@ -1,6 +1,7 @@
 //! Calls, and the ways in which they end.
 
 use futures_util::future::{Either, join_all, select};
+use serde::{Deserialize, Serialize};
 use waspnest_sdk::prelude::*;
 use waspnest_sdk::{Call, Target};
 
@@ -30,6 +31,34 @@ pub trait Calls {
     async fn call_with_other_types(&self, to: Target) -> String;
     async fn call_raw(&self, to: Target, len: usize) -> Result<usize>;
     async fn bulk(&self, len: usize) -> String;
+    async fn depth(&self, nest: Nest) -> usize;
+    /// Calls `depth` with a value of this many levels.
+    async fn nest(&self, to: Target, levels: usize) -> Result<usize>;
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Nest(Option<Box<Nest>>);
+
+/// The same method, with a type of the same name that is written without recursion.
+mod flat {
+    use serde::ser::{Serialize, SerializeTuple, Serializer};
+    use waspnest_sdk::prelude::*;
+
+    #[derive(serde::Deserialize)]
+    pub struct Nest(pub usize);
+
+    impl Serialize for Nest {
+        fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+            let mut levels = to.serialize_tuple(self.0 + 1)?;
+            (0..=self.0).try_for_each(|level| levels.serialize_element(&(level < self.0)))?;
+            levels.end()
+        }
+    }
+
+    #[protocol]
+    pub trait Deep {
+        async fn depth(&self, nest: Nest) -> usize;
+    }
 }
 
 #[protocol]
@@ -38,6 +67,14 @@ trait Changed {
 }
 
 impl Calls for Probe {
+    async fn depth(&self, nest: Nest) -> usize {
+        std::iter::successors(nest.0.as_ref(), |inner| inner.0.as_ref()).count()
+    }
+
+    async fn nest(&self, to: Target, levels: usize) -> Result<usize> {
+        flat::DeepRef::at(to).depth(flat::Nest(levels)).await
+    }
+
     async fn note(&mut self, text: String) {
         self.notes.push(text);
     }
