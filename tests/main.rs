@@ -4,9 +4,13 @@
 mod calls;
 mod cli;
 mod contract;
+mod gate;
 mod lifetime;
 mod mailboxes;
 mod manifest;
+mod opening;
+mod peer;
 mod setup;
+mod streams;
 mod timers;
 mod wat;

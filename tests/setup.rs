@@ -2,9 +2,11 @@
 
 use std::sync::LazyLock;
 
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 pub use waspnest_harness::*;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_waspnest");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_waspnest");
 
 static GUESTS: LazyLock<String> = LazyLock::new(|| Node::new(BINARY).ok("build @/tests/guests"));
 
@@ -55,4 +57,27 @@ pub fn hold(node: &Node, actor: &str) -> Pending {
 #[track_caller]
 pub fn assert_says(value: Value, part: &str) {
     assert_has(value.to_string(), part);
+}
+
+/// Checks a property on this many values, which are the same in every run.
+pub fn for_any<S: Strategy>(cases: u32, values: S, check: impl Fn(S::Value)) {
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 0,
+        ..Config::default()
+    };
+    let checked = TestRunner::new(config).run(&values, |value| {
+        check(value);
+        Ok(())
+    });
+    checked.unwrap();
+}
+
+/// Raises this process's limit on descriptors as far as it may.
+pub fn allow_all_descriptors() {
+    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+    let hard = getrlimit(Nofile).maximum;
+    setrlimit(Nofile, Rlimit { current: hard, maximum: hard }).unwrap();
 }

@@ -1,5 +1,6 @@
 //! `waspnest-bench BINARY [PART…]`: the figures of `docs/performance.md`, which has the method.
 
+mod echo;
 mod erlang;
 mod idle;
 mod speed;

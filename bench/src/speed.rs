@@ -2,7 +2,7 @@
 
 use waspnest_harness::Node;
 
-use crate::{Bench, erlang, median};
+use crate::{Bench, echo, erlang, median};
 
 pub const RUNS: usize = 5;
 
@@ -23,6 +23,10 @@ pub fn run(bench: &Bench) {
     println!("{:<8}{:>14}{:>14}{:>8}", "", "waspnest /s", "Erlang /s", "ratio");
     for (name, method) in WORKLOADS.into_iter().filter(|(name, _)| bench.wants(name)) {
         compare(bench, name, || rate(&bench.node(2), method), |peer| erlang::rate(&mut peer.command(name)));
+    }
+    if bench.wants("echo") {
+        let load = echo::Load::build();
+        compare(bench, "echo", || load.on_ours(bench), |peer| load.on_theirs(peer));
     }
 }
 

@@ -5,7 +5,7 @@ use crate::actor::{LEAVING, Leaving};
 use crate::operation::{self, Answer, YIELD_TAG};
 use crate::request::Request;
 use crate::state::{self, Alone};
-use crate::{Actor, Address, Error, codec, executor};
+use crate::{Actor, Address, Error, codec, executor, net};
 
 /// What `#[actor]` knows about a module.
 pub trait Module: 'static {
@@ -61,6 +61,7 @@ pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u
         kind::TIMER if id == YIELD_TAG => executor::resume(),
         kind::REPLY | kind::TIMER => operation::complete(id, Ok(Answer { source, format, body: abi::to_vec(body) })),
         kind::FAILURE => operation::complete(id, Err(Error::from_host(format, String::from_utf8_lossy(body).into()))),
+        kind::SOCKET => net::waits::event(id),
         _ => {}
     }
     settle::<M>();

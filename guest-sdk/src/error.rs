@@ -64,6 +64,18 @@ kinds! {
     Deadlock = 15,
     /// The node is stopping.
     Stopping = 16,
+    /// The peer is behind, and the caller would not wait.
+    NotReady = 17,
+    /// The peer has no more to send.
+    EndOfInput = 18,
+    /// The socket has been closed, reset by its peer, or handed over.
+    Closed = 19,
+    /// Nothing listens at that address.
+    Refused = 20,
+    /// Another socket has that port.
+    AddressInUse = 21,
+    /// Any other error of the network, or of a name's lookup.
+    Network = 22,
 }
 
 impl Error {
@@ -113,5 +125,22 @@ impl From<&str> for Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         error.downcast().unwrap_or_else(Self::failed)
+    }
+}
+
+/// The error is kept inside, and comes back whole.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            ErrorKind::Denied => io::ErrorKind::PermissionDenied,
+            ErrorKind::Invalid => io::ErrorKind::InvalidInput,
+            ErrorKind::EndOfInput => io::ErrorKind::UnexpectedEof,
+            ErrorKind::Closed => io::ErrorKind::ConnectionReset,
+            ErrorKind::Refused => io::ErrorKind::ConnectionRefused,
+            ErrorKind::AddressInUse => io::ErrorKind::AddrInUse,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
     }
 }

@@ -45,6 +45,7 @@ mod executor;
 pub mod log;
 pub mod names;
 mod nesting;
+pub mod net;
 mod operation;
 mod reference;
 mod request;
@@ -100,4 +101,5 @@ pub mod __private {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/actors.md")]
+#[doc = include_str!("../../docs/networking.md")]
 struct CodeInTheDocs;

@@ -1,6 +1,6 @@
 //! waspnest: a host for WebAssembly-sandboxed actors. `docs/architecture.md` is the map.
 //!
-//! Imports point one way: `cli`, `control`, `node`, then `scheduler`, `sandbox` and `timer`, and last
+//! Imports point one way: `cli`, `control`, `node`, then `scheduler`, `sandbox`, `net` and `timer`, and last
 //! `actor`.
 
 mod actor;
@@ -11,6 +11,7 @@ mod clock;
 mod control;
 mod log;
 mod manifest;
+mod net;
 mod node;
 mod sandbox;
 mod scheduler;

@@ -43,6 +43,7 @@ pub struct StatusAndText(u32, *mut u8, usize);
 
 pub mod raw {
     use super::{Ptr, Setting, StatusAndText};
+    use crate::abi::Endpoint;
 
     imports! {
         "waspnest:actor/mail" {
@@ -78,6 +79,22 @@ pub mod raw {
         "waspnest:actor/timers" {
             "start" safe fn start_timer(delay: u64, period: u64, tag: u64) -> i64;
             "cancel" safe fn cancel_timer(timer: u64) -> u32;
+        }
+        "waspnest:actor/sockets" {
+            "open" safe fn open(purpose: u32, address: Ptr, len: usize, timeout: u64) -> i64;
+            "check" safe fn check(socket: u64) -> u32;
+            "accept" safe fn accept(listener: u64) -> i64;
+            "read" unsafe fn read(socket: u64, start: *mut u8, capacity: usize) -> i64;
+            "receive-from" unsafe fn receive_from(socket: u64, start: *mut u8, capacity: usize, sender: *mut Endpoint) -> i64;
+            "write" safe fn write(socket: u64, bytes: Ptr, len: usize) -> i64;
+            "send-to" safe fn send_to(socket: u64, to: *const Endpoint, bytes: Ptr, len: usize) -> i64;
+            "notify" safe fn notify(socket: u64, interest: u32, tag: u64) -> u32;
+            "configure" safe fn configure(socket: u64, setting: u32, value: u64) -> u32;
+            "address" unsafe fn address(socket: u64, of_peer: u32, result: *mut Endpoint) -> u32;
+            "shut-down" safe fn shut_down(socket: u64) -> u32;
+            "close" safe fn close(socket: u64) -> u32;
+            "offer" safe fn offer(socket: u64, keep: u32) -> i64;
+            "claim" safe fn claim(socket: u64, secret: u64) -> u32;
         }
         "waspnest:actor/system" {
             "log" safe fn log_line(level: u32, text: Ptr, len: usize);

@@ -7,11 +7,13 @@ mod exports;
 mod heap;
 mod imports;
 mod local;
+mod sockets;
 mod waker;
 
 pub use exports::{concat, set_inbox, to_vec, total_len, with_body};
 pub use imports::*;
 pub use local::Local;
+pub use sockets::{Endpoint, address, read, read_more, receive_from};
 pub use waker::{task_of, waker_of};
 
 /// The kinds of envelope.
@@ -21,6 +23,7 @@ pub mod kind {
     pub const REPLY: u32 = 3;
     pub const FAILURE: u32 = 4;
     pub const TIMER: u32 = 5;
+    pub const SOCKET: u32 = 6;
 }
 
 /// The formats of a body.

@@ -7,19 +7,33 @@ use bytesize::ByteSize;
 
 use super::failure::Failure;
 
-/// A number of bytes, which may itself be part of a larger budget.
+/// A number of bytes or of things, which may itself be part of a larger budget.
 #[derive(Debug)]
 pub struct Budget {
     /// The limit's key in the manifest.
     key: &'static str,
     limit: usize,
+    is_bytes: bool,
     used: AtomicUsize,
     whole: Option<Arc<Budget>>,
 }
 
 impl Budget {
     pub fn new(key: &'static str, limit: usize, whole: Option<Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { key, limit, used: AtomicUsize::new(0), whole })
+        Arc::new(Self { key, limit, is_bytes: true, used: AtomicUsize::new(0), whole })
+    }
+
+    pub fn counting(key: &'static str, limit: usize, whole: Option<Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self { key, limit, is_bytes: false, used: AtomicUsize::new(0), whole })
+    }
+
+    #[cold]
+    fn refusal(&self) -> Failure {
+        if self.is_bytes {
+            Failure::limit(self.key, ByteSize(self.limit as u64))
+        } else {
+            Failure::limit(self.key, self.limit)
+        }
     }
 
     pub fn used(&self) -> usize {
@@ -29,7 +43,7 @@ impl Budget {
     fn take(&self, bytes: usize) -> Result<(), Failure> {
         self.used
             .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= self.limit))
-            .map_err(|_| Failure::limit(self.key, ByteSize(self.limit as u64)))?;
+            .map_err(|_| self.refusal())?;
         let Some(whole) = &self.whole else { return Ok(()) };
         whole.take(bytes).inspect_err(|_| _ = self.used.fetch_sub(bytes, Relaxed))
     }
@@ -65,6 +79,14 @@ impl Charge {
 
     pub fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
         self.budget.take(bytes).map(|()| self.bytes += bytes)
+    }
+
+    /// On failure it stays where it is.
+    pub fn move_to(&mut self, budget: &Arc<Budget>) -> Result<(), Failure> {
+        if !Arc::ptr_eq(&self.budget, budget) {
+            *self = Self::new(budget, self.bytes)?;
+        }
+        Ok(())
     }
 
     pub fn shrink(&mut self, bytes: usize) {

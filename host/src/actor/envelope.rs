@@ -20,6 +20,7 @@ pub enum Kind {
     Reply = 3,
     Failure = 4,
     Timer = 5,
+    Socket = 6,
     Notice = 7,
     /// The arguments of `init`.
     Init = 100,

@@ -24,6 +24,12 @@ impl Status {
     pub const INVALID: Self = Self(14);
     pub const DEADLOCK: Self = Self(15);
     pub const STOPPING: Self = Self(16);
+    pub const NOT_READY: Self = Self(17);
+    pub const END_OF_INPUT: Self = Self(18);
+    pub const CLOSED: Self = Self(19);
+    pub const REFUSED: Self = Self(20);
+    pub const ADDRESS_IN_USE: Self = Self(21);
+    pub const NETWORK: Self = Self(22);
 
     pub fn because(self, text: impl Into<Cow<'static, str>>) -> Failure {
         Failure(Box::new((self, text.into())))

@@ -2,9 +2,10 @@
 
 use serde::Deserialize;
 
+use super::endpoint::{Endpoint, Pattern};
 use super::failure::{Failure, Status};
 
-/// The grants of one table of a manifest. In a pattern, a `*` at the end stands for any text.
+/// The grants of one table of a manifest. In a name, a `*` at the end stands for any text.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Granted {
@@ -13,6 +14,8 @@ pub struct Granted {
     /// Actors' names.
     pub kill: Vec<String>,
     pub variables: Vec<String>,
+    pub listen: Vec<Pattern>,
+    pub connect: Vec<Pattern>,
 }
 
 impl Granted {
@@ -20,6 +23,8 @@ impl Granted {
         self.spawn.extend_from_slice(&more.spawn);
         self.kill.extend_from_slice(&more.kill);
         self.variables.extend_from_slice(&more.variables);
+        self.listen.extend_from_slice(&more.listen);
+        self.connect.extend_from_slice(&more.connect);
     }
 }
 
@@ -28,6 +33,8 @@ pub enum Deed<'a> {
     Spawn(&'a str),
     Kill(&'a str),
     Variable(&'a str),
+    Listen(&'a Endpoint),
+    Connect(&'a Endpoint),
 }
 
 impl Deed<'_> {
@@ -41,14 +48,18 @@ impl Deed<'_> {
             Self::Spawn(module) => listed(&granted.spawn, module),
             Self::Kill(name) => listed(&granted.kill, name),
             Self::Variable(name) => listed(&granted.variables, name),
+            Self::Listen(endpoint) => granted.listen.iter().any(|pattern| pattern.matches(endpoint)),
+            Self::Connect(endpoint) => granted.connect.iter().any(|pattern| pattern.matches(endpoint)),
         }
     }
 
     fn line(self) -> String {
         let (key, value) = match self {
-            Self::Spawn(module) => ("spawn", module),
-            Self::Kill(name) => ("kill", name),
-            Self::Variable(name) => ("variables", name),
+            Self::Spawn(module) => ("spawn", module.into()),
+            Self::Kill(name) => ("kill", name.into()),
+            Self::Variable(name) => ("variables", name.into()),
+            Self::Listen(endpoint) => ("listen", endpoint.to_string()),
+            Self::Connect(endpoint) => ("connect", endpoint.to_string()),
         };
         format!("grants.{key} = [{:?}]", &value[..value.floor_char_boundary(300)])
     }

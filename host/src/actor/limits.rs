@@ -68,13 +68,17 @@ limits! {
     message_size: Size = 4 << 20,
     timers: Count = 65_536,
     open_calls: Count = 65_536,
+    sockets: Count = 65_536,
     names: Count = 64,
     children: Count = 100_000,
     log_rate: Count = 1000,
     call_timeout: Time = 5 * SECOND,
     stop_timeout: Time = 5 * SECOND,
+    linger: Time = 10 * SECOND,
     family_memory: Size = 4 << 30,
     family_mail: Size = 256 << 20,
+    family_sockets: Count = 262_144,
+    family_buffers: Size = 256 << 20,
     family_threads: Count = 32,
 }
 

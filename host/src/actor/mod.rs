@@ -4,6 +4,7 @@ pub mod address;
 pub mod budget;
 pub mod calls;
 pub mod directory;
+pub mod endpoint;
 pub mod envelope;
 pub mod failure;
 pub mod grants;

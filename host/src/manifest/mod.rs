@@ -39,6 +39,7 @@ pub struct Settings {
     pub log: Level,
     pub actors: Count,
     pub memory: Size,
+    pub sockets: Count,
     pub module_size: Size,
     pub stop_timeout: Time,
 }
@@ -53,6 +54,7 @@ impl Default for Settings {
             log: Level::default(),
             actors: Count(1_000_000),
             memory: Size(16 << 30),
+            sockets: Count(1_000_000),
             module_size: Size(32 << 20),
             stop_timeout: Time(10 * SECOND),
         }

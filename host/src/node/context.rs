@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Node;
 use super::family::Role;
-use super::imports::Timer;
+use super::imports::{Held, Timer};
 use super::post::Due;
 use super::slot::{Meters, State};
 use super::turn::Actor;
@@ -61,6 +61,7 @@ pub struct Context {
     /// The requests that it has yet to answer.
     pub owed: Table<Ticket>,
     pub timers: Table<Timer>,
+    pub sockets: Option<Box<Held>>,
     /// When the alarm for `calls` fires.
     pub alarm: Option<(u64, Key)>,
     /// All that it costs its family, but for its mail.
@@ -89,6 +90,7 @@ impl Context {
             calls: Calls::default(),
             owed: Table::default(),
             timers: Table::default(),
+            sockets: None,
             alarm: None,
             charge,
             memory: 0,
@@ -158,6 +160,7 @@ impl Context {
                 None
             }),
             Kind::Timer => self.timer_fired(envelope.id),
+            Kind::Socket => self.socket_event(envelope.id),
             Kind::Alarm => {
                 self.expire_calls(envelope.id);
                 None

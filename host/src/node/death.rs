@@ -91,6 +91,9 @@ impl Node {
     /// Frees what a context holds, and returns those who wait for it.
     fn release(&self, mut context: Context) -> Vec<Ticket> {
         context.cancel_alarm();
+        if let Some(held) = context.sockets {
+            held.release(context.address, self);
+        }
         self.counters.timers.fetch_sub(context.timers.len(), Relaxed);
         for key in context.timers.into_values().filter_map(|timer| timer.key()) {
             self.timers.cancel(key);

@@ -7,15 +7,17 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::Node;
 use super::context::Context;
 use super::turn::Actor;
 use crate::actor::address::Address;
 use crate::actor::budget::Budget;
 use crate::actor::grants::{Granted, Grants};
-use crate::actor::limits::Limits;
+use crate::actor::limits::{Limits, Size};
 use crate::actor::lineage::Lineage;
 use crate::actor::mailbox::Bounds;
 use crate::log::Rate;
+use crate::net::Account;
 use crate::sandbox::Module;
 
 /// A module under its name, with what the manifest says about it.
@@ -29,6 +31,7 @@ pub struct Blueprint {
 pub struct Family {
     pub memory: Arc<Budget>,
     pub mail: Arc<Budget>,
+    pub net: Arc<Account>,
     /// The founder's, which outlasts it.
     pub lineage: Lineage,
     /// The founder's limits, which hold for the family as a whole.
@@ -53,11 +56,13 @@ pub struct Role {
 
 impl Role {
     /// The role of the founder of a new family.
-    pub fn found(blueprint: Arc<Blueprint>, limits: Limits, granted: Granted, node_memory: &Arc<Budget>) -> Arc<Self> {
-        let memory = Budget::new("family_memory", limits.family_memory.0, Some(node_memory.clone()));
+    pub fn found(blueprint: Arc<Blueprint>, limits: Limits, granted: Granted, node: &Node) -> Arc<Self> {
+        let bytes = |key, limit: Size| Budget::new(key, limit.0, Some(node.memory.clone()));
+        let sockets = Budget::counting("family_sockets", limits.family_sockets.0, Some(node.net.budget.clone()));
         let family = Arc::new(Family {
-            mail: Budget::new("family_mail", limits.family_mail.0, Some(node_memory.clone())),
-            memory,
+            memory: bytes("family_memory", limits.family_memory),
+            mail: bytes("family_mail", limits.family_mail),
+            net: Account::new(sockets, bytes("family_buffers", limits.family_buffers), limits.linger.0),
             lineage: Lineage::found(limits.children.0),
             limits: limits.clone(),
             log: Mutex::default(),

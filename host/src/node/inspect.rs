@@ -47,7 +47,7 @@ impl Node {
             actors: self.directory.living(),
             hibernated: 0,
             messages: self.delivered.iter().map(|meter| meter.get()).sum(),
-            sockets: 0,
+            sockets: self.net.count(),
             timers: self.counters.timers.load(Relaxed),
             spawned: self.counters.spawned.load(Relaxed),
             dead_letters: self.counters.dead_letters.load(Relaxed),

@@ -1,7 +1,7 @@
-//! The node: it wires actors to the scheduler, the sandbox and the timers.
+//! The node: it wires actors to the scheduler, the sandbox, the sockets and the timers.
 //!
-//! Locks are held one at a time, with two exceptions: a mailbox's is taken under a family's gate, and
-//! under a slot's ties.
+//! Locks are held one at a time, with these exceptions: a mailbox's is taken under a family's gate and
+//! under a slot's ties; and a socket's is held while a mailbox, a run queue or the wheel is locked.
 
 mod context;
 mod death;
@@ -39,6 +39,7 @@ use crate::actor::limits::Limits;
 use crate::actor::names::Names;
 use crate::log::{Log, Rate};
 use crate::manifest::{Manifest, ModuleEntry, Settings};
+use crate::net::Net;
 use crate::sandbox::{Module, Sandbox};
 use crate::scheduler::Scheduler;
 use crate::timer::Timers;
@@ -48,6 +49,7 @@ pub struct Node {
     scheduler: Scheduler<Actor>,
     names: Names,
     timers: Timers<Due>,
+    net: Net,
     sandbox: Sandbox<Context>,
     outside: Outside,
     blueprints: BTreeMap<String, Arc<Blueprint>>,
@@ -91,6 +93,7 @@ impl Node {
             scheduler: Scheduler::new(weights, settings.spare_threads.0),
             names: Names::default(),
             timers: Timers::default(),
+            net: Net::new(settings.sockets.0).context("cannot set up epoll")?,
             sandbox: Sandbox::default(),
             outside: Outside::default(),
             blueprints: BTreeMap::new(),
@@ -110,6 +113,7 @@ impl Node {
         let node = Arc::new(node);
         node.scheduler.start(&node)?;
         node.thread("timers", |node| node.timers.run(|due| node.fire(due)))?;
+        node.thread("sockets", |node| node.net.run(&**node))?;
         node.thread("watchdog", |node| node.scheduler.watch(|| node.sandbox.tick()))?;
         Ok(node)
     }

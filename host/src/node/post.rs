@@ -10,12 +10,14 @@ use crate::actor::failure::{Exit, Failure, Reason, Status};
 use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
 use crate::clock;
 use crate::log::{Allowed, Level};
+use crate::net::SocketId;
 
 /// What a timer does when it fires.
 pub enum Due {
     Timer(Address, u64),
     Alarm(Address),
     StopDeadline(Address),
+    Socket(SocketId),
 }
 
 impl Node {
@@ -124,6 +126,7 @@ impl Node {
         match due {
             Due::Timer(to, id) => self.wake(self.answer(to, Envelope::empty(Kind::Timer, to, id))),
             Due::Alarm(to) => self.wake(self.answer(to, Envelope::empty(Kind::Alarm, to, clock::now()))),
+            Due::Socket(socket) => self.net.expire(socket, self),
             Due::StopDeadline(address) => self.doom(address, Reason::Stopped.because("cut off at its `stop_timeout`")),
         }
     }

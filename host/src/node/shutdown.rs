@@ -17,6 +17,7 @@ impl Node {
     pub fn shut_down(&self) {
         let (began, timeout) = (Instant::now(), Duration::from_nanos(self.settings.stop_timeout.0));
         let half_of_the_rest = || timeout.saturating_sub(began.elapsed()) / 2;
+        self.net.stop_listening(self);
         wait_until(half_of_the_rest(), || self.is_drained());
         self.stopping.store(true, Relaxed);
         for address in self.actors_with_stop() {
@@ -24,6 +25,8 @@ impl Node {
                 self.doom(address, Reason::Stopped.because("cut off at the node's `stop_timeout`"));
             }
         }
+        self.net.close_all(self);
+        wait_until(timeout.saturating_sub(began.elapsed()), || self.net.count() == 0);
         self.log.flush();
     }
 

@@ -2,6 +2,8 @@
 //!
 //! A [`Failure`] goes back to the guest as a status. An [`Exit`] ends it.
 
+use std::net::SocketAddr;
+
 use crate::actor::address::{Address, Target};
 use crate::actor::failure::{Exit, Failure, Status};
 
@@ -21,7 +23,7 @@ pub struct Wait {
     pub timeout: u64,
 }
 
-pub trait Host: Mail + Actors + Names + Timers + System + Send + Sized + 'static {
+pub trait Host: Mail + Actors + Names + Timers + Sockets + System + Send + Sized + 'static {
     /// Runs once in each slice of a long callback. It may block.
     fn tick(&mut self) -> Result<(), Exit>;
     /// Asks for a linear memory of this size.
@@ -56,6 +58,23 @@ pub trait Names {
 pub trait Timers {
     fn start_timer(&mut self, delay: u64, period: u64, tag: u64) -> Outcome<u64>;
     fn cancel_timer(&mut self, timer: u64) -> Outcome;
+}
+
+pub trait Sockets {
+    fn open(&mut self, purpose: u32, address: &str, timeout: u64) -> Outcome<u64>;
+    fn check(&mut self, socket: u64) -> Outcome;
+    fn accept(&mut self, listener: u64) -> Outcome<u64>;
+    /// Returns the count, and who sent them.
+    fn read(&mut self, socket: u64, room: &mut [u8]) -> Outcome<(usize, SocketAddr)>;
+    fn write(&mut self, socket: u64, bytes: &[u8]) -> Outcome<usize>;
+    fn send_to(&mut self, socket: u64, to: SocketAddr, bytes: &[u8]) -> Outcome<usize>;
+    fn notify(&mut self, socket: u64, interest: u32, tag: u64) -> Outcome;
+    fn configure(&mut self, socket: u64, setting: u32, value: u64) -> Outcome;
+    fn address(&mut self, socket: u64, of_peer: bool) -> Outcome<SocketAddr>;
+    fn shut_down(&mut self, socket: u64) -> Outcome;
+    fn close(&mut self, socket: u64) -> Outcome;
+    fn offer(&mut self, socket: u64, keep: bool) -> Outcome<u64>;
+    fn claim(&mut self, socket: u64, secret: u64) -> Outcome;
 }
 
 pub trait System {

@@ -15,8 +15,8 @@ macro_rules! define {
         $($name:literal($($arg:ident: $ty:ty),*) => $body:expr;)*
     }) => {$(
         $linker.func_wrap(concat!("waspnest:actor/", $interface), $name, |mut caller: Caller<'_, Guest<H>>, $($arg: $ty),*| {
-            #[allow(unused_variables)]
-            let ($memory, Guest { host: $host, last_error, .. }) = enter(&mut caller)?;
+            #[allow(unused_variables, unused_mut)]
+            let (mut $memory, Guest { host: $host, last_error, .. }) = enter(&mut caller)?;
             Ok($body.lower(last_error))
         })?;
     )*};
@@ -57,6 +57,26 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
     define!(linker, "timers", |host, memory| {
         "start"(delay: u64, period: u64, tag: u64) => host.start_timer(delay, period, tag);
         "cancel"(timer: u64) => host.cancel_timer(timer);
+    });
+    define!(linker, "sockets", |host, memory| {
+        "open"(purpose: u32, address: u32, len: u32, timeout: u64) => host.open(purpose, memory.text(address, len)?, timeout);
+        "check"(socket: u64) => host.check(socket);
+        "accept"(listener: u64) => host.accept(listener);
+        "read"(socket: u64, start: u32, len: u32) => host.read(socket, memory.room(start, len as usize)?).map(|(count, _)| count);
+        "receive-from"(socket: u64, start: u32, len: u32, sender: u32) => {
+            let read = host.read(socket, memory.room(start, len as usize)?);
+            memory.put_endpoint(sender, read)?
+        };
+        "write"(socket: u64, start: u32, len: u32) => host.write(socket, memory.bytes(start, len)?);
+        "send-to"(socket: u64, to: u32, start: u32, len: u32) => host.send_to(socket, memory.endpoint(to)?, memory.bytes(start, len)?);
+        "notify"(socket: u64, interest: u32, tag: u64) => host.notify(socket, interest, tag);
+        "configure"(socket: u64, setting: u32, value: u64) => host.configure(socket, setting, value);
+        "address"(socket: u64, of_peer: u32, result: u32) =>
+            memory.put_endpoint(result, host.address(socket, of_peer != 0).map(|address| ((), address)))?;
+        "shut-down"(socket: u64) => host.shut_down(socket);
+        "close"(socket: u64) => host.close(socket);
+        "offer"(socket: u64, keep: u32) => host.offer(socket, keep != 0);
+        "claim"(socket: u64, secret: u64) => host.claim(socket, secret);
     });
     define_the_rest(&mut linker)?;
     Ok(linker)
@@ -151,5 +171,14 @@ impl Lower for Outcome<u64> {
     #[inline]
     fn lower(self, last_error: &mut Option<Failure>) -> i64 {
         self.map_or_else(|error| -i64::from(last_error.insert(error).status().0), |id| id as i64)
+    }
+}
+
+impl Lower for Outcome<usize> {
+    type Number = i64;
+
+    #[inline]
+    fn lower(self, last_error: &mut Option<Failure>) -> i64 {
+        self.map(|count| count as u64).lower(last_error)
     }
 }

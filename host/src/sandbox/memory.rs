@@ -1,9 +1,12 @@
 //! A guest's memory as the host sees it. Every pointer that a guest gives is checked here.
 
+use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
+
 use crate::actor::address::{Address, Target};
+use crate::actor::endpoint::canonical;
 use crate::actor::failure::{Exit, Reason};
 
-use super::host::Payload;
+use super::host::{Outcome, Payload};
 
 /// The longest text that the host takes from a guest.
 const TEXT_BYTES: usize = 4096;
@@ -23,9 +26,35 @@ impl View<'_> {
     }
 
     #[inline]
+    pub fn room(&mut self, start: u32, len: usize) -> Result<&mut [u8], Exit> {
+        self.0.get_mut(start as usize..start as usize + len).ok_or_else(|| outside(start.into(), len))
+    }
+
+    #[inline]
     pub fn write(&mut self, start: u32, bytes: &[u8]) -> Result<(), Exit> {
-        let room = self.0.get_mut(start as usize..start as usize + bytes.len());
-        room.map(|room| room.copy_from_slice(bytes)).ok_or_else(|| outside(start.into(), bytes.len()))
+        self.room(start, bytes.len()).map(|room| room.copy_from_slice(bytes))
+    }
+
+    pub fn endpoint(&self, start: u32) -> Result<SocketAddr, Exit> {
+        let (words, _) = self.bytes(start, 24)?.as_chunks::<4>();
+        let ip = Ipv6Addr::from(words[..4].iter().fold(0, |ip, &word| ip << 32 | u128::from(u32::from_be_bytes(word))));
+        let [port, scope] = [words[4], words[5]].map(u32::from_le_bytes);
+        Ok(canonical(SocketAddrV6::new(ip, port as u16, 0, scope).into()))
+    }
+
+    /// Writes the address, if there is one.
+    pub fn put_endpoint<T>(&mut self, start: u32, found: Outcome<(T, SocketAddr)>) -> Result<Outcome<T>, Exit> {
+        if let Ok((_, address)) = found {
+            let (ip, scope) = match address {
+                SocketAddr::V4(address) => (address.ip().to_ipv6_mapped(), 0),
+                SocketAddr::V6(address) => (*address.ip(), address.scope_id()),
+            };
+            self.write(
+                start,
+                &[&ip.octets()[..], &u32::from(address.port()).to_le_bytes(), &scope.to_le_bytes()].concat(),
+            )?;
+        }
+        Ok(found.map(|(value, _)| value))
     }
 
     #[inline]

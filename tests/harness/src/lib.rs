@@ -117,9 +117,16 @@ impl Node {
 
     /// Runs `waspnest run`, and waits until the node answers.
     #[track_caller]
-    pub fn run(mut self, words: &str) -> Self {
+    pub fn run(self, words: &str) -> Self {
+        let command = self.command(&format!("run {words}"));
+        self.run_by(command)
+    }
+
+    /// The same, for a program that becomes the node.
+    #[track_caller]
+    pub fn run_by(mut self, mut command: Command) -> Self {
         let log = File::create(self.path("log")).unwrap();
-        let mut command = self.command(&format!("run {words}"));
+        command.current_dir(&self.folder).env("WASPNEST_CONTROL", self.path("control"));
         self.process = Some(command.stdout(Stdio::null()).stderr(log).spawn().unwrap());
         wait_until("the node to start", || {
             assert!(self.process.as_mut().unwrap().try_wait().unwrap().is_none(), "the node has ended");
@@ -191,6 +198,12 @@ impl Node {
         wait_for(&format!("`{part}` in the log"), || {
             self.log().lines().find(|line| line.contains(part)).map(String::from)
         })
+    }
+
+    /// The address in the line that the examples log.
+    #[track_caller]
+    pub fn listening_at(&self) -> String {
+        self.await_log("listening on ").rsplit(' ').next().unwrap().into()
     }
 
     pub fn pid(&self) -> u32 {

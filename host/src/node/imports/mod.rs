@@ -3,7 +3,9 @@
 mod actors;
 mod mail;
 mod names;
+mod sockets;
 mod system;
 mod timers;
 
+pub use sockets::Held;
 pub use timers::Timer;

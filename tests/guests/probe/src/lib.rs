@@ -7,6 +7,7 @@ mod calls;
 mod life;
 mod time;
 mod traffic;
+mod wire;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +18,7 @@ use crate::calls::{Calls, CallsRef};
 use crate::life::Life;
 use crate::time::Time;
 use crate::traffic::Traffic;
+use crate::wire::Wire;
 
 /// What to do in `init` and `stop`.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -40,7 +42,7 @@ pub struct Probe {
     kept: Vec<Vec<u8>>,
 }
 
-#[actor(Calls, Life, Time, Traffic)]
+#[actor(Calls, Life, Time, Traffic, Wire)]
 impl Actor for Probe {
     type Args = Option<Plan>;
 

@@ -1,0 +1,46 @@
+//! One player. It reads their commands, so a fault in that ends no other's game.
+
+use lobby_protocol::{Arrival, LobbyRef};
+use waspnest_sdk::net::Connection;
+use waspnest_sdk::prelude::*;
+
+const HELP: &str = "commands: north, south, east, west, say TEXT, who, quit";
+
+struct Player;
+
+#[actor]
+impl Actor for Player {
+    type Args = Arrival;
+
+    async fn init(Arrival { name, lobby, connection }: Arrival) -> Result<Self> {
+        let connection = connection.take()?;
+        task::spawn(async move {
+            if let Err(error) = play(&name, &lobby, &connection).await {
+                info!("{name}: {error}");
+            }
+            waspnest_sdk::exit();
+        });
+        Ok(Self)
+    }
+}
+
+async fn play(name: &str, lobby: &LobbyRef, connection: &Connection) -> Result<()> {
+    connection.send(HELP).await?;
+    while let Some(line) = connection.receive().await? {
+        let line = String::from_utf8_lossy(&line);
+        match line.trim().split_once(' ').unwrap_or((line.trim(), "")) {
+            ("north", "") => lobby.step(name.into(), 0, 1).await?,
+            ("south", "") => lobby.step(name.into(), 0, -1).await?,
+            ("east", "") => lobby.step(name.into(), 1, 0).await?,
+            ("west", "") => lobby.step(name.into(), -1, 0).await?,
+            ("say", text) => lobby.say(name.into(), text.into()).await?,
+            ("who", "") => {
+                let names: Vec<_> = lobby.players().await?.into_keys().collect();
+                connection.send(format!("here {}", names.join(", "))).await?;
+            }
+            ("quit", "") => break,
+            _ => connection.send(HELP).await?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! A socket on its way to another actor.
+
+use std::marker::PhantomData;
+
+use serde::{Deserialize, Serialize};
+
+use super::socket::Socket;
+use crate::Result;
+use crate::abi::{self, raw};
+
+/// The right to take a socket. It can travel in a message, a reply or the arguments of a spawn.
+///
+/// The first to [`take`](Self::take) it has the socket, with every byte that nobody has read. That can
+/// be the actor that gave it, should a send fail. If nobody does within the limit `linger`, it closes.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Handover<S> {
+    id: u64,
+    secret: u64,
+    unread: Vec<u8>,
+    #[serde(skip)]
+    kind: PhantomData<fn() -> S>,
+}
+
+/// The kinds of socket. Nothing outside the SDK can name this.
+pub trait Portable {
+    fn assemble(socket: Socket, unread: Vec<u8>) -> Self;
+}
+
+impl<S: Portable> Handover<S> {
+    pub(super) fn new(socket: &Socket, keep: bool, unread: Vec<u8>) -> Result<Self> {
+        socket.offer(keep).map(|(id, secret)| Self { id, secret, unread, kind: PhantomData })
+    }
+
+    /// Makes the socket this actor's.
+    pub fn take(self) -> Result<S> {
+        abi::check(raw::claim(self.id, self.secret)).map(|()| S::assemble(Socket::new(self.id), self.unread))
+    }
+}
+
+impl<S> Clone for Handover<S> {
+    fn clone(&self) -> Self {
+        Self { unread: self.unread.clone(), ..*self }
+    }
+}

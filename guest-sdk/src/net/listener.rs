@@ -1,0 +1,42 @@
+//! A TCP port.
+
+use std::net::SocketAddr;
+
+use super::handover::Portable;
+use super::socket::{Purpose, Socket};
+use super::{Handover, TcpStream};
+use crate::Result;
+use crate::abi::DEFAULT_TIMEOUT;
+
+/// A TCP port that takes connections.
+pub struct TcpListener(Socket);
+
+impl TcpListener {
+    /// Listens at `address`. With port 0, the system picks one. `[::]` takes IPv4 as well as IPv6.
+    pub async fn bind(address: &str) -> Result<Self> {
+        Socket::open(Purpose::Listen, address, DEFAULT_TIMEOUT).await.map(Self)
+    }
+
+    /// Waits for a connection. Nothing is read from it until its owner reads.
+    ///
+    /// No peer can make this fail: a connection beyond a limit is closed, and the log says so.
+    pub async fn accept(&self) -> Result<TcpStream> {
+        self.0.accept().await.map(|socket| TcpStream::assemble(socket, Vec::new()))
+    }
+
+    /// Where it listens.
+    pub fn local_addr(&self) -> Result<SocketAddr> {
+        self.0.local_addr()
+    }
+
+    /// Gives it up, for another actor to take.
+    pub fn hand_over(self) -> Result<Handover<Self>> {
+        Handover::new(&self.0, false, Vec::new())
+    }
+}
+
+impl Portable for TcpListener {
+    fn assemble(socket: Socket, _: Vec<u8>) -> Self {
+        Self(socket)
+    }
+}

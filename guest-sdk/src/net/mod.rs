@@ -1,0 +1,19 @@
+//! TCP, UDP, and the gate, which cuts connections into frames.
+//!
+//! An address is text: `127.0.0.1:80`, `[::1]:80` or `localhost:80`. The manifest must grant it, under
+//! `listen` or `connect`. A socket closes when it is dropped or its actor ends, and what was written
+//! is still sent.
+
+mod gate;
+mod handover;
+mod listener;
+mod socket;
+mod stream;
+mod udp;
+pub(crate) mod waits;
+
+pub use gate::{Connection, Framing, Gate};
+pub use handover::Handover;
+pub use listener::TcpListener;
+pub use stream::{TcpStream, TcpWriter};
+pub use udp::UdpSocket;

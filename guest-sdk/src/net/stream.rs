@@ -1,0 +1,232 @@
+//! A TCP connection as plain bytes.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_io::{AsyncBufRead, AsyncRead, AsyncWrite};
+
+use super::Handover;
+use super::handover::Portable;
+use super::socket::{Purpose, Setting, Socket};
+use super::waits::Interest;
+use crate::{Error, ErrorKind, Result, abi};
+
+/// The most in one read into the buffer. A stream that waits with nothing unread has no buffer.
+const CHUNK: usize = 16 << 10;
+
+/// A TCP connection. It has the traits of `futures-io`, so crates that are written for those work on it.
+///
+/// Dropping a read before it ends loses no bytes. Dropping a [`write_all`](Self::write_all) may leave a
+/// part written.
+pub struct TcpStream {
+    socket: Rc<Socket>,
+    buffer: Vec<u8>,
+    /// How much of `buffer` has been given out.
+    taken: usize,
+}
+
+/// Writes to a [`TcpStream`] from another task. The connection closes when the stream and all its
+/// writers have been dropped.
+#[derive(Clone)]
+pub struct TcpWriter(Rc<Socket>);
+
+impl TcpStream {
+    /// Connects within the actor's `call_timeout`. Each address of a name is tried in turn.
+    pub async fn connect(address: &str) -> Result<Self> {
+        Socket::open(Purpose::Connect, address, abi::DEFAULT_TIMEOUT)
+            .await
+            .map(|socket| Self::assemble(socket, Vec::new()))
+    }
+
+    /// Connects within `timeout`.
+    pub async fn connect_timeout(address: &str, timeout: Duration) -> Result<Self> {
+        Socket::open(Purpose::Connect, address, abi::timeout(timeout))
+            .await
+            .map(|socket| Self::assemble(socket, Vec::new()))
+    }
+
+    /// Reads some bytes, and returns how many. Zero is the end of input.
+    pub async fn read(&mut self, room: &mut [u8]) -> Result<usize> {
+        poll_fn(|context| self.poll_some(context, room)).await
+    }
+
+    /// Fills `room`. If the input ends first, the error is [`ErrorKind::EndOfInput`].
+    pub async fn read_exact(&mut self, room: &mut [u8]) -> Result<()> {
+        poll_fn(|context| self.socket.pace(context)).await?;
+        while self.unread().len() < room.len() {
+            if !poll_fn(|context| self.poll_more(context)).await? {
+                let text = format!("the input ended after {} of {} bytes", self.unread().len(), room.len());
+                return Err(Error::new(ErrorKind::EndOfInput, text));
+            }
+        }
+        self.give(room);
+        Ok(())
+    }
+
+    /// Reads a line of at most `most` bytes, and returns it without its `\n` or `\r\n`. The last needs
+    /// neither, and after it comes `None`. A longer line is [`ErrorKind::Limit`], and one that is not
+    /// UTF-8 is [`ErrorKind::Invalid`]; both stay unread.
+    pub async fn read_line(&mut self, most: usize) -> Result<Option<String>> {
+        poll_fn(|context| self.socket.pace(context)).await?;
+        let (mut searched, mut has_more) = (0, true);
+        loop {
+            let unread = self.unread();
+            let end = unread[searched..].iter().position(|&byte| byte == b'\n').map(|at| searched + at);
+            let line = &unread[..end.unwrap_or(unread.len())];
+            let line = line.strip_suffix(b"\r").unwrap_or(line);
+            if line.len() > most {
+                return Err(Error::new(ErrorKind::Limit, format!("a line has more than {most} bytes")));
+            } else if end.is_some() || !has_more {
+                let line = str::from_utf8(line).map_err(|_| Error::new(ErrorKind::Invalid, "a line is not UTF-8"))?;
+                let line = (!unread.is_empty()).then(|| line.into());
+                self.taken += end.map_or(unread.len(), |end| end + 1);
+                return Ok(line);
+            }
+            searched = unread.len();
+            has_more = poll_fn(|context| self.poll_more(context)).await?;
+        }
+    }
+
+    /// Writes all of `bytes`. It waits while the peer is behind.
+    pub async fn write_all(&self, bytes: &[u8]) -> Result<()> {
+        self.socket.write_all(bytes).await
+    }
+
+    /// For writing while another task reads.
+    pub fn writer(&self) -> TcpWriter {
+        TcpWriter(self.socket.clone())
+    }
+
+    /// Ends the output, after what has been written. Reading goes on.
+    pub fn shut_down(&self) -> Result<()> {
+        self.socket.shut_down()
+    }
+
+    /// Gives it up, for another actor to take. Its writers stop working.
+    pub fn hand_over(self) -> Result<Handover<Self>> {
+        Handover::new(&self.socket, false, self.unread().into())
+    }
+
+    /// The address of the other end.
+    pub fn peer_addr(&self) -> Result<SocketAddr> {
+        self.socket.peer_addr()
+    }
+
+    /// The address of this end.
+    pub fn local_addr(&self) -> Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
+    /// Whether small writes go out at once, as they do by default.
+    pub fn set_nodelay(&self, on: bool) -> Result<()> {
+        self.socket.set(Setting::NoDelay, on.into())
+    }
+
+    /// After how long a silence the system checks that the peer is still there. The default is a minute.
+    pub fn set_keepalive(&self, silence: Option<Duration>) -> Result<()> {
+        self.socket.set_time(Setting::KeepAlive, silence)
+    }
+
+    /// Closes the connection if the peer keeps a read or a write waiting for this long.
+    pub fn set_idle_timeout(&self, timeout: Option<Duration>) -> Result<()> {
+        self.socket.set_time(Setting::Idle, timeout)
+    }
+
+    fn unread(&self) -> &[u8] {
+        &self.buffer[self.taken..]
+    }
+
+    fn give(&mut self, room: &mut [u8]) -> usize {
+        let count = room.len().min(self.unread().len());
+        room[..count].copy_from_slice(&self.unread()[..count]);
+        self.taken += count;
+        count
+    }
+
+    fn poll_some(&mut self, context: &Context<'_>, room: &mut [u8]) -> Poll<Result<usize>> {
+        if !self.unread().is_empty() {
+            return self.socket.pace(context).map_ok(|()| self.give(room));
+        }
+        let read = self.socket.poll(context, Interest::Readable, |id| abi::read(id, room));
+        read.map_ok(|count| count.unwrap_or(0) as usize)
+    }
+
+    /// Adds to the buffer, and says false at the end of input.
+    fn poll_more(&mut self, context: &Context<'_>) -> Poll<Result<bool>> {
+        self.buffer.drain(..std::mem::take(&mut self.taken));
+        let read = self.socket.poll(context, Interest::Readable, |id| abi::read_more(id, &mut self.buffer, CHUNK));
+        if read.is_pending() && self.buffer.len() < CHUNK {
+            self.buffer.shrink_to_fit();
+        }
+        read.map_ok(|count| count.is_some())
+    }
+}
+
+impl Portable for TcpStream {
+    fn assemble(socket: Socket, unread: Vec<u8>) -> Self {
+        Self { socket: Rc::new(socket), buffer: unread, taken: 0 }
+    }
+}
+
+impl TcpWriter {
+    /// Writes all of `bytes`. It waits while the peer is behind, and another writer may then get between.
+    pub async fn write_all(&self, bytes: &[u8]) -> Result<()> {
+        self.0.write_all(bytes).await
+    }
+
+    /// Ends the output, after what has been written.
+    pub fn shut_down(&self) -> Result<()> {
+        self.0.shut_down()
+    }
+}
+
+impl AsyncRead for TcpStream {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, room: &mut [u8]) -> Poll<io::Result<usize>> {
+        self.get_mut().poll_some(context, room).map_err(Into::into)
+    }
+}
+
+impl AsyncBufRead for TcpStream {
+    fn poll_fill_buf(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
+        let stream = self.get_mut();
+        ready!(if stream.unread().is_empty() {
+            stream.poll_more(context).map_ok(drop)
+        } else {
+            stream.socket.pace(context)
+        })?;
+        Poll::Ready(Ok(stream.unread()))
+    }
+
+    fn consume(mut self: Pin<&mut Self>, count: usize) {
+        self.taken += count.min(self.unread().len());
+    }
+}
+
+/// Writes are not buffered, so there is nothing to flush. Closing ends only the output.
+macro_rules! writes_to {
+    ($($writer:ty: $socket:tt,)*) => {$(
+        impl AsyncWrite for $writer {
+            fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+                self.$socket.poll_write(context, bytes).map_err(Into::into)
+            }
+
+            fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Poll::Ready(Ok(()))
+            }
+
+            fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Poll::Ready(Ok(self.shut_down()?))
+            }
+        }
+    )*};
+}
+
+writes_to! {
+    TcpStream: socket,
+    TcpWriter: 0,
+}

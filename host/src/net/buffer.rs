@@ -1,0 +1,51 @@
+//! Bytes that the host keeps for a socket. Their room is charged, and freed when the last is taken.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::actor::budget::{Budget, Charge};
+use crate::actor::failure::Failure;
+
+pub struct Buffer {
+    bytes: Vec<u8>,
+    taken: usize,
+    charge: Charge,
+}
+
+impl Buffer {
+    pub fn new(budget: &Arc<Budget>) -> Self {
+        Self { bytes: Vec::new(), taken: 0, charge: Charge::none(budget) }
+    }
+
+    pub fn add(&mut self, more: &[u8]) -> Result<(), Failure> {
+        self.bytes.drain(..std::mem::take(&mut self.taken));
+        let needed = self.bytes.len() + more.len();
+        if needed > self.charge.bytes() {
+            let room = needed.max(self.charge.bytes() * 3 / 2);
+            self.charge.grow(room - self.charge.bytes())?;
+            self.bytes.reserve_exact(room - self.bytes.len());
+        }
+        self.bytes.extend_from_slice(more);
+        Ok(())
+    }
+
+    pub fn take(&mut self, count: usize) {
+        self.taken += count;
+        if self.taken == self.bytes.len() {
+            (self.bytes, self.taken) = (Vec::new(), 0);
+            self.charge.shrink(self.charge.bytes());
+        }
+    }
+
+    pub fn move_to(&mut self, budget: &Arc<Budget>) -> Result<(), Failure> {
+        self.charge.move_to(budget)
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.taken..]
+    }
+}

@@ -1,0 +1,75 @@
+//! A UDP socket. It remembers whom it has heard from, so that it can answer them without a grant.
+
+use std::collections::HashSet;
+use std::net::{IpAddr, SocketAddr};
+
+use mio::net::UdpSocket;
+
+use super::Account;
+use super::readiness::{Readiness, attempt, explain, not_ready};
+use crate::actor::budget::Charge;
+use crate::actor::endpoint::canonical;
+use crate::actor::failure::Failure;
+
+/// It remembers at least this many of the latest senders, and at most twice as many.
+const SENDERS: usize = 1 << 16;
+
+/// A sender's price: its room in a table that may be half empty, in each of two generations.
+const SENDER_BYTES: usize = 4 * size_of::<SocketAddr>();
+
+pub struct Datagrams {
+    pub udp: UdpSocket,
+    pub ready: Readiness,
+    is_ipv6: bool,
+    /// Peers choose the keys, so these keep the standard library's keyed hash.
+    recent: HashSet<SocketAddr>,
+    older: HashSet<SocketAddr>,
+    charge: Charge,
+}
+
+impl Datagrams {
+    pub fn new(udp: UdpSocket, is_ipv6: bool, account: &Account) -> Self {
+        let (recent, older, charge) = (HashSet::new(), HashSet::new(), Charge::none(&account.buffers));
+        Self { udp, ready: Readiness::default(), is_ipv6, recent, older, charge }
+    }
+
+    pub fn move_to(&mut self, account: &Account) -> Result<(), Failure> {
+        self.charge.move_to(&account.buffers)
+    }
+
+    /// What does not fit in `room` is lost.
+    pub fn receive(&mut self, room: &mut [u8]) -> Result<(usize, SocketAddr), Failure> {
+        let received = attempt(&mut self.ready.readable, || self.udp.recv_from(room));
+        let (count, sender) = received.map_err(|error| explain("receive", &error))?.ok_or_else(not_ready)?;
+        self.remember(canonical(sender));
+        Ok((count, canonical(sender)))
+    }
+
+    fn remember(&mut self, sender: SocketAddr) {
+        if self.recent.contains(&sender) {
+            return;
+        }
+        let paid_for = self.recent.len() < self.charge.bytes() / SENDER_BYTES;
+        if self.recent.len() == SENDERS || !(paid_for || self.charge.grow(SENDER_BYTES).is_ok()) {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        self.recent.insert(sender);
+    }
+
+    pub fn has_heard_from(&self, peer: SocketAddr) -> bool {
+        self.recent.contains(&peer) || self.older.contains(&peer)
+    }
+
+    /// With no address, it goes to the one that the socket is connected to.
+    pub fn send(&mut self, bytes: &[u8], to: Option<SocketAddr>) -> Result<usize, Failure> {
+        let send = || match to.map(|to| (to, to.ip())) {
+            Some((to, IpAddr::V4(ip))) if self.is_ipv6 => {
+                self.udp.send_to(bytes, (ip.to_ipv6_mapped(), to.port()).into())
+            }
+            Some((to, _)) => self.udp.send_to(bytes, to),
+            None => self.udp.send(bytes),
+        };
+        let what = || to.map_or("send".into(), |to| format!("send to {to}"));
+        attempt(&mut self.ready.writable, send).map_err(|error| explain(what(), &error))?.ok_or_else(not_ready)
+    }
+}

@@ -1,0 +1,192 @@
+//! Sockets, and the thread that waits for them on epoll.
+//!
+//! That thread moves no bytes for a guest. It notes that a socket is ready and tells whoever asked.
+//! The actor then reads or writes on its own worker, straight between the kernel and its memory. So
+//! what a guest has not asked for stays in the kernel, where TCP holds the peer back, and a socket can
+//! change hands with nothing in any mailbox.
+//!
+//! Every system call on a socket is made under its lock, and none blocks. The table's lock, and those
+//! behind [`Outlet`], are taken under a socket's and never the other way.
+
+mod buffer;
+mod datagram;
+mod frames;
+mod listener;
+mod opening;
+mod readiness;
+mod resolver;
+mod socket;
+mod stream;
+mod unsent;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use mio::{Events, Poll, Registry};
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub use self::frames::Framing;
+pub use self::listener::Accepted;
+pub use self::opening::{Opening, Purpose};
+use self::resolver::Resolver;
+pub use self::socket::{Interest, Io, Setting, Socket};
+use crate::actor::address::Address;
+use crate::actor::budget::{Budget, Charge};
+use crate::actor::failure::{Failure, Status};
+use crate::timer::Key;
+
+/// Descriptors that sockets leave to the rest of the node, at most a quarter of all.
+const RESERVED_DESCRIPTORS: u64 = 1024;
+
+/// It is never given to another socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SocketId(pub u64);
+
+pub type Shared = Arc<Mutex<Socket>>;
+
+/// What sockets need from the node.
+pub trait Outlet: Send + Sync + 'static {
+    fn net(&self) -> &Net;
+    /// Posts the socket event that an actor has asked for.
+    fn tell(&self, actor: Address, wait: u64);
+    /// Has [`Net::expire`] called at this time.
+    fn set_alarm(&self, at: u64, socket: SocketId) -> Key;
+    fn cancel_alarm(&self, key: Key);
+}
+
+/// What the sockets of one family draw on.
+pub struct Account {
+    sockets: Arc<Budget>,
+    buffers: Arc<Budget>,
+    resolver: Resolver,
+    /// How long a socket that is closing or on offer may make no progress.
+    linger: u64,
+}
+
+impl Account {
+    pub fn new(sockets: Arc<Budget>, buffers: Arc<Budget>, linger: u64) -> Arc<Self> {
+        Arc::new(Self { sockets, buffers, resolver: Resolver::default(), linger })
+    }
+}
+
+pub struct Net {
+    poll: Mutex<Poll>,
+    registry: Registry,
+    /// Every socket that has a descriptor, or is about to.
+    sockets: RwLock<FxHashMap<SocketId, Shared>>,
+    last_id: AtomicU64,
+    pub budget: Arc<Budget>,
+}
+
+impl Net {
+    /// Also raises the process's limit on descriptors as far as it may.
+    pub fn new(most: usize) -> io::Result<Self> {
+        let hard = getrlimit(Resource::Nofile).maximum;
+        _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let usable = (descriptors - RESERVED_DESCRIPTORS.min(descriptors / 4)) as usize;
+        let budget =
+            Budget::counting(if usable < most { "ulimit -Hn" } else { "node.sockets" }, most.min(usable), None);
+        let poll = Poll::new()?;
+        let registry = poll.registry().try_clone()?;
+        Ok(Self { poll: Mutex::new(poll), registry, sockets: RwLock::default(), last_id: AtomicU64::new(0), budget })
+    }
+
+    /// The socket thread.
+    pub fn run(&self, outlet: &impl Outlet) -> ! {
+        let (mut poll, mut events) = (self.poll.lock(), Events::with_capacity(1024));
+        loop {
+            if let Err(error) = poll.poll(&mut events, None) {
+                assert_eq!(error.kind(), io::ErrorKind::Interrupted, "epoll failed: {error}");
+                continue;
+            }
+            for event in &events {
+                self.visit(SocketId(event.token().0 as u64), outlet, |socket| socket.notice(event, &self.registry));
+            }
+        }
+    }
+
+    pub fn get(&self, id: SocketId) -> Option<Shared> {
+        self.sockets.read().get(&id).cloned()
+    }
+
+    /// Acts on a socket, and then does what follows from its new state.
+    pub fn with<T>(&self, socket: &Shared, outlet: &impl Outlet, act: impl FnOnce(&mut Socket) -> T) -> T {
+        let mut socket = socket.lock();
+        let result = act(&mut socket);
+        if socket.has_just_closed() {
+            self.sockets.write().remove(&socket.id);
+        }
+        socket.settle(outlet);
+        result
+    }
+
+    fn visit(&self, id: SocketId, outlet: &impl Outlet, act: impl FnOnce(&mut Socket)) {
+        if let Some(socket) = self.get(id) {
+            self.with(&socket, outlet, act);
+        }
+    }
+
+    fn add(&self, io: Io, owner: Address, account: &Arc<Account>) -> Result<(SocketId, Shared), Failure> {
+        let place = Charge::new(&account.sockets, 1)?;
+        let id = SocketId(self.last_id.fetch_add(1, Relaxed) + 1);
+        let socket = Arc::new(Mutex::new(Socket::new(id, io, owner, account.clone(), place)));
+        self.sockets.write().insert(id, socket.clone());
+        Ok((id, socket))
+    }
+
+    /// Starts to listen or connect. [`Socket::check`] says how that went.
+    pub fn open(
+        &self,
+        opening: Opening,
+        owner: Address,
+        account: &Arc<Account>,
+        outlet: &Arc<impl Outlet>,
+    ) -> Result<(SocketId, Shared), Failure> {
+        let name = opening.name();
+        let (id, socket) = self.add(Io::Opening(Box::new(opening)), owner, account)?;
+        self.with(&socket, &**outlet, |socket| socket.advance(&self.registry));
+        if let Some(name) = name {
+            resolver::look_up(account, id, name, outlet);
+        }
+        Ok((id, socket))
+    }
+
+    /// Makes a socket of a connection that has come in.
+    pub fn adopt(
+        &self,
+        accepted: Accepted,
+        owner: Address,
+        account: &Arc<Account>,
+    ) -> Result<(SocketId, Shared), Failure> {
+        let (id, socket) = self.add(Io::Stream(Box::new(accepted.into_stream(account)?)), owner, account)?;
+        let registered = socket.lock().register(&self.registry);
+        registered.inspect_err(|_| _ = self.sockets.write().remove(&id)).map(|()| (id, socket))
+    }
+
+    pub fn expire(&self, id: SocketId, outlet: &impl Outlet) {
+        self.visit(id, outlet, |socket| socket.expire(&self.registry));
+    }
+
+    pub fn count(&self) -> usize {
+        self.budget.used()
+    }
+
+    /// Closes the descriptor of every listener. To its owner, it only has no more connections.
+    pub fn stop_listening(&self, outlet: &impl Outlet) {
+        self.visit_all(outlet, Socket::stop_listening);
+    }
+
+    /// Closes every socket, as its owner would.
+    pub fn close_all(&self, outlet: &impl Outlet) {
+        self.visit_all(outlet, |socket| socket.close(Status::STOPPING.because("the node is stopping")));
+    }
+
+    fn visit_all(&self, outlet: &impl Outlet, act: impl Fn(&mut Socket)) {
+        let all: Vec<_> = self.sockets.read().values().cloned().collect();
+        all.iter().for_each(|socket| self.with(socket, outlet, &act));
+    }
+}

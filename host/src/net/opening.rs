@@ -1,0 +1,175 @@
+//! A socket on its way to being open: its name is looked up, and each address is tried in turn.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use mio::net::{TcpListener, TcpStream, UdpSocket};
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
+
+use super::datagram::Datagrams;
+use super::listener::Listener;
+use super::readiness::explain;
+use super::stream::{Rules, Stream};
+use super::{Account, Io};
+use crate::actor::endpoint::{Endpoint, canonical};
+use crate::actor::failure::Failure;
+use crate::clock::{self, SECOND};
+
+/// The kernel cuts this down to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
+
+const KEEP_ALIVE: u64 = 60 * SECOND;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Listen,
+    Connect,
+    BindUdp,
+    ConnectUdp,
+}
+
+pub struct Opening {
+    purpose: Purpose,
+    endpoint: Endpoint,
+    rules: Rules,
+    deadline: u64,
+    /// The addresses that are yet to be tried, or `None` during the lookup.
+    untried: Option<VecDeque<SocketAddr>>,
+    /// The connection under way, its peer, and when its share of the time ends.
+    attempt: Option<(TcpStream, SocketAddr, u64)>,
+    last_error: io::Error,
+}
+
+pub enum Progress {
+    Waiting,
+    /// There is a new descriptor, which epoll must be told of.
+    Trying,
+    Open(Io),
+    Failed(Failure),
+}
+
+/// `quiet` is how long a connection is silent before the kernel asks whether its peer lives. Zero is never.
+pub fn keep_alive(socket: &SockRef<'_>, quiet: u64) -> io::Result<()> {
+    if quiet == 0 {
+        return socket.set_keepalive(false);
+    }
+    let quiet = Duration::from_secs(quiet.div_ceil(SECOND).min(i16::MAX as u64));
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(quiet).with_interval(quiet.min(Duration::from_secs(10))))
+}
+
+/// A listener passes these on to its connections.
+fn set_defaults(socket: &SockRef<'_>) -> io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
+    socket.set_out_of_band_inline(true)?;
+    keep_alive(socket, KEEP_ALIVE)
+}
+
+fn bind(address: SocketAddr, kind: Type) -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    // For UDP, this would let a second socket take the port.
+    socket.set_reuse_address(kind == Type::STREAM)?;
+    socket.bind(&address.into()).map(|()| socket)
+}
+
+impl Opening {
+    pub fn new(purpose: Purpose, endpoint: Endpoint, deadline: u64, frame_size: usize) -> Self {
+        let untried = if let Endpoint::Numeric(address) = endpoint { Some([address].into()) } else { None };
+        let (rules, last_error) = (Rules { framing: None, frame_size, idle: 0 }, io::Error::other("it has no address"));
+        Self { purpose, endpoint, rules, deadline, untried, attempt: None, last_error }
+    }
+
+    pub(super) fn name(&self) -> Option<(String, u16)> {
+        if let Endpoint::Named(host, port) = &self.endpoint { Some((host.clone(), *port)) } else { None }
+    }
+
+    pub(super) fn resolved(&mut self, addresses: io::Result<VecDeque<SocketAddr>>) {
+        self.untried = Some(addresses.map_err(|error| self.last_error = error).unwrap_or_default());
+    }
+
+    pub(super) fn deadline(&self) -> u64 {
+        self.attempt.as_ref().map_or(self.deadline, |&(_, _, ends)| ends)
+    }
+
+    pub(super) fn attempt(&mut self) -> Option<&mut TcpStream> {
+        self.attempt.as_mut().map(|(tcp, ..)| tcp)
+    }
+
+    pub(super) fn advance(&mut self, account: &Account) -> Progress {
+        let now = clock::now();
+        if let Some((tcp, peer, ends)) = self.attempt.take() {
+            self.last_error = match tcp.take_error() {
+                Ok(None) if tcp.peer_addr().is_ok() => {
+                    return Progress::Open(Io::Stream(Box::new(Stream::new(tcp, peer, self.rules, account, None))));
+                }
+                Ok(None) if now < ends => {
+                    self.attempt = Some((tcp, peer, ends));
+                    return Progress::Waiting;
+                }
+                Ok(None) => ErrorKind::TimedOut.into(),
+                Ok(Some(error)) | Err(error) => error,
+            };
+        }
+        let Some(mut untried) = self.untried.take() else {
+            self.last_error = io::Error::new(ErrorKind::TimedOut, "the lookup of its name timed out");
+            return if now < self.deadline { Progress::Waiting } else { self.failed() };
+        };
+        while let Some(address) = untried.pop_front() {
+            let ends = now + self.deadline.saturating_sub(now) / (untried.len() as u64 + 1);
+            match self.start(canonical(address), ends, account) {
+                Ok(progress) => {
+                    self.untried = Some(untried);
+                    return progress;
+                }
+                Err(error) => self.last_error = error,
+            }
+        }
+        self.failed()
+    }
+
+    fn start(&mut self, address: SocketAddr, ends: u64, account: &Account) -> io::Result<Progress> {
+        let datagrams = |socket: socket2::Socket| {
+            Progress::Open(Io::Datagrams(Box::new(Datagrams::new(
+                UdpSocket::from_std(socket.into()),
+                address.is_ipv6(),
+                account,
+            ))))
+        };
+        match self.purpose {
+            Purpose::Listen => {
+                let socket = bind(address, Type::STREAM)?;
+                set_defaults(&SockRef::from(&socket))?;
+                socket.listen(BACKLOG)?;
+                Ok(Progress::Open(Io::Listener(Box::new(Listener::new(
+                    TcpListener::from_std(socket.into()),
+                    self.rules,
+                )?))))
+            }
+            Purpose::Connect => {
+                let tcp = TcpStream::connect(address)?;
+                set_defaults(&SockRef::from(&tcp))?;
+                self.attempt = Some((tcp, address, ends));
+                Ok(Progress::Trying)
+            }
+            Purpose::BindUdp => bind(address, Type::DGRAM).map(datagrams),
+            Purpose::ConnectUdp => {
+                let any = if address.is_ipv6() {
+                    (Ipv6Addr::UNSPECIFIED, 0).into()
+                } else {
+                    (Ipv4Addr::UNSPECIFIED, 0).into()
+                };
+                let socket = bind(any, Type::DGRAM)?;
+                socket.connect(&address.into()).map(|()| datagrams(socket))
+            }
+        }
+    }
+
+    fn failed(&self) -> Progress {
+        let deed = if matches!(self.purpose, Purpose::Listen | Purpose::BindUdp) { "listen on" } else { "connect to" };
+        Progress::Failed(explain(format_args!("{deed} {}", self.endpoint), &self.last_error))
+    }
+}

@@ -1,0 +1,55 @@
+//! Looks up names. The system's resolver blocks, so each family has a few threads of its own for it,
+//! which last only while there is work.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Account, Outlet, SocketId};
+
+const THREADS: usize = 8;
+const MOST_ADDRESSES: usize = 16;
+
+#[derive(Default)]
+pub struct Resolver(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    waiting: BTreeMap<SocketId, (String, u16)>,
+    threads: usize,
+}
+
+impl Resolver {
+    /// The socket has closed.
+    pub fn forget(&self, id: SocketId) {
+        self.0.lock().waiting.remove(&id);
+    }
+
+    /// If there is no more to do, the caller's thread is counted out.
+    fn next(&self) -> Option<(SocketId, (String, u16))> {
+        let mut state = self.0.lock();
+        state.threads -= usize::from(state.waiting.is_empty());
+        state.waiting.pop_first()
+    }
+}
+
+pub fn look_up(account: &Arc<Account>, id: SocketId, name: (String, u16), outlet: &Arc<impl Outlet>) {
+    let mut state = account.resolver.0.lock();
+    state.waiting.insert(id, name);
+    if state.threads == THREADS {
+        return;
+    }
+    let (account, outlet) = (account.clone(), outlet.clone());
+    let work = move || {
+        while let Some((id, name)) = account.resolver.next() {
+            let found: io::Result<_> = name.to_socket_addrs().map(|all| all.take(MOST_ADDRESSES).collect());
+            let net = outlet.net();
+            net.visit(id, &*outlet, |socket| socket.resolved(found, &net.registry));
+        }
+    };
+    // With no thread to be had, the lookup waits for another's, or for its deadline.
+    state.threads += usize::from(std::thread::Builder::new().name("resolver".into()).spawn(work).is_ok());
+}

@@ -1,0 +1,415 @@
+//! One socket of any kind: who may use it, who waits for it, and how it ends.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::{io, mem};
+
+use mio::event::{Event, Source};
+use mio::{Registry, Token};
+use socket2::SockRef;
+
+use super::datagram::Datagrams;
+use super::frames::Framing;
+use super::listener::{Accepted, Listener};
+use super::opening::{Opening, Progress, keep_alive};
+use super::readiness::{explain, not_ready};
+use super::stream::Stream;
+use super::{Account, Outlet, SocketId};
+use crate::actor::address::Address;
+use crate::actor::budget::Charge;
+use crate::actor::endpoint::canonical;
+use crate::actor::failure::{Failure, Status};
+use crate::clock;
+use crate::timer::Key;
+
+pub enum Io {
+    Opening(Box<Opening>),
+    Listener(Box<Listener>),
+    Stream(Box<Stream>),
+    Datagrams(Box<Datagrams>),
+    /// Its users are done with it. The peer lacked this many bytes when this deadline was set.
+    Closing(Box<Stream>, usize, u64),
+    Closed,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Interest {
+    Nothing,
+    Readable,
+    Writable,
+    Closed,
+}
+
+pub enum Setting {
+    NoDelay(bool),
+    KeepAlive(u64),
+    Idle(u64),
+    Framing(Option<Framing>),
+    FrameSize(usize),
+    Connections(usize),
+}
+
+struct Waiter {
+    actor: Address,
+    interest: Interest,
+    wait: u64,
+}
+
+struct Offer {
+    secret: u64,
+    deadline: u64,
+}
+
+pub struct Socket {
+    pub id: SocketId,
+    io: Io,
+    /// Nobody while it is being handed over.
+    owner: Address,
+    /// The owner, or the actor that its input is forwarded to. Nobody while either is on offer.
+    reader: Address,
+    offer: Option<Offer>,
+    /// What its users are told once it is closing.
+    ended: Option<Failure>,
+    /// At most one for each user and interest.
+    waiters: Vec<Waiter>,
+    alarm: Option<(u64, Key)>,
+    account: Arc<Account>,
+    /// Its place among its family's sockets, until it has closed.
+    place: Option<Charge>,
+}
+
+fn wrong_kind() -> Failure {
+    Status::INVALID.because("this kind of socket cannot do that")
+}
+
+/// What the actors that hold it can do.
+impl Socket {
+    /// Fails unless the socket is open, and `actor` may use it.
+    pub fn check(&self, actor: Address) -> Result<(), Failure> {
+        match &self.ended {
+            Some(cause) => Err(cause.clone()),
+            None if !self.serves(actor) => Err(Status::CLOSED.because("the socket has passed to another actor")),
+            None if matches!(self.io, Io::Opening(_)) => Err(not_ready()),
+            None => Ok(()),
+        }
+    }
+
+    fn serves(&self, actor: Address) -> bool {
+        actor == self.owner || actor == self.reader
+    }
+
+    fn usable(&mut self, actor: Address) -> Result<&mut Io, Failure> {
+        self.check(actor).map(|()| &mut self.io)
+    }
+
+    fn readable(&mut self, actor: Address) -> Result<&mut Io, Failure> {
+        self.check(actor)?;
+        if actor == self.reader {
+            Ok(&mut self.io)
+        } else {
+            Err(Status::INVALID.because("its input has been forwarded"))
+        }
+    }
+
+    pub fn is_framed(&self) -> bool {
+        matches!(&self.io, Io::Stream(stream) if stream.rules.framing.is_some())
+    }
+
+    pub fn accept(&mut self, actor: Address) -> Result<Accepted, Failure> {
+        if let Io::Listener(listener) = self.readable(actor)? { listener.accept() } else { Err(wrong_kind()) }
+    }
+
+    /// Returns the count, and who sent them.
+    pub fn read(&mut self, actor: Address, room: &mut [u8]) -> Result<(usize, SocketAddr), Failure> {
+        let read = match self.readable(actor)? {
+            Io::Stream(stream) => stream.read(room).map(|count| (count, stream.peer)),
+            Io::Datagrams(datagrams) => datagrams.receive(room),
+            _ => Err(wrong_kind()),
+        };
+        self.close_if_faulty();
+        read
+    }
+
+    pub fn write(&mut self, actor: Address, bytes: &[u8]) -> Result<usize, Failure> {
+        let written = match self.usable(actor)? {
+            Io::Stream(stream) => stream.write(bytes),
+            Io::Datagrams(datagrams) => datagrams.send(bytes, None),
+            _ => Err(wrong_kind()),
+        };
+        self.close_if_faulty();
+        written
+    }
+
+    /// `granted` is asked about a peer that the socket has not heard from.
+    pub fn send_to(
+        &mut self,
+        actor: Address,
+        to: SocketAddr,
+        bytes: &[u8],
+        granted: impl FnOnce() -> Result<(), Failure>,
+    ) -> Result<usize, Failure> {
+        let Io::Datagrams(datagrams) = self.usable(actor)? else { return Err(wrong_kind()) };
+        if !datagrams.has_heard_from(to) {
+            granted()?;
+        }
+        datagrams.send(bytes, Some(to))
+    }
+
+    pub fn shut_down(&mut self, actor: Address) -> Result<(), Failure> {
+        if let Io::Stream(stream) = self.usable(actor)? { stream.shut_down() } else { Err(wrong_kind()) }
+    }
+
+    pub fn address(&mut self, actor: Address, of_peer: bool) -> Result<SocketAddr, Failure> {
+        let address = match (self.usable(actor)?, of_peer) {
+            (Io::Listener(listener), false) => Ok(listener.address),
+            (Io::Stream(stream), false) => stream.tcp.local_addr(),
+            (Io::Stream(stream), true) => Ok(stream.peer),
+            (Io::Datagrams(datagrams), false) => datagrams.udp.local_addr(),
+            (Io::Datagrams(datagrams), true) => datagrams.udp.peer_addr(),
+            _ => return Err(wrong_kind()),
+        };
+        address.map(canonical).map_err(|error| explain("tell the address", &error))
+    }
+
+    pub fn configure(&mut self, actor: Address, setting: Setting) -> Result<(), Failure> {
+        let io = self.usable(actor)?;
+        let (socket, mut rules) = match &*io {
+            Io::Listener(listener) => (listener.tcp.as_ref().map(SockRef::from), listener.rules),
+            Io::Stream(stream) => (Some(SockRef::from(&stream.tcp)), stream.rules),
+            _ => return Err(wrong_kind()),
+        };
+        let set =
+            |result: Option<io::Result<()>>| result.unwrap_or(Ok(())).map_err(|error| explain("set an option", &error));
+        match setting {
+            Setting::NoDelay(on) => return set(socket.map(|socket| socket.set_tcp_nodelay(on))),
+            Setting::KeepAlive(quiet) => return set(socket.map(|socket| keep_alive(&socket, quiet))),
+            Setting::Idle(idle) => rules.idle = idle,
+            Setting::Framing(framing) => rules.framing = framing,
+            Setting::FrameSize(size) => rules.frame_size = size,
+            Setting::Connections(_) => {}
+        }
+        match (io, setting) {
+            (Io::Listener(listener), Setting::Connections(most)) => listener.limit_connections(most),
+            (_, Setting::Connections(_)) => return Err(wrong_kind()),
+            (Io::Listener(listener), _) => listener.rules = rules,
+            (Io::Stream(stream), _) => stream.set_rules(rules),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Has `actor` told of `wait` once the socket is ready. An earlier wait for the same is told now.
+    pub fn notify(&mut self, actor: Address, interest: Interest, wait: u64) {
+        for earlier in self.waiters.iter_mut().filter(|waiter| (waiter.actor, waiter.interest) == (actor, interest)) {
+            earlier.interest = Interest::Nothing;
+        }
+        self.waiters.reserve_exact(1);
+        self.waiters.push(Waiter { actor, interest, wait });
+    }
+
+    /// Lets whoever knows `secret` take the socket, or only its input if the owner `keeps` it.
+    pub fn offer(&mut self, actor: Address, keeps: bool, secret: u64) -> Result<(), Failure> {
+        self.check(actor)?;
+        if actor != self.owner {
+            return Err(Status::DENIED.because("only its owner can pass a socket on"));
+        }
+        (self.owner, self.reader) = (if keeps { actor } else { Address::NOBODY }, Address::NOBODY);
+        self.offer = Some(Offer { secret, deadline: clock::now().saturating_add(self.account.linger) });
+        Ok(())
+    }
+
+    /// Returns false unless it is on offer under that secret.
+    pub fn claim(&mut self, actor: Address, secret: u64, account: &Arc<Account>) -> Result<bool, Failure> {
+        if self.offer.as_ref().is_none_or(|offer| offer.secret != secret) {
+            return Ok(false);
+        }
+        if self.owner == Address::NOBODY {
+            self.place.as_mut().map(|place| place.move_to(&account.sockets)).transpose()?;
+            match &mut self.io {
+                Io::Stream(stream) => stream.move_to(account)?,
+                Io::Datagrams(datagrams) => datagrams.move_to(account)?,
+                _ => {}
+            }
+            (self.owner, self.account) = (actor, account.clone());
+        }
+        (self.reader, self.offer) = (actor, None);
+        Ok(true)
+    }
+
+    /// `actor` is done with it, or has ended.
+    pub fn release(&mut self, actor: Address) {
+        if self.serves(actor) {
+            self.close(Status::CLOSED.because("the socket is closed"));
+        }
+    }
+}
+
+/// What happens to it.
+impl Socket {
+    pub(super) fn new(id: SocketId, io: Io, owner: Address, account: Arc<Account>, place: Charge) -> Self {
+        let (waiters, place) = (Vec::new(), Some(place));
+        Self { id, io, owner, reader: owner, offer: None, ended: None, waiters, alarm: None, account, place }
+    }
+
+    pub(super) fn register(&mut self, registry: &Registry) -> Result<(), Failure> {
+        let source: Option<&mut dyn Source> = match &mut self.io {
+            Io::Opening(opening) => opening.attempt().map(|tcp| tcp as _),
+            Io::Listener(listener) => listener.tcp.as_mut().map(|tcp| tcp as _),
+            Io::Stream(stream) | Io::Closing(stream, ..) => Some(&mut stream.tcp),
+            Io::Datagrams(datagrams) => Some(&mut datagrams.udp),
+            Io::Closed => None,
+        };
+        let registered =
+            source.map_or(Ok(()), |source| registry.register(source, Token(self.id.0 as usize), EVERYTHING));
+        registered.map_err(|error| explain("watch the socket", &error))
+    }
+
+    pub(super) fn resolved(&mut self, addresses: io::Result<VecDeque<SocketAddr>>, registry: &Registry) {
+        if let Io::Opening(opening) = &mut self.io {
+            opening.resolved(addresses);
+            self.advance(registry);
+        }
+    }
+
+    pub(super) fn advance(&mut self, registry: &Registry) {
+        let Io::Opening(opening) = &mut self.io else { return };
+        let step = match opening.advance(&self.account) {
+            Progress::Waiting => Ok(()),
+            Progress::Trying => self.register(registry),
+            Progress::Open(io) => {
+                self.io = io;
+                if matches!(self.io, Io::Stream(_)) { Ok(()) } else { self.register(registry) }
+            }
+            Progress::Failed(failure) => Err(failure),
+        };
+        step.unwrap_or_else(|failure| self.close(failure));
+    }
+
+    /// The event may be stale, or about an address that was tried earlier, so it is only a hint.
+    pub(super) fn notice(&mut self, event: &Event, registry: &Registry) {
+        self.advance(registry);
+        match &mut self.io {
+            Io::Listener(listener) => listener.readable = true,
+            Io::Datagrams(datagrams) => datagrams.ready.notice(event),
+            Io::Stream(stream) => {
+                stream.ready.notice(event);
+                // The next write meets the same error.
+                _ = stream.flush();
+            }
+            Io::Closing(stream, ..) => {
+                stream.ready.notice(event);
+                if stream.linger() == 0 {
+                    self.io = Io::Closed;
+                } else if stream.ready.readable && !stream.ready.irregular {
+                    // There is more to throw away. This has epoll say so again, after the others.
+                    _ = registry.reregister(&mut stream.tcp, event.token(), EVERYTHING);
+                }
+            }
+            Io::Opening(_) | Io::Closed => {}
+        }
+    }
+
+    pub(super) fn expire(&mut self, registry: &Registry) {
+        let now = clock::now();
+        self.alarm.take_if(|&mut (at, _)| at <= now);
+        self.advance(registry);
+        match &mut self.io {
+            Io::Listener(listener) => _ = listener.rests_until.take_if(|&mut until| until <= now),
+            Io::Stream(stream) => stream.check_idle(now),
+            Io::Closing(stream, lacked, deadline) if *deadline <= now => match stream.linger() {
+                0 => self.io = Io::Closed,
+                lacks if lacks < *lacked => (*lacked, *deadline) = (lacks, now.saturating_add(self.account.linger)),
+                _ => {
+                    stream.cut_off();
+                    self.io = Io::Closed;
+                }
+            },
+            _ => {}
+        }
+        self.close_if_faulty();
+        if self.offer.as_ref().is_some_and(|offer| offer.deadline <= now) {
+            self.close(Status::TIMED_OUT.because("nobody took the socket in time"));
+        }
+    }
+
+    fn close_if_faulty(&mut self) {
+        if let Io::Stream(stream) = &mut self.io
+            && let Some(fault) = stream.fault.take()
+        {
+            self.close(fault);
+        }
+    }
+
+    pub(super) fn close(&mut self, cause: Failure) {
+        if self.ended.is_some() {
+            return;
+        }
+        (self.ended, self.offer) = (Some(cause), None);
+        match mem::replace(&mut self.io, Io::Closed) {
+            Io::Opening(_) => self.account.resolver.forget(self.id),
+            Io::Stream(mut stream) => {
+                if let lacks @ 1.. = stream.linger() {
+                    self.io = Io::Closing(stream, lacks, clock::now().saturating_add(self.account.linger));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn stop_listening(&mut self) {
+        if let Io::Listener(listener) = &mut self.io {
+            listener.tcp = None;
+        }
+    }
+
+    /// Says yes once.
+    pub(super) fn has_just_closed(&mut self) -> bool {
+        matches!(self.io, Io::Closed) && self.place.take().is_some()
+    }
+
+    /// Tells those whose wait is over, and sees that the alarm is set for the next deadline.
+    pub(super) fn settle(&mut self, outlet: &impl Outlet) {
+        let mut waiters = mem::take(&mut self.waiters);
+        waiters
+            .extract_if(.., |waiter| self.is_ready_for(waiter))
+            .for_each(|waiter| outlet.tell(waiter.actor, waiter.wait));
+        self.waiters = waiters;
+
+        let own = match &self.io {
+            Io::Opening(opening) => Some(opening.deadline()),
+            Io::Listener(listener) => listener.rests_until,
+            Io::Stream(stream) => stream.idle_deadline(),
+            Io::Closing(_, _, deadline) => Some(*deadline),
+            Io::Datagrams(_) | Io::Closed => None,
+        };
+        let next = own.into_iter().chain(self.offer.as_ref().map(|offer| offer.deadline)).min();
+        let is_sooner = next.is_some_and(|next| self.alarm.is_none_or(|(at, _)| next < at));
+        if let Some((_, key)) = self.alarm.take_if(|_| is_sooner || self.place.is_none()) {
+            outlet.cancel_alarm(key);
+        }
+        if let Some(next) = next.filter(|_| is_sooner) {
+            self.alarm = Some((next, outlet.set_alarm(next, self.id)));
+        }
+    }
+
+    /// A socket is ready for whatever would fail, too.
+    fn is_ready_for(&self, &Waiter { actor, interest, .. }: &Waiter) -> bool {
+        match (&self.io, interest) {
+            (Io::Closing(..) | Io::Closed, _) | (_, Interest::Nothing) => true,
+            _ if !self.serves(actor) => true,
+            (_, Interest::Readable) if actor != self.reader => true,
+            (Io::Opening(_), _) => false,
+            (Io::Listener(listener), Interest::Readable) => listener.is_readable(),
+            (Io::Stream(stream), Interest::Readable) => stream.is_readable(),
+            (Io::Datagrams(datagrams), Interest::Readable) => datagrams.ready.readable,
+            (Io::Listener(_), Interest::Writable) => true,
+            (Io::Stream(stream), Interest::Writable) => stream.is_writable(),
+            (Io::Datagrams(datagrams), Interest::Writable) => datagrams.ready.writable,
+            (Io::Stream(stream), Interest::Closed) => stream.ready.hung_up && stream.tcp.peer_addr().is_err(),
+            (_, Interest::Closed) => false,
+        }
+    }
+}
+
+const EVERYTHING: mio::Interest = mio::Interest::READABLE.add(mio::Interest::WRITABLE).add(mio::Interest::PRIORITY);

@@ -1,0 +1,273 @@
+//! One TCP connection.
+//!
+//! Without framing, the host keeps none of its bytes. With it, the host keeps the frame that is coming
+//! in and one read beyond, and the rest of one frame that is going out.
+
+use std::io::{self, IoSlice, Read, Write};
+use std::net::{Shutdown, SocketAddr};
+use std::time::Duration;
+
+use mio::net::TcpStream;
+use socket2::SockRef;
+
+use super::Account;
+use super::buffer::Buffer;
+use super::frames::{Cut, Framing};
+use super::readiness::{Readiness, attempt, explain, not_ready};
+use super::unsent::unsent;
+use crate::actor::budget::Charge;
+use crate::actor::failure::{Failure, Status};
+use crate::clock;
+
+/// The most in one read for frames.
+const CHUNK: usize = 16 << 10;
+
+/// The most in one read or write of plain bytes, which bounds its time.
+const MOST_AT_ONCE: usize = 256 << 10;
+
+/// What a connection inherits from its listener.
+#[derive(Clone, Copy)]
+pub struct Rules {
+    pub framing: Option<Framing>,
+    pub frame_size: usize,
+    /// How long the peer may keep a reader or a writer waiting. Zero is for ever.
+    pub idle: u64,
+}
+
+pub struct Stream {
+    pub tcp: TcpStream,
+    pub peer: SocketAddr,
+    pub rules: Rules,
+    pub ready: Readiness,
+    /// Why the connection must close, whatever its users do.
+    pub fault: Option<Failure>,
+    inbox: Buffer,
+    /// How much of `inbox` is known to hold no whole frame.
+    searched: usize,
+    outbox: Buffer,
+    output: Output,
+    /// The kernel reports a reset once. If a write hears it, a read must not take it for a clean end.
+    reset: bool,
+    reader_waits_since: Option<u64>,
+    writer_waits_since: Option<u64>,
+    /// Its place among its listener's connections.
+    _place: Option<Charge>,
+}
+
+#[derive(PartialEq)]
+enum Output {
+    Open,
+    /// It ends once the outbox is empty.
+    Ending,
+    Ended,
+}
+
+impl Stream {
+    pub fn new(tcp: TcpStream, peer: SocketAddr, rules: Rules, account: &Account, place: Option<Charge>) -> Self {
+        Self {
+            tcp,
+            peer,
+            rules,
+            ready: Readiness::default(),
+            fault: None,
+            inbox: Buffer::new(&account.buffers),
+            searched: 0,
+            outbox: Buffer::new(&account.buffers),
+            output: Output::Open,
+            reset: false,
+            reader_waits_since: None,
+            writer_waits_since: None,
+            _place: place,
+        }
+    }
+
+    pub fn move_to(&mut self, account: &Account) -> Result<(), Failure> {
+        self.reader_waits_since = None;
+        self.inbox.move_to(&account.buffers).and_then(|()| self.outbox.move_to(&account.buffers))
+    }
+
+    pub fn set_rules(&mut self, rules: Rules) {
+        (self.rules, self.searched) = (rules, 0);
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.ready.readable || self.inbox.len() > self.searched
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.ready.writable
+    }
+
+    /// Returns the count of bytes, or the length of a frame. A frame that does not fit is left.
+    pub fn read(&mut self, room: &mut [u8]) -> Result<usize, Failure> {
+        let read = match self.rules.framing {
+            Some(framing) => self.read_frame(framing, room),
+            None => self.read_bytes(room),
+        };
+        note_wait(&mut self.reader_waits_since, read, self.rules)
+    }
+
+    fn read_bytes(&mut self, room: &mut [u8]) -> Result<Option<usize>, Failure> {
+        if self.inbox.is_empty() && !room.is_empty() {
+            let most = room.len().min(MOST_AT_ONCE);
+            return self.receive(&mut room[..most]);
+        }
+        let count = self.inbox.len().min(room.len());
+        room[..count].copy_from_slice(&self.inbox[..count]);
+        self.inbox.take(count);
+        Ok(Some(count))
+    }
+
+    fn read_frame(&mut self, framing: Framing, room: &mut [u8]) -> Result<Option<usize>, Failure> {
+        loop {
+            match framing.cut(&self.inbox, self.searched, self.rules.frame_size) {
+                Cut::Frame(contents, all) => {
+                    if let Some(room) = room.get_mut(..contents.len()) {
+                        room.copy_from_slice(&self.inbox[contents.clone()]);
+                        self.inbox.take(all);
+                        self.searched = 0;
+                    }
+                    return Ok(Some(contents.len()));
+                }
+                Cut::TooLong => {
+                    let text = format!("{} sent a frame of more than {} bytes", self.peer, self.rules.frame_size);
+                    return Err(self.fault.insert(Status::LIMIT.because(text)).clone());
+                }
+                Cut::Incomplete => self.searched = self.inbox.len(),
+            }
+            if !self.ready.readable {
+                return Ok(None);
+            }
+            let mut chunk = [0; CHUNK];
+            match self.receive(&mut chunk) {
+                Ok(Some(count)) => {
+                    self.inbox.add(&chunk[..count]).inspect_err(|full| self.fault = Some(full.clone()))?
+                }
+                Err(end) if end.status() == Status::END_OF_INPUT && !self.inbox.is_empty() => {
+                    return Err(Status::CLOSED.because(format!("{} closed in the middle of a frame", self.peer)));
+                }
+                other => return other,
+            }
+        }
+    }
+
+    fn receive(&mut self, room: &mut [u8]) -> Result<Option<usize>, Failure> {
+        let error = match attempt(&mut self.ready.readable, || self.tcp.read(room)) {
+            Ok(Some(0)) if self.reset => io::ErrorKind::ConnectionReset.into(),
+            Ok(Some(0)) => return Err(Status::END_OF_INPUT.because("the peer has no more to send")),
+            Ok(count) => {
+                self.ready.readable &= count == Some(room.len()) || self.ready.irregular;
+                return Ok(count);
+            }
+            Err(error) => error,
+        };
+        self.reset = true;
+        Err(explain(format_args!("read from {}", self.peer), &error))
+    }
+
+    /// Returns how many bytes it took. A frame is taken whole, or not at all.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<usize, Failure> {
+        if self.output != Output::Open {
+            return Err(Status::CLOSED.because("this side of the connection has been shut down"));
+        }
+        self.flush()?;
+        let written = match self.rules.framing {
+            _ if !self.outbox.is_empty() => Ok(None),
+            Some(framing) => self.write_frame(framing, bytes),
+            None => {
+                let sent =
+                    attempt(&mut self.ready.writable, || self.tcp.write(&bytes[..bytes.len().min(MOST_AT_ONCE)]));
+                self.explain_write(sent)
+            }
+        };
+        let written = note_wait(&mut self.writer_waits_since, written, self.rules)?;
+        self.flush().map(|()| written)
+    }
+
+    fn write_frame(&mut self, framing: Framing, frame: &[u8]) -> Result<Option<usize>, Failure> {
+        let head = &mut [0; 8];
+        let parts = framing.wrap(frame, head)?;
+        let sent = attempt(&mut self.ready.writable, || self.tcp.write_vectored(&parts.map(IoSlice::new)));
+        let Some(mut sent) = self.explain_write(sent)? else { return Ok(None) };
+        for part in parts {
+            let rest = part.get(sent..).unwrap_or_default();
+            self.outbox.add(rest).inspect_err(|full| self.fault = Some(full.clone()))?;
+            sent = sent.saturating_sub(part.len());
+        }
+        Ok(Some(frame.len()))
+    }
+
+    fn explain_write<T>(&mut self, result: io::Result<T>) -> Result<T, Failure> {
+        result.map_err(|error| {
+            self.reset |= error.kind() != io::ErrorKind::BrokenPipe;
+            explain(format_args!("write to {}", self.peer), &error)
+        })
+    }
+
+    /// Sends what the kernel takes of the outbox, and then the end of output if that is due.
+    pub fn flush(&mut self) -> Result<(), Failure> {
+        if self.ready.writable {
+            self.writer_waits_since = None;
+        }
+        while !self.outbox.is_empty() {
+            let sent = attempt(&mut self.ready.writable, || self.tcp.write(&self.outbox));
+            let Some(sent) = self.explain_write(sent)? else {
+                self.writer_waits_since.get_or_insert_with(clock::now);
+                return Ok(());
+            };
+            self.outbox.take(sent);
+        }
+        if self.output == Output::Ending {
+            self.output = Output::Ended;
+            self.explain_write(self.tcp.shutdown(Shutdown::Write))?;
+        }
+        Ok(())
+    }
+
+    pub fn shut_down(&mut self) -> Result<(), Failure> {
+        if self.output == Output::Open {
+            self.output = Output::Ending;
+        }
+        self.flush()
+    }
+
+    pub fn idle_deadline(&self) -> Option<u64> {
+        let since = self.reader_waits_since.into_iter().chain(self.writer_waits_since).min();
+        since.filter(|_| self.rules.idle > 0).map(|since| since.saturating_add(self.rules.idle))
+    }
+
+    /// The deadline has come. A peer whose bytes have not been looked at yet gets more time.
+    pub fn check_idle(&mut self, now: u64) {
+        if self.ready.readable {
+            self.reader_waits_since = self.reader_waits_since.map(|_| now);
+        }
+        if self.idle_deadline().is_some_and(|deadline| deadline <= now) {
+            self.fault = Some(Status::TIMED_OUT.because(format!("{} was idle for too long", self.peer)));
+        }
+    }
+
+    /// One step of closing: returns how much the peer still lacks, or zero if it never will have it.
+    ///
+    /// The descriptor is kept until then, because closing one with unread input resets the connection
+    /// and drops its output. Input is thrown away, since the peer may not read until it has written.
+    pub fn linger(&mut self) -> usize {
+        self.inbox.take(self.inbox.len());
+        let mut chunk = [0; CHUNK];
+        (0..MOST_AT_ONCE / CHUNK).all(|_| matches!(self.receive(&mut chunk), Ok(Some(_))));
+        // A connection that is over has no peer.
+        if self.shut_down().is_err() || self.tcp.peer_addr().is_err() {
+            return 0;
+        }
+        self.outbox.len() + usize::from(self.output == Output::Ending) + unsent(&self.tcp)
+    }
+
+    /// Has the close reset the connection, so the peer cannot take a part for the whole.
+    pub fn cut_off(&self) {
+        _ = SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
+    }
+}
+
+fn note_wait(since: &mut Option<u64>, result: Result<Option<usize>, Failure>, rules: Rules) -> Result<usize, Failure> {
+    *since = if matches!(result, Ok(None)) && rules.idle > 0 { since.or_else(|| Some(clock::now())) } else { None };
+    result?.ok_or_else(not_ready)
+}
