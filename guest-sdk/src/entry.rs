@@ -59,7 +59,9 @@ pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u
             }
         }
         kind::TIMER if id == YIELD_TAG => executor::resume(),
-        kind::REPLY | kind::TIMER => operation::complete(id, Ok(Answer { source, format, body: abi::to_vec(body) })),
+        kind::REPLY | kind::TIMER | kind::NOTICE => {
+            operation::complete(id, Ok(Answer { source, format, body: abi::to_vec(body) }))
+        }
         kind::FAILURE => operation::complete(id, Err(Error::from_host(format, String::from_utf8_lossy(body).into()))),
         kind::SOCKET => net::waits::event(id),
         _ => {}

@@ -60,7 +60,7 @@ kinds! {
     NoSuchModule = 13,
     /// A name, an address or a setting means nothing here.
     Invalid = 14,
-    /// An exclusive handler called its own actor.
+    /// An exclusive handler waits for its own actor's mail.
     Deadlock = 15,
     /// The node is stopping.
     Stopping = 16,

@@ -51,9 +51,11 @@ mod reference;
 mod request;
 mod spawn;
 mod state;
+mod supervisor;
 pub mod system;
 pub mod task;
 pub mod time;
+mod watch;
 
 pub use actor::{Actor, exit, fail, me, sender};
 pub use address::{Address, Target};
@@ -63,6 +65,7 @@ pub use reference::Reference;
 pub use request::Reply;
 pub use spawn::Spawn;
 pub use state::This;
+pub use supervisor::{Restart, Supervisor};
 /// Makes an `impl Actor` the one actor of this module. Its arguments are the protocols that it
 /// serves: `#[actor(Counter, Admin)]`.
 pub use waspnest_macros::actor;
@@ -75,6 +78,7 @@ pub use waspnest_macros::actor;
 /// - One that returns `Result<T>` gives its caller a `T`, or fails the call with the error's text.
 /// - One whose last argument is a [`Reply<T>`] answers through that, now or later.
 pub use waspnest_macros::protocol;
+pub use watch::{Death, Reason, Watch};
 
 /// What nearly every actor needs.
 pub mod prelude {
@@ -102,4 +106,5 @@ pub mod __private {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/actors.md")]
 #[doc = include_str!("../../docs/networking.md")]
+#[doc = include_str!("../../docs/supervision.md")]
 struct CodeInTheDocs;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::abi::{self, raw};
-use crate::{Result, Spawn, Target};
+use crate::{Result, Spawn, Target, Watch};
 
 /// A reference to an actor. `#[protocol]` writes a typed one for each protocol, and [`Target`] is
 /// the untyped one. References can travel in messages.
@@ -20,6 +20,11 @@ pub trait Reference: Sized {
     /// Starts an actor from a module that the manifest grants. `args` is that actor's `Args`.
     fn spawn(module: &str, args: impl Serialize) -> Spawn<Self> {
         Spawn::new(module, &args)
+    }
+
+    /// Starts to watch the actor, from this call on. A name means the actor that has it now.
+    fn watch(&self) -> Watch {
+        Watch::new(self.target())
     }
 
     /// Ends the actor at once. This, `stop` and `signal` work on the caller itself, on its children,

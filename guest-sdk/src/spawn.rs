@@ -9,9 +9,10 @@ use serde::Serialize;
 
 use crate::abi::{self, Setting, format, raw};
 use crate::operation::Operation;
-use crate::{Reference, Result, codec};
+use crate::{Reference, Restart, Result, codec};
 
 const DETACHED: u32 = 1;
+const RESTART: u32 = 2;
 
 /// An actor that is about to start. Await it for a reference, which comes once its `init` has ended.
 #[must_use = "nothing starts until this is awaited"]
@@ -47,6 +48,13 @@ impl<R> Spawn<R> {
     /// Lets the child outlive this actor. Otherwise it is linked: it ends when this actor does.
     pub fn detached(mut self) -> Self {
         self.settings.push(Setting(DETACHED, 1));
+        self
+    }
+
+    /// Puts the child under this actor's [`Supervisor`](crate::Supervisor). Give it a name too: a
+    /// restarted child has a new address.
+    pub fn restart(mut self, restart: Restart) -> Self {
+        self.settings.push(Setting(RESTART, restart as u64));
         self
     }
 

@@ -66,10 +66,15 @@ pub mod raw {
                 module: Ptr, module_len: usize, name: Ptr, name_len: usize, format: u32, args: Ptr, args_len: usize,
                 settings: *const Setting, count: usize, tag: u64, timeout: u64
             ) -> u32;
+            "supervise" safe fn supervise(settings: *const Setting, count: usize) -> u32;
             "exit" safe fn exit(reason: u32, text: Ptr, len: usize);
             "kill" safe fn kill(case: u32, whom: u64, len: usize) -> u32;
             "stop" safe fn stop_actor(case: u32, whom: u64, len: usize) -> u32;
             "signal" safe fn signal_actor(case: u32, whom: u64, len: usize, number: u32) -> u32;
+        }
+        "waspnest:actor/watches" {
+            "watch" safe fn watch(case: u32, whom: u64, len: usize, tag: u64) -> i64;
+            "unwatch" safe fn unwatch(watch: u64) -> u32;
         }
         "waspnest:actor/names" {
             "register" safe fn register(name: Ptr, len: usize, tag: u64, timeout: u64) -> u32;

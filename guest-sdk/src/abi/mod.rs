@@ -24,6 +24,7 @@ pub mod kind {
     pub const FAILURE: u32 = 4;
     pub const TIMER: u32 = 5;
     pub const SOCKET: u32 = 6;
+    pub const NOTICE: u32 = 7;
 }
 
 /// The formats of a body.

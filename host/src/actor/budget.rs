@@ -48,6 +48,13 @@ impl Budget {
         whole.take(bytes).inspect_err(|_| _ = self.used.fetch_sub(bytes, Relaxed))
     }
 
+    fn overdraw(&self, bytes: usize) {
+        self.used.fetch_add(bytes, Relaxed);
+        if let Some(whole) = &self.whole {
+            whole.overdraw(bytes);
+        }
+    }
+
     fn give(&self, bytes: usize) {
         self.used.fetch_sub(bytes, Relaxed);
         if let Some(whole) = &self.whole {
@@ -70,6 +77,12 @@ impl Charge {
 
     pub fn new(budget: &Arc<Budget>, bytes: usize) -> Result<Self, Failure> {
         budget.take(bytes).map(|()| Self { budget: budget.clone(), bytes })
+    }
+
+    /// For what replaces something that is about to give as much back.
+    pub fn regardless(budget: &Arc<Budget>, bytes: usize) -> Self {
+        budget.overdraw(bytes);
+        Self { budget: budget.clone(), bytes }
     }
 
     #[inline]

@@ -79,6 +79,9 @@ pub enum Reason {
     Trapped = 6,
     Limit = 7,
     ParentEnded = 8,
+    Absent = 9,
+    GroupEnded = 10,
+    Escalated = 11,
 }
 
 impl Reason {
@@ -88,7 +91,7 @@ impl Reason {
 
     /// Whether the actor ended other than by finishing, or by being asked to.
     pub fn is_failure(self) -> bool {
-        !matches!(self, Self::Exited | Self::Stopped | Self::ParentEnded)
+        !matches!(self, Self::Exited | Self::Stopped | Self::ParentEnded | Self::GroupEnded)
     }
 }
 
@@ -112,6 +115,9 @@ impl fmt::Display for Exit {
             Reason::Trapped => "trapped",
             Reason::Limit => "ended by a limit",
             Reason::ParentEnded => "ended with its parent",
+            Reason::Absent => "was not there",
+            Reason::GroupEnded => "ended with its group",
+            Reason::Escalated => "gave up on its children",
         })?;
         if self.text.is_empty() { Ok(()) } else { write!(f, ": {}", self.text) }
     }

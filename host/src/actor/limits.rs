@@ -68,6 +68,7 @@ limits! {
     message_size: Size = 4 << 20,
     timers: Count = 65_536,
     open_calls: Count = 65_536,
+    watches: Count = 131_072,
     sockets: Count = 65_536,
     names: Count = 64,
     children: Count = 100_000,

@@ -42,6 +42,12 @@ impl Lineage {
         Ok(Descent(self.clone()))
     }
 
+    /// For a child that takes the place of one that is about to go.
+    pub fn replace_child(&self) -> Descent {
+        self.0.iter().for_each(|tally| _ = tally.descendants.fetch_add(1, Relaxed));
+        Descent(self.clone())
+    }
+
     /// The actor has ended, so generations yet to come need not count toward it.
     pub fn end(&self) {
         if let [_founder, .., own] = &*self.0 {
@@ -51,6 +57,10 @@ impl Lineage {
 }
 
 impl Descent {
+    pub fn parent(&self) -> &Lineage {
+        &self.0
+    }
+
     /// The lineage of this actor's own children.
     pub fn lineage(&self, limit: usize) -> Result<Lineage, Failure> {
         Some(self.0.extend(limit)).filter(|lineage| lineage.0.len() <= MOST_GENERATIONS).ok_or_else(|| {

@@ -1,7 +1,7 @@
 //! `waspnest run`
 
 use std::path::PathBuf;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::Arc;
 
 use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -40,20 +40,19 @@ impl Run {
 
         abort_on_panic();
         let node = Node::start(&manifest)?;
-        let (stop, stop_asked) = channel();
-        forward_signals(stop.clone())?;
+        forward_signals(node.clone())?;
         let running = (|| {
             for entry in &manifest.actor {
                 node.launch(entry, None)?;
-                if stop_asked.try_recv().is_ok() {
-                    return Ok(());
+                if node.is_stop_requested() {
+                    return node.await_stop_request();
                 }
             }
-            server::serve(listener, node.clone(), stop)?;
+            server::serve(listener, node.clone())?;
             node.log.line(Level::Info, "node", format_args!("ready at {}", socket.display()));
-            stop_asked.recv()?;
+            let request = node.await_stop_request();
             node.log.line(Level::Info, "node", "stopping");
-            Ok(())
+            request
         })();
         node.shut_down();
         running
@@ -61,14 +60,14 @@ impl Run {
 }
 
 /// The first signal stops the node, and the second ends the process at once.
-fn forward_signals(stop: Sender<()>) -> Result<()> {
+fn forward_signals(node: Arc<Node>) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         for (earlier, signal) in signals.forever().enumerate() {
             if earlier > 0 {
                 signal_hook::low_level::exit(128 + signal);
             }
-            _ = stop.send(());
+            node.request_stop(None);
         }
     })?;
     Ok(())

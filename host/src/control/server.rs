@@ -3,7 +3,6 @@
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -23,8 +22,6 @@ const SILENCE: Duration = Duration::from_secs(10);
 
 struct Server {
     node: Arc<Node>,
-    /// Asks the main thread to stop the node.
-    stop: Sender<()>,
 }
 
 enum Outcome {
@@ -33,8 +30,8 @@ enum Outcome {
     Stop,
 }
 
-pub fn serve(listener: UnixListener, node: Arc<Node>, stop: Sender<()>) -> io::Result<()> {
-    let server = Arc::new(Server { node, stop });
+pub fn serve(listener: UnixListener, node: Arc<Node>) -> io::Result<()> {
+    let server = Arc::new(Server { node });
     let accept = move || {
         for stream in listener.incoming() {
             let Ok(mut stream) = stream else {
@@ -103,7 +100,7 @@ impl Server {
             Ok(Outcome::Stop) => {
                 write_line(&mut out, &Verdict::Done(None))?;
                 _ = out.flush();
-                _ = self.stop.send(());
+                self.node.request_stop(None);
                 // The end of the process closes the connection, which is the client's sign.
                 loop {
                     std::thread::park();

@@ -12,6 +12,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::actor::grants::Granted;
 use crate::actor::limits::{Count, Overrides, Size, Time};
+use crate::actor::supervision::{Policy, Restart};
 use crate::clock::SECOND;
 use crate::log::Level;
 use crate::scheduler::Weights;
@@ -26,6 +27,7 @@ pub struct Manifest {
     pub node: Settings,
     pub limits: Overrides,
     pub module: BTreeMap<String, ModuleEntry>,
+    pub supervisor: BTreeMap<String, Policy>,
     pub actor: Vec<ActorEntry>,
 }
 
@@ -86,6 +88,8 @@ pub struct ActorEntry {
     /// If the manifest leaves it out, reading fills in the name.
     pub module: String,
     pub args: Arguments,
+    pub restart: Option<Restart>,
+    pub supervisor: Option<String>,
     pub limits: Overrides,
     pub grants: Granted,
 }

@@ -102,9 +102,19 @@ impl Manifest {
                 .at("module")
                 .ensure(self.module.contains_key(&entry.module), unknown("module", &entry.module, known))?;
             self.check_grants(&entry.grants, place.at("grants"))?;
+            if let Some(name) = &entry.supervisor {
+                let known = self.supervisor.keys().map(String::as_str);
+                place
+                    .at("supervisor")
+                    .ensure(self.supervisor.contains_key(name), unknown("supervisor", name, known))?;
+            }
             let Some(name) = &entry.name else { continue };
             names::check(name).or_else(|fault| place.at("name").ensure(false, fault))?;
             place.at("name").ensure(taken.insert(name), format_args!("two actors have the name `{name}`"))?;
+        }
+        for name in self.supervisor.keys() {
+            let is_used = self.actor.iter().any(|entry| entry.supervisor.as_ref() == Some(name));
+            root.at("supervisor").at(name).ensure(is_used, format_args!("no actor has `supervisor = \"{name}\"`"))?;
         }
         Ok(())
     }

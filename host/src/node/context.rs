@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Node;
 use super::family::Role;
-use super::imports::{Held, Timer};
+use super::imports::{Held, Timer, Watch};
 use super::post::Due;
 use super::slot::{Meters, State};
+use super::supervisor::Supervisor;
 use super::turn::Actor;
 use crate::actor::address::Address;
 use crate::actor::budget::Charge;
@@ -62,6 +63,9 @@ pub struct Context {
     pub owed: Table<Ticket>,
     pub timers: Table<Timer>,
     pub sockets: Option<Box<Held>>,
+    pub watches: Option<Box<Table<Watch>>>,
+    /// For its children.
+    pub supervisor: Option<Arc<Supervisor>>,
     /// When the alarm for `calls` fires.
     pub alarm: Option<(u64, Key)>,
     /// All that it costs its family, but for its mail.
@@ -91,6 +95,8 @@ impl Context {
             owed: Table::default(),
             timers: Table::default(),
             sockets: None,
+            watches: None,
+            supervisor: None,
             alarm: None,
             charge,
             memory: 0,
@@ -161,6 +167,7 @@ impl Context {
             }),
             Kind::Timer => self.timer_fired(envelope.id),
             Kind::Socket => self.socket_event(envelope.id),
+            Kind::Notice => self.notice(envelope.id),
             Kind::Alarm => {
                 self.expire_calls(envelope.id);
                 None
@@ -190,15 +197,22 @@ impl Context {
     pub fn advance(&mut self) -> Result<(), Exit> {
         match self.phase {
             Phase::Starting if !self.holding => {
-                self.phase = Phase::Started;
-                self.show_phase();
-                if let Some(ticket) = self.starter.take() {
-                    self.answer(ticket.caller, Envelope::empty(Kind::Reply, self.address, ticket.call));
-                }
+                self.complete_start();
                 Ok(())
             }
             Phase::Stopping if !self.holding => Err(Reason::Stopped.because("")),
             _ => Ok(()),
+        }
+    }
+
+    fn complete_start(&mut self) {
+        self.phase = Phase::Started;
+        self.show_phase();
+        if let Some(ward) = self.node.ward(self.address) {
+            ward.started(self.address, &self.node);
+        }
+        if let Some(ticket) = self.starter.take() {
+            self.answer(ticket.caller, Envelope::empty(Kind::Reply, self.address, ticket.call));
         }
     }
 

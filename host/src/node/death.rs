@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Node;
 use super::context::Context;
-use super::slot::Ties;
 use crate::actor::address::Address;
 use crate::actor::calls::Purpose;
 use crate::actor::envelope::{Envelope, Kind, Ticket};
@@ -17,9 +16,20 @@ const OBITUARIES_A_SECOND: usize = 100;
 
 impl Node {
     pub(super) fn bury(&self, context: Context, exit: &Exit) {
-        let ties = self.take_ties(context.address);
+        let (address, ward) = (context.address, self.ward(context.address));
+        self.log_death(address, exit);
+        if let Some(ward) = &ward {
+            ward.ended(address, exit, &context.node);
+        }
+        self.clear_away(context, exit);
+        if let Some(ward) = &ward {
+            ward.proceed(address, self);
+        }
+    }
+
+    fn log_death(&self, address: Address, exit: &Exit) {
         let level = match exit.reason {
-            Reason::Killed => Level::Info,
+            Reason::Killed | Reason::GroupEnded => Level::Info,
             Reason::Stopped if !exit.text.is_empty() => Level::Warn,
             reason if reason.is_failure() => Level::Error,
             _ => Level::Debug,
@@ -30,30 +40,25 @@ impl Node {
             }
             _ => String::new(),
         };
-        if self.log.shows(level) {
-            match ties.role.family.obituaries.lock().allow(clock::now(), OBITUARIES_A_SECOND) {
-                Allowed::Yes => self.log.line(level, ties.label(), format_args!("{exit}{backtrace}")),
-                Allowed::NoMore => {
-                    self.log.line(Level::Warn, ties.label(), "too many deaths in this family to log them all")
-                }
+        if self.log.shows(level)
+            && let Some((label, role)) = self.with_ties(address, |ties| (ties.label(), ties.role.clone()))
+        {
+            match role.family.obituaries.lock().allow(clock::now(), OBITUARIES_A_SECOND) {
+                Allowed::Yes => self.log.line(level, label, format_args!("{exit}{backtrace}")),
+                Allowed::NoMore => self.log.line(Level::Warn, label, "too many deaths in this family to log them all"),
                 Allowed::No => {}
             }
         }
-        self.clear_away(context, ties, exit);
     }
 
     /// For an actor that was refused after it got its address.
     pub(super) fn abort_birth(&self, context: Context, failure: &Failure) {
-        let ties = self.take_ties(context.address);
-        self.clear_away(context, ties, &Reason::Failed.because(failure.text()));
+        self.clear_away(context, &Reason::Failed.because(failure.text()));
     }
 
-    fn take_ties(&self, address: Address) -> Ties {
-        self.slot(address).ties.lock().take().expect("an actor ends once")
-    }
-
-    fn clear_away(&self, context: Context, ties: Ties, exit: &Exit) {
-        let address = ties.address;
+    fn clear_away(&self, context: Context, exit: &Exit) {
+        let address = context.address;
+        let ties = self.slot(address).ties.lock().take().expect("an actor ends once");
         ties.names().iter().for_each(|name| self.names.unregister(name, address));
         let (queued, in_line) = self.slot(address).mailbox.close();
         let starter = context.starter;
@@ -76,7 +81,7 @@ impl Node {
         }
 
         let Some(more) = ties.more else { return };
-        if let Some(key) = more.stop_deadline {
+        for key in [more.stop_deadline, more.restart_timer].into_iter().flatten() {
             self.timers.cancel(key);
         }
         for child in more.children {
@@ -91,6 +96,7 @@ impl Node {
     /// Frees what a context holds, and returns those who wait for it.
     fn release(&self, mut context: Context) -> Vec<Ticket> {
         context.cancel_alarm();
+        context.end_watches();
         if let Some(held) = context.sockets {
             held.release(context.address, self);
         }

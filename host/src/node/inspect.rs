@@ -59,7 +59,7 @@ impl Node {
 
     /// The description that an actor's module gives of its methods.
     pub fn methods(&self, of: Target<'_>) -> Option<String> {
-        let role = self.with_ties(self.resolve(of)?, |ties| ties.role.clone())?;
+        let role = self.with_target(of, |ties| ties.role.clone()).ok()?;
         Some(role.blueprint.module.methods().into())
     }
 }

@@ -1,7 +1,7 @@
 //! The node: it wires actors to the scheduler, the sandbox, the sockets and the timers.
 //!
-//! Locks are held one at a time, with these exceptions: a mailbox's is taken under a family's gate and
-//! under a slot's ties; and a socket's is held while a mailbox, a run queue or the wheel is locked.
+//! Locks are held one at a time, or in this order: a supervisor's or a socket's; a family's gate or a
+//! slot's ties; and last a mailbox, a run queue, the names or the wheel.
 
 mod context;
 mod death;
@@ -14,6 +14,7 @@ mod preempt;
 mod shutdown;
 mod slot;
 mod spawn;
+mod supervisor;
 mod turn;
 
 use std::collections::BTreeMap;
@@ -30,7 +31,9 @@ use self::family::Blueprint;
 pub use self::inspect::ActorReport;
 use self::outside::Outside;
 use self::post::Due;
+use self::shutdown::StopRequest;
 use self::slot::{Meter, Slot};
+use self::supervisor::Supervisor;
 use self::turn::Actor;
 use crate::actor::address::Address;
 use crate::actor::budget::Budget;
@@ -53,11 +56,13 @@ pub struct Node {
     sandbox: Sandbox<Context>,
     outside: Outside,
     blueprints: BTreeMap<String, Arc<Blueprint>>,
+    supervisors: BTreeMap<String, Arc<Supervisor>>,
     memory: Arc<Budget>,
     /// The limits of a module that sets none.
     limits: Limits,
     pub settings: Settings,
     pub log: Log,
+    stop_request: StopRequest,
     stopping: AtomicBool,
     counters: CachePadded<Counters>,
     /// For each worker, the envelopes that it has handed to guests.
@@ -97,10 +102,16 @@ impl Node {
             sandbox: Sandbox::default(),
             outside: Outside::default(),
             blueprints: BTreeMap::new(),
+            supervisors: manifest
+                .supervisor
+                .iter()
+                .map(|(name, &policy)| (name.clone(), Supervisor::new(policy, Address::NOBODY)))
+                .collect(),
             memory: Budget::new("node.memory", settings.memory.0, None),
             limits: Limits::default().with(&manifest.limits),
             log: Log::start(settings.log)?,
             settings,
+            stop_request: StopRequest::default(),
             stopping: AtomicBool::new(false),
             counters: CachePadded::default(),
             delivered: (0..workers).map(|_| CachePadded::default()).collect(),

@@ -14,9 +14,11 @@ use rustc_hash::FxHashMap;
 use super::Node;
 use super::family::Role;
 use super::spawn::Birth;
+use super::supervisor::Supervisor;
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::{Envelope, Kind, Ticket, format};
 use crate::actor::failure::{Failure, Reason, Status};
+use crate::actor::supervision::{Policy, Restart};
 use crate::manifest::{ActorEntry, ModuleEntry};
 use crate::sandbox::host::Payload;
 
@@ -41,9 +43,7 @@ impl Node {
     }
 
     pub fn signal(&self, whom: Target<'_>, number: u32) -> Result<(), Failure> {
-        let listens =
-            self.resolve(whom).and_then(|at| self.with_ties(at, |ties| ties.role.blueprint.module.has_signal()));
-        if listens == Some(false) {
+        if !self.with_target(whom, |ties| ties.role.blueprint.module.has_signal())? {
             return Err(Status::INVALID.because(format!("{whom} has no `signal` callback")));
         }
         self.reach(whom, |mailbox, address| mailbox.signal(address, number)).map(|woken| self.wake(woken))
@@ -51,8 +51,7 @@ impl Node {
 
     /// Returns once the actor is gone.
     pub fn kill(&self, whom: Target<'_>) -> Result<(), Failure> {
-        let address = self.resolve(whom).filter(|&address| self.with_ties(address, |_| ()).is_some());
-        let address = address.ok_or_else(|| Failure::no_such_actor(whom))?;
+        let address = self.with_target(whom, |ties| ties.address)?;
         self.await_death(address, Duration::from_secs(30), || self.doom(address, Reason::Killed.because("")))
     }
 
@@ -68,10 +67,15 @@ impl Node {
         let timeout = Duration::from_nanos(limits.time.0.saturating_add(limits.call_timeout.0));
         let role = Role::found(blueprint, limits, granted, self);
         let args = Payload { format: format::JSON, body: &serde_json::to_vec(&entry.args.0)? };
-        let mut born = Address::NOBODY;
+        let supervisor = match (&entry.supervisor, entry.restart) {
+            (Some(name), restart) => {
+                self.supervisors.get(name).map(|known| (known.clone(), restart.unwrap_or(Restart::OnFailure)))
+            }
+            (None, restart) => restart.map(|restart| (Supervisor::new(Policy::default(), Address::NOBODY), restart)),
+        };
+        let (name, mut born) = (entry.name.as_deref(), Address::NOBODY);
         let started = self.ask(timeout, |starter| {
-            let birth =
-                Birth { role, name: entry.name.as_deref(), args, starter, parent: Address::NOBODY, descent: None };
+            let birth = Birth { role, name, args, starter, parent: Address::NOBODY, descent: None, supervisor };
             let (address, actor) = self.spawn(birth)?;
             born = address;
             self.scheduler.submit(actor);

@@ -17,6 +17,7 @@ pub enum Due {
     Timer(Address, u64),
     Alarm(Address),
     StopDeadline(Address),
+    Restart(Address),
     Socket(SocketId),
 }
 
@@ -114,10 +115,8 @@ impl Node {
     pub(super) fn ask_to_stop(&self, address: Address) {
         let Some(timeout) = self.with_ties(address, |ties| ties.role.limits.stop_timeout) else { return };
         if let Ok(woken) = self.slot(address).mailbox.post(address, Envelope::empty(Kind::Stop, address, 0)) {
-            let key = self.timers.add(clock::now().saturating_add(timeout.0), Due::StopDeadline(address));
-            if self.with_ties(address, |ties| ties.more().stop_deadline = Some(key)).is_none() {
-                self.timers.cancel(key);
-            }
+            let deadline = clock::now().saturating_add(timeout.0);
+            self.set_tied_timer(address, deadline, Due::StopDeadline(address), |more| &mut more.stop_deadline);
             self.wake(woken);
         }
     }
@@ -126,6 +125,7 @@ impl Node {
         match due {
             Due::Timer(to, id) => self.wake(self.answer(to, Envelope::empty(Kind::Timer, to, id))),
             Due::Alarm(to) => self.wake(self.answer(to, Envelope::empty(Kind::Alarm, to, clock::now()))),
+            Due::Restart(address) => _ = self.ward(address).map(|ward| ward.proceed(Address::NOBODY, self)),
             Due::Socket(socket) => self.net.expire(socket, self),
             Due::StopDeadline(address) => self.doom(address, Reason::Stopped.because("cut off at its `stop_timeout`")),
         }

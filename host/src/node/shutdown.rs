@@ -2,6 +2,7 @@
 //! finishes cannot take the `stop` of all the others from them.
 
 use std::cmp::Reverse;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,22 @@ use crate::actor::mailbox::Activity;
 
 const POLL: Duration = Duration::from_millis(1);
 
+/// Set by the first request. It has the fault, if that is why the node stops.
+pub type StopRequest = OnceLock<Option<String>>;
+
 impl Node {
+    pub fn request_stop(&self, fault: Option<String>) {
+        _ = self.stop_request.set(fault);
+    }
+
+    pub fn is_stop_requested(&self) -> bool {
+        self.stop_request.get().is_some()
+    }
+
+    pub fn await_stop_request(&self) -> anyhow::Result<()> {
+        self.stop_request.wait().clone().map_or(Ok(()), |fault| Err(anyhow::Error::msg(fault)))
+    }
+
     /// Returns once the process may end.
     pub fn shut_down(&self) {
         let (began, timeout) = (Instant::now(), Duration::from_nanos(self.settings.stop_timeout.0));

@@ -8,9 +8,12 @@ use rustc_hash::FxHashSet;
 
 use super::Node;
 use super::family::Role;
+use super::post::Due;
+use super::supervisor::Ward;
 use super::turn::Actor;
-use crate::actor::address::Address;
+use crate::actor::address::{Address, Target};
 use crate::actor::envelope::Ticket;
+use crate::actor::failure::Failure;
 use crate::actor::mailbox::Mailbox;
 use crate::timer::Key;
 
@@ -39,7 +42,9 @@ pub struct MoreTies {
     /// Those that end with it.
     pub children: FxHashSet<Address>,
     pub watchers: FxHashSet<Ticket>,
+    pub ward: Option<Ward>,
     pub stop_deadline: Option<Key>,
+    pub restart_timer: Option<Key>,
 }
 
 impl Ties {
@@ -116,6 +121,32 @@ impl Node {
     #[inline]
     pub(super) fn slot(&self, address: Address) -> &Slot {
         self.directory.get(address).expect("a slot is never unmade")
+    }
+
+    /// Sets a timer that ends with the actor, in place of any that `field` has.
+    pub(super) fn set_tied_timer(
+        &self,
+        address: Address,
+        at: u64,
+        due: Due,
+        field: fn(&mut MoreTies) -> &mut Option<Key>,
+    ) {
+        let key = self.timers.add(at, due);
+        if let Some(spare) = self.with_ties(address, |ties| field(ties.more()).replace(key)).unwrap_or(Some(key)) {
+            self.timers.cancel(spare);
+        }
+    }
+
+    /// Acts on a target's ties. If its name has just passed on, the next owner's are tried.
+    pub(super) fn with_target<T>(&self, target: Target<'_>, mut act: impl FnMut(&mut Ties) -> T) -> Result<T, Failure> {
+        let mut tried = Address::NOBODY;
+        while let Some(address) = self.resolve(target).filter(|&address| address != tried) {
+            match self.with_ties(address, &mut act) {
+                Some(done) => return Ok(done),
+                None => tried = address,
+            }
+        }
+        Err(Failure::no_such_actor(target))
     }
 
     /// Returns nothing unless that actor lives.

@@ -23,7 +23,7 @@ pub struct Wait {
     pub timeout: u64,
 }
 
-pub trait Host: Mail + Actors + Names + Timers + Sockets + System + Send + Sized + 'static {
+pub trait Host: Mail + Actors + Watches + Names + Timers + Sockets + System + Send + Sized + 'static {
     /// Runs once in each slice of a long callback. It may block.
     fn tick(&mut self) -> Result<(), Exit>;
     /// Asks for a linear memory of this size.
@@ -44,9 +44,15 @@ pub trait Mail {
 pub trait Actors {
     fn me(&self) -> Address;
     fn spawn(&mut self, module: &str, name: &str, args: Payload<'_>, settings: &[(u32, u64)], wait: Wait) -> Outcome;
+    fn supervise(&mut self, settings: &[(u32, u64)]) -> Outcome;
     fn kill(&mut self, whom: Target<'_>) -> Outcome;
     fn stop(&mut self, whom: Target<'_>) -> Outcome;
     fn signal(&mut self, whom: Target<'_>, number: u32) -> Outcome;
+}
+
+pub trait Watches {
+    fn watch(&mut self, whom: Target<'_>, tag: u64) -> Outcome<u64>;
+    fn unwatch(&mut self, watch: u64) -> Outcome;
 }
 
 pub trait Names {

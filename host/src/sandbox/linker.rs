@@ -45,9 +45,14 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
             &memory.settings(settings, count)?,
             Wait { tag, timeout },
         );
+        "supervise"(settings: u32, count: u32) => host.supervise(&memory.settings(settings, count)?);
         "kill"(case: u32, whom: u64, len: u32) => host.kill(memory.target(case, whom, len)?);
         "stop"(case: u32, whom: u64, len: u32) => host.stop(memory.target(case, whom, len)?);
         "signal"(case: u32, whom: u64, len: u32, number: u32) => host.signal(memory.target(case, whom, len)?, number);
+    });
+    define!(linker, "watches", |host, memory| {
+        "watch"(case: u32, whom: u64, len: u32, tag: u64) => host.watch(memory.target(case, whom, len)?, tag);
+        "unwatch"(watch: u64) => host.unwatch(watch);
     });
     define!(linker, "names", |host, memory| {
         "register"(name: u32, len: u32, tag: u64, timeout: u64) => host.register(memory.text(name, len)?, Wait { tag, timeout });

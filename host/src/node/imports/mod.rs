@@ -6,6 +6,8 @@ mod names;
 mod sockets;
 mod system;
 mod timers;
+mod watches;
 
 pub use sockets::Held;
 pub use timers::Timer;
+pub use watches::Watch;

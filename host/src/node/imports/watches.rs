@@ -1,0 +1,63 @@
+//! Death notices. A watch keeps its entry until its notice has come or cannot come.
+
+use crate::actor::address::{Address, Target};
+use crate::actor::envelope::{Envelope, Kind, Ticket};
+use crate::actor::failure::{Failure, Reason, Status};
+use crate::node::context::Context;
+use crate::sandbox::host::{Outcome, Watches};
+
+pub struct Watch {
+    whom: Address,
+    /// `None` once it has been cancelled.
+    tag: Option<u64>,
+}
+
+impl Context {
+    /// Returns the guest's tag, unless the watch was cancelled.
+    pub(in crate::node) fn notice(&mut self, id: u64) -> Option<u64> {
+        self.watches.as_mut()?.remove(id, &mut self.charge)?.tag
+    }
+
+    pub(in crate::node) fn end_watches(&mut self) {
+        for (id, watch) in self.watches.take().iter_mut().flat_map(|watches| watches.iter_mut()) {
+            self.withdraw(watch.whom, id);
+        }
+    }
+
+    /// Returns false if the notice is under way.
+    fn withdraw(&self, whom: Address, id: u64) -> bool {
+        let withdrawn = self.node.with_ties(whom, |ties| {
+            let watchers = &mut ties.more().watchers;
+            if watchers.len() < watchers.capacity() / 8 {
+                watchers.shrink_to_fit();
+            }
+            watchers.remove(&Ticket { caller: self.address, call: id })
+        });
+        withdrawn == Some(true)
+    }
+}
+
+impl Watches for Context {
+    fn watch(&mut self, whom: Target<'_>, tag: u64) -> Outcome<u64> {
+        let watches = self.watches.get_or_insert_default();
+        if watches.len() >= self.role.limits.watches.0 {
+            return Err(Failure::limit("watches", self.role.limits.watches));
+        }
+        let address = self.node.resolve(whom).unwrap_or_default();
+        let id = watches.insert(Watch { whom: address, tag: Some(tag) }, &mut self.charge)?;
+        let ticket = Ticket { caller: self.address, call: id };
+        if self.node.with_ties(address, |ties| ties.more().watchers.insert(ticket)).is_none() {
+            self.answer(self.address, Envelope::new(Kind::Notice, address, id, Reason::Absent as u32, &[]));
+        }
+        Ok(id)
+    }
+
+    fn unwatch(&mut self, id: u64) -> Outcome {
+        let watch = self.watches.as_mut().and_then(|watches| watches.get_mut(id));
+        let whom = watch.and_then(|watch| watch.tag.take().map(|_| watch.whom));
+        if self.withdraw(whom.ok_or_else(|| Status::INVALID.because("this actor has no such watch"))?, id) {
+            self.notice(id);
+        }
+        Ok(())
+    }
+}
