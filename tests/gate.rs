@@ -17,6 +17,16 @@ fn frame(width: usize, contents: &[u8]) -> Vec<u8> {
     }
 }
 
+/// The frames at the start of `bytes`, up to the first that is cut short or longer than `most`.
+fn echoed(width: usize, bytes: &[u8], most: usize) -> Vec<u8> {
+    let len = match width {
+        0 => bytes.iter().position(|&byte| byte == b'\n'),
+        _ => bytes.get(..width).map(|head| head.iter().fold(0, |len, &byte| 256 * len + usize::from(byte))),
+    };
+    let split = len.filter(|&len| len <= most).and_then(|len| bytes.split_at_checked(len + width.max(1)));
+    split.map_or_else(Vec::new, |(first, rest)| [first, &echoed(width, rest, most)].concat())
+}
+
 #[test]
 fn frames_are_the_same_however_they_arrive_and_one_too_long_closes_only_its_connection() {
     let node = wired("a", "");
@@ -107,6 +117,10 @@ fn unfinished_frames_cannot_take_more_than_the_family_has_for_them() {
     let mut peers: Vec<_> = (0..4).map(|_| Peer::to(&address)).collect();
     peers.iter_mut().for_each(|peer| _ = peer.send([b'x'; 30_000]));
     await_note(&node, "a", "`family_buffers`");
+    let small = "small\n".repeat(10_000);
+    let mut steady = Peer::to(&address);
+    steady.pour(small.clone().into());
+    assert!(steady.rest() == small.as_bytes());
     drop(peers);
     node.await_stat("sockets", 1);
     assert_eq!(Peer::to(&address).send("fine\n").line(), "fine");
@@ -116,13 +130,11 @@ fn unfinished_frames_cannot_take_more_than_the_family_has_for_them() {
 fn any_bytes_at_a_gate_end_at_most_their_connection() {
     let node = wired("a", "");
     let gates = [0, 2, 4].map(|width| gate(&node, width, r#""frame_size":300"#));
-    let bytes = prop::collection::vec(prop_oneof![Just(0), Just(b'\n'), any::<u8>()], 0..600);
+    let bytes = prop::collection::vec(prop_oneof![4 => Just(0), 1 => Just(b'\n'), 2 => 0..b'\r', 1 => b'?'..=255], 0..600);
     for_any(200, (0..3_usize, bytes), |(gate, bytes)| {
         let mut peer = Peer::to(&gates[gate]);
         peer.pour(bytes.clone());
-        let mut answer = Vec::new();
-        _ = std::io::Read::read_to_end(&mut peer.0, &mut answer);
-        assert!(gate == 0 || bytes.starts_with(&answer));
+        assert_eq!(peer.rest(), echoed(2 * gate, &bytes, 300));
     });
     node.await_stat("sockets", 3);
     assert_eq!(Peer::to(&gates[0]).send("fine\n").line(), "fine");

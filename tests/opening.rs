@@ -103,6 +103,7 @@ fn an_actor_that_hoards_sockets_meets_its_own_limit() {
         assert_eq!(Peer::to(&text(&node, "b serve 127.0.0.1:0 twice")).send("b").shut_down().rest(), b"bb");
         node.ok("kill a");
         node.await_stat("sockets", 1);
+        assert_eq!(node.call("b hoard_offers"), json!([19, format!("Limit: over the limit {key}")]));
     }
 }
 

@@ -72,7 +72,16 @@ pub struct Connection(Rc<Socket>);
 impl Connection {
     /// Connects to a server that speaks in frames.
     pub async fn connect(address: &str, framing: Framing) -> Result<Self> {
-        let socket = Socket::open(Purpose::Connect, address, DEFAULT_TIMEOUT).await?;
+        Self::open(address, framing, DEFAULT_TIMEOUT).await
+    }
+
+    /// Connects within `timeout`, in place of the actor's `call_timeout`.
+    pub async fn connect_timeout(address: &str, framing: Framing, timeout: Duration) -> Result<Self> {
+        Self::open(address, framing, abi::timeout(timeout)).await
+    }
+
+    async fn open(address: &str, framing: Framing, timeout: u64) -> Result<Self> {
+        let socket = Socket::open(Purpose::Connect, address, timeout).await?;
         socket.set(Setting::Framing, framing as u64).map(|()| Self(Rc::new(socket)))
     }
 
@@ -109,6 +118,21 @@ impl Connection {
         Handover::new(&self.0, false, Vec::new())
     }
 
+    /// As [`Gate::frame_size`], for this connection.
+    pub fn set_frame_size(&self, bytes: usize) -> Result<()> {
+        self.0.set(Setting::FrameSize, bytes as u64)
+    }
+
+    /// As [`Gate::idle_timeout`], for this connection.
+    pub fn set_idle_timeout(&self, timeout: Option<Duration>) -> Result<()> {
+        self.0.set_time(Setting::Idle, timeout)
+    }
+
+    /// Ends the output, after what has been sent. Receiving goes on.
+    pub fn shut_down(&self) -> Result<()> {
+        self.0.shut_down()
+    }
+
     /// Closes it now, whatever clones there are. What was sent still arrives.
     pub fn close(&self) {
         self.0.close();
@@ -127,6 +151,9 @@ impl Connection {
 }
 
 impl Portable for Connection {
+    const KIND: u8 = 4;
+
+
     fn assemble(socket: Socket, _: Vec<u8>) -> Self {
         Self(Rc::new(socket))
     }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::handover::Portable;
-use super::socket::{Purpose, Socket};
+use super::socket::{Purpose, Setting, Socket};
 use super::{Handover, TcpStream};
 use crate::Result;
 use crate::abi::DEFAULT_TIMEOUT;
@@ -24,6 +24,11 @@ impl TcpListener {
         self.0.accept().await.map(|socket| TcpStream::assemble(socket, Vec::new()))
     }
 
+    /// Closes new connections while this many are open, whichever actors have them.
+    pub fn connections(self, most: usize) -> Result<Self> {
+        self.0.set(Setting::Connections, most as u64).map(|()| self)
+    }
+
     /// Where it listens.
     pub fn local_addr(&self) -> Result<SocketAddr> {
         self.0.local_addr()
@@ -36,6 +41,9 @@ impl TcpListener {
 }
 
 impl Portable for TcpListener {
+    const KIND: u8 = 1;
+
+
     fn assemble(socket: Socket, _: Vec<u8>) -> Self {
         Self(socket)
     }

@@ -55,9 +55,12 @@ impl TcpStream {
         poll_fn(|context| self.poll_some(context, room)).await
     }
 
-    /// Fills `room`. If the input ends first, the error is [`ErrorKind::EndOfInput`].
+    /// Fills `room`, by way of a buffer of the same size. If the input ends first, the error is [`ErrorKind::EndOfInput`].
     pub async fn read_exact(&mut self, room: &mut [u8]) -> Result<()> {
         poll_fn(|context| self.socket.pace(context)).await?;
+        if room.len() > CHUNK {
+            self.buffer.reserve_exact((room.len() + CHUNK).saturating_sub(self.unread().len()));
+        }
         while self.unread().len() < room.len() {
             if !poll_fn(|context| self.poll_more(context)).await? {
                 let text = format!("the input ended after {} of {} bytes", self.unread().len(), room.len());
@@ -132,7 +135,8 @@ impl TcpStream {
         self.socket.set_time(Setting::KeepAlive, silence)
     }
 
-    /// Closes the connection if the peer keeps a read or a write waiting for this long.
+    /// Closes the connection if the peer keeps a read or a write waiting for this long. A read that was
+    /// dropped still counts as waiting.
     pub fn set_idle_timeout(&self, timeout: Option<Duration>) -> Result<()> {
         self.socket.set_time(Setting::Idle, timeout)
     }
@@ -145,6 +149,9 @@ impl TcpStream {
         let count = room.len().min(self.unread().len());
         room[..count].copy_from_slice(&self.unread()[..count]);
         self.taken += count;
+        if self.unread().is_empty() || count > CHUNK {
+            (self.buffer, self.taken) = (self.unread().into(), 0);
+        }
         count
     }
 
@@ -160,7 +167,7 @@ impl TcpStream {
     fn poll_more(&mut self, context: &Context<'_>) -> Poll<Result<bool>> {
         self.buffer.drain(..std::mem::take(&mut self.taken));
         let read = self.socket.poll(context, Interest::Readable, |id| abi::read_more(id, &mut self.buffer, CHUNK));
-        if read.is_pending() && self.buffer.len() < CHUNK {
+        if read.is_pending() && (self.buffer.is_empty() || self.buffer.capacity() <= 2 * CHUNK) {
             self.buffer.shrink_to_fit();
         }
         read.map_ok(|count| count.is_some())
@@ -168,6 +175,9 @@ impl TcpStream {
 }
 
 impl Portable for TcpStream {
+    const KIND: u8 = 2;
+
+
     fn assemble(socket: Socket, unread: Vec<u8>) -> Self {
         Self { socket: Rc::new(socket), buffer: unread, taken: 0 }
     }

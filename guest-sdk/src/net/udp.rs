@@ -57,6 +57,9 @@ impl UdpSocket {
 }
 
 impl Portable for UdpSocket {
+    const KIND: u8 = 3;
+
+
     fn assemble(socket: Socket, _: Vec<u8>) -> Self {
         Self(socket)
     }

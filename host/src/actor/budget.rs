@@ -48,6 +48,10 @@ impl Budget {
         whole.take(bytes).inspect_err(|_| _ = self.used.fetch_sub(bytes, Relaxed))
     }
 
+    fn has_room(&self, bytes: usize) -> bool {
+        self.used() + bytes <= self.limit && self.whole.as_ref().is_none_or(|whole| whole.has_room(bytes))
+    }
+
     fn overdraw(&self, bytes: usize) {
         self.used.fetch_add(bytes, Relaxed);
         if let Some(whole) = &self.whole {
@@ -88,6 +92,11 @@ impl Charge {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Others may take the room first.
+    pub fn could_grow(&self, bytes: usize) -> bool {
+        self.budget.has_room(bytes)
     }
 
     pub fn grow(&mut self, bytes: usize) -> Result<(), Failure> {

@@ -75,7 +75,7 @@ limits! {
     log_rate: Count = 1000,
     call_timeout: Time = 5 * SECOND,
     stop_timeout: Time = 5 * SECOND,
-    linger: Time = 10 * SECOND,
+    linger: Time = 30 * SECOND,
     family_memory: Size = 4 << 30,
     family_mail: Size = 256 << 20,
     family_sockets: Count = 262_144,

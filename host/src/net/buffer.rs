@@ -6,6 +6,9 @@ use std::sync::Arc;
 use crate::actor::budget::{Budget, Charge};
 use crate::actor::failure::Failure;
 
+/// This much is part of a socket's own price, so peers that use up the budget cannot stop small frames.
+const FREE_BYTES: usize = 1024;
+
 pub struct Buffer {
     bytes: Vec<u8>,
     taken: usize,
@@ -20,13 +23,19 @@ impl Buffer {
     pub fn add(&mut self, more: &[u8]) -> Result<(), Failure> {
         self.bytes.drain(..std::mem::take(&mut self.taken));
         let needed = self.bytes.len() + more.len();
-        if needed > self.charge.bytes() {
-            let room = needed.max(self.charge.bytes() * 3 / 2);
-            self.charge.grow(room - self.charge.bytes())?;
+        if needed > self.bytes.capacity() {
+            let room = if needed <= FREE_BYTES { needed } else { needed.max(self.bytes.capacity() * 3 / 2) };
+            self.charge.grow(room.saturating_sub(FREE_BYTES + self.charge.bytes()))?;
             self.bytes.reserve_exact(room - self.bytes.len());
         }
         self.bytes.extend_from_slice(more);
         Ok(())
+    }
+
+    /// How many of `wanted` bytes to add next: fewer if the budget is nearly spent, but at least one.
+    pub fn affordable(&self, wanted: usize) -> usize {
+        let paid_for = (FREE_BYTES + self.charge.bytes()).saturating_sub(self.len());
+        if self.charge.could_grow(4 * wanted) { wanted } else { paid_for.clamp(1, wanted) }
     }
 
     pub fn take(&mut self, count: usize) {

@@ -59,6 +59,8 @@ struct Waiter {
 struct Offer {
     secret: u64,
     deadline: u64,
+    /// By this, the giver counts its offers.
+    _giver: Option<Arc<()>>,
 }
 
 pub struct Socket {
@@ -209,13 +211,14 @@ impl Socket {
     }
 
     /// Lets whoever knows `secret` take the socket, or only its input if the owner `keeps` it.
-    pub fn offer(&mut self, actor: Address, keeps: bool, secret: u64) -> Result<(), Failure> {
+    pub fn offer(&mut self, actor: Address, keeps: bool, secret: u64, giver: &Arc<()>) -> Result<(), Failure> {
         self.check(actor)?;
         if actor != self.owner {
             return Err(Status::DENIED.because("only its owner can pass a socket on"));
         }
         (self.owner, self.reader) = (if keeps { actor } else { Address::NOBODY }, Address::NOBODY);
-        self.offer = Some(Offer { secret, deadline: clock::now().saturating_add(self.account.linger) });
+        let deadline = clock::now().saturating_add(self.account.linger);
+ self.offer = Some(Offer { secret, deadline, _giver: (!keeps).then(|| giver.clone()) });
         Ok(())
     }
 

@@ -49,7 +49,8 @@ pub struct Stream {
     /// The kernel reports a reset once. If a write hears it, a read must not take it for a clean end.
     reset: bool,
     reader_waits_since: Option<u64>,
-    writer_waits_since: Option<u64>,
+    /// With how much the peer lacked then.
+    writer_waits_since: Option<(u64, usize)>,
     /// Its place among its listener's connections.
     _place: Option<Charge>,
 }
@@ -104,7 +105,9 @@ impl Stream {
             Some(framing) => self.read_frame(framing, room),
             None => self.read_bytes(room),
         };
-        note_wait(&mut self.reader_waits_since, read, self.rules)
+        let waits = matches!(read, Ok(None)) && self.rules.idle > 0;
+        self.reader_waits_since = waits.then(|| self.reader_waits_since.unwrap_or_else(clock::now));
+        read?.ok_or_else(not_ready)
     }
 
     fn read_bytes(&mut self, room: &mut [u8]) -> Result<Option<usize>, Failure> {
@@ -139,7 +142,7 @@ impl Stream {
                 return Ok(None);
             }
             let mut chunk = [0; CHUNK];
-            match self.receive(&mut chunk) {
+            match self.receive(&mut chunk[..self.inbox.affordable(CHUNK)]) {
                 Ok(Some(count)) => {
                     self.inbox.add(&chunk[..count]).inspect_err(|full| self.fault = Some(full.clone()))?
                 }
@@ -180,8 +183,15 @@ impl Stream {
                 self.explain_write(sent)
             }
         };
-        let written = note_wait(&mut self.writer_waits_since, written, self.rules)?;
+        let written = written?.ok_or_else(|| self.writer_waits())?;
         self.flush().map(|()| written)
+    }
+
+    fn writer_waits(&mut self) -> Failure {
+        if self.rules.idle > 0 {
+            self.writer_waits_since.get_or_insert_with(|| (clock::now(), unsent(&self.tcp)));
+        }
+        not_ready()
     }
 
     fn write_frame(&mut self, framing: Framing, frame: &[u8]) -> Result<Option<usize>, Failure> {
@@ -212,7 +222,7 @@ impl Stream {
         while !self.outbox.is_empty() {
             let sent = attempt(&mut self.ready.writable, || self.tcp.write(&self.outbox));
             let Some(sent) = self.explain_write(sent)? else {
-                self.writer_waits_since.get_or_insert_with(clock::now);
+                self.writer_waits();
                 return Ok(());
             };
             self.outbox.take(sent);
@@ -231,15 +241,21 @@ impl Stream {
         self.flush()
     }
 
+    /// A peer whose bytes have not been looked at yet keeps no reader waiting.
     pub fn idle_deadline(&self) -> Option<u64> {
-        let since = self.reader_waits_since.into_iter().chain(self.writer_waits_since).min();
+        let reader = self.reader_waits_since.filter(|_| !self.ready.readable);
+        let since = reader.into_iter().chain(self.writer_waits_since.map(|(since, _)| since)).min();
         since.filter(|_| self.rules.idle > 0).map(|since| since.saturating_add(self.rules.idle))
     }
 
-    /// The deadline has come. A peer whose bytes have not been looked at yet gets more time.
+    /// The deadline may have come. Epoll tells of room only once there is much, so a peer that has
+    /// taken a little shows only here.
     pub fn check_idle(&mut self, now: u64) {
-        if self.ready.readable {
-            self.reader_waits_since = self.reader_waits_since.map(|_| now);
+        if let Some((since, lacked)) = &mut self.writer_waits_since
+            && let lacks = unsent(&self.tcp)
+            && lacks < *lacked
+        {
+            (*since, *lacked) = (now, lacks);
         }
         if self.idle_deadline().is_some_and(|deadline| deadline <= now) {
             self.fault = Some(Status::TIMED_OUT.because(format!("{} was idle for too long", self.peer)));
@@ -265,9 +281,4 @@ impl Stream {
     pub fn cut_off(&self) {
         _ = SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
     }
-}
-
-fn note_wait(since: &mut Option<u64>, result: Result<Option<usize>, Failure>, rules: Rules) -> Result<usize, Failure> {
-    *since = if matches!(result, Ok(None)) && rules.idle > 0 { since.or_else(|| Some(clock::now())) } else { None };
-    result?.ok_or_else(not_ready)
 }

@@ -26,7 +26,10 @@ impl Actor for Player {
 
 async fn play(name: &str, lobby: &LobbyRef, connection: &Connection) -> Result<()> {
     connection.send(HELP).await?;
+    // The commands of a player who floods wait in TCP's buffers, and reach nobody faster than this.
+    let mut pace = interval(Duration::from_millis(50));
     while let Some(line) = connection.receive().await? {
+        pace.tick().await;
         let line = String::from_utf8_lossy(&line);
         match line.trim().split_once(' ').unwrap_or((line.trim(), "")) {
             ("north", "") => lobby.step(name.into(), 0, 1).await?,

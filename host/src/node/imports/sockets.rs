@@ -1,6 +1,7 @@
 //! An actor's sockets. It can name only those in its own table.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -19,8 +20,8 @@ use crate::node::post::Due;
 use crate::sandbox::host::{Outcome, Sockets};
 use crate::timer::Key;
 
-/// What a socket costs the actor that holds it.
-const SOCKET_BYTES: usize = 512;
+/// What a socket costs the actor that holds it, with the free part of its buffers.
+const SOCKET_BYTES: usize = 2560;
 
 /// One for each interest.
 const WAITS_PER_SOCKET: usize = 4;
@@ -32,9 +33,15 @@ pub struct Held {
     sockets: FxHashMap<SocketId, Shared>,
     /// The guest's tag for each socket event that it has asked for.
     waits: Table<u64>,
+    /// Each socket that it has given up has a clone, until another actor has taken it.
+    offers: Arc<()>,
 }
 
 impl Held {
+    fn count(&self) -> usize {
+        self.sockets.len() + Arc::strong_count(&self.offers) - 1
+    }
+
     pub fn release(self, actor: Address, node: &Node) {
         self.sockets.values().for_each(|socket| node.net.with(socket, node, |socket| socket.release(actor)));
     }
@@ -80,7 +87,12 @@ impl Context {
 
     /// Gets one more socket, within the limits.
     fn hold_socket(&mut self, get: impl FnOnce(&Self) -> Outcome<(SocketId, Shared)>) -> Outcome<u64> {
-        if self.sockets.get_or_insert_default().sockets.len() >= self.role.limits.sockets.0 {
+        let count = self.sockets.get_or_insert_default().count();
+        self.hold_beside(count, get)
+    }
+
+    fn hold_beside(&mut self, others: usize, get: impl FnOnce(&Self) -> Outcome<(SocketId, Shared)>) -> Outcome<u64> {
+        if others >= self.role.limits.sockets.0 {
             return Err(Failure::limit("sockets", self.role.limits.sockets));
         }
         self.charge.grow(SOCKET_BYTES)?;
@@ -154,7 +166,7 @@ impl Sockets for Context {
     fn notify(&mut self, socket: u64, interest: u32, tag: u64) -> Outcome {
         let interests = [Interest::Nothing, Interest::Readable, Interest::Writable, Interest::Closed];
         let interest = *interests.get(interest as usize).ok_or_else(|| unknown("interest", interest))?;
-        let Held { sockets, waits } = &mut **self.sockets.as_mut().ok_or_else(no_such_socket)?;
+        let Held { sockets, waits, .. } = &mut **self.sockets.as_mut().ok_or_else(no_such_socket)?;
         let socket = sockets.get(&SocketId(socket)).ok_or_else(no_such_socket)?;
         // Events for sockets that have closed may still be on their way, so a low limit leaves some slack.
         if waits.len() >= (WAITS_PER_SOCKET * self.role.limits.sockets.0).clamp(1024, MOST_ENTRIES) {
@@ -202,7 +214,8 @@ impl Sockets for Context {
 
     fn offer(&mut self, id: u64, keep: bool) -> Outcome<u64> {
         let secret = getrandom::u64().map_err(|error| Status::NETWORK.because(format!("no randomness: {error}")))? >> 1;
-        self.with_socket(id, |socket| socket.offer(self.address, keep, secret))?;
+        let offers = self.sockets.get_or_insert_default().offers.clone();
+ self.with_socket(id, |socket| socket.offer(self.address, keep, secret, &offers))?;
         if !keep {
             self.forget_socket(id);
         }
@@ -217,6 +230,8 @@ impl Sockets for Context {
             let taken = net.with(&socket, &*this.node, |socket| socket.claim(this.address, secret, account))?;
             if taken { Ok((SocketId(id), socket)) } else { Err(gone()) }
         };
-        self.hold_socket(claim).map(drop)
+        // It may be taking back an offer of its own, so those do not count here.
+ let held = self.sockets.get_or_insert_default().sockets.len();
+ self.hold_beside(held, claim).map(drop)
     }
 }

@@ -31,6 +31,8 @@ pub enum Service {
     Late(CallsRef),
     /// Works for 100 µs on each byte.
     Grind,
+    /// Sends without end, with this idle timeout in milliseconds.
+    Gush(u64),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -55,6 +57,10 @@ pub trait Wire {
     async fn fetch_line(this: This<Self>, address: String, text: String) -> Result<String>;
     /// Listens until that fails, and says how often it did not.
     async fn hoard_sockets(&self) -> (usize, String);
+    /// Hands listeners to nobody until that fails.
+    async fn hoard_offers(&self) -> (usize, String);
+    async fn take_as_udp(&self, socket: Handover<UdpSocket>) -> String;
+    async fn offer_listener(&self) -> Result<Handover<TcpListener>>;
     async fn udp_echo(&self, address: String) -> Result<SocketAddr>;
     async fn udp_ask(this: This<Self>, address: String, text: String) -> Result<String>;
     async fn udp_tell(&self, to: SocketAddr) -> String;
@@ -136,6 +142,24 @@ impl Wire for Probe {
         }
     }
 
+    async fn hoard_offers(&self) -> (usize, String) {
+        let mut count = 0;
+        loop {
+            match self.offer_listener().await {
+                Ok(_) => count += 1,
+                error => return (count, outcome(error)),
+            }
+        }
+    }
+
+    async fn take_as_udp(&self, socket: Handover<UdpSocket>) -> String {
+        outcome(socket.take())
+    }
+
+    async fn offer_listener(&self) -> Result<Handover<TcpListener>> {
+        TcpListener::bind("127.0.0.1:0").await?.hand_over()
+    }
+
     async fn udp_echo(&self, address: String) -> Result<SocketAddr> {
         let socket = UdpSocket::bind(&address).await?;
         let address = socket.local_addr();
@@ -204,6 +228,13 @@ async fn provide(service: Service, mut stream: TcpStream) -> Result<()> {
         Service::Late(gate) => {
             gate.defer().await?;
             stream.read_to_end(&mut all).await?;
+        }
+        Service::Gush(ms) => {
+            stream.set_idle_timeout(Some(Duration::from_millis(ms)))?;
+            let bytes = pattern(1 << 16);
+            loop {
+                stream.write_all(&bytes).await?;
+            }
         }
         Service::Grind => {
             while stream.read(&mut [0]).await? > 0 {
