@@ -130,7 +130,8 @@ fn unfinished_frames_cannot_take_more_than_the_family_has_for_them() {
 fn any_bytes_at_a_gate_end_at_most_their_connection() {
     let node = wired("a", "");
     let gates = [0, 2, 4].map(|width| gate(&node, width, r#""frame_size":300"#));
-    let bytes = prop::collection::vec(prop_oneof![4 => Just(0), 1 => Just(b'\n'), 2 => 0..b'\r', 1 => b'?'..=255], 0..600);
+    let bytes =
+        prop::collection::vec(prop_oneof![4 => Just(0), 1 => Just(b'\n'), 2 => 0..b'\r', 1 => b'?'..=255], 0..600);
     for_any(200, (0..3_usize, bytes), |(gate, bytes)| {
         let mut peer = Peer::to(&gates[gate]);
         peer.pour(bytes.clone());

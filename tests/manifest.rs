@@ -21,6 +21,13 @@ fn a_fault_comes_with_its_file_and_line() {
         (format!("{module}[[actor]]\nname = 'a'\nargs = ['${{UNSET_HERE}}']"), "5: the variable UNSET_HERE is not set"),
         ("[node]\nworkers = 0".into(), "2: `workers` must be from 1"),
         ("[node]\nthroughput = 0".into(), "2: `throughput` must be at least 1"),
+        (format!("{module}[[actor]]\nname = 'a'\nrestart = 'allways'"), "5: unknown variant `allways`"),
+        (
+            format!("{module}[supervisor.main]\n[[actor]]\nname = 'a'\nsupervisor = 'mian'"),
+            "6: unknown supervisor `mian`",
+        ),
+        (format!("{module}[supervisor.main]"), "3: no actor has `supervisor = \"main\"`"),
+        (format!("{module}[supervisor.main]\nrestarts = -1"), "4: expected \"unlimited\" or a number"),
         (String::new(), "1: the manifest names no module"),
         (format!("{module}grants.spawn = ['aa']"), "3: unknown module `aa`"),
         ("[node]\nweights = []".into(), "2: expected \"spread\""),

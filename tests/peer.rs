@@ -31,17 +31,6 @@ pub fn example(name: &str) -> (Node, String) {
     (node, address)
 }
 
-/// Calls a method that returns text.
-#[track_caller]
-pub fn text(node: &Node, words: &str) -> String {
-    node.call(words).as_str().unwrap().into()
-}
-
-#[track_caller]
-pub fn await_note(node: &Node, actor: &str, part: &str) {
-    wait_until(part, || node.call(&format!("{actor} notes")).to_string().contains(part));
-}
-
 pub fn pattern(len: usize) -> Vec<u8> {
     (0..len).map(|at| (at % 251) as u8).collect()
 }

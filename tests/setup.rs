@@ -81,3 +81,14 @@ pub fn allow_all_descriptors() {
     let hard = getrlimit(Nofile).maximum;
     setrlimit(Nofile, Rlimit { current: hard, maximum: hard }).unwrap();
 }
+
+/// Calls a method that returns text.
+#[track_caller]
+pub fn text(node: &Node, words: &str) -> String {
+    node.call(words).as_str().unwrap().into()
+}
+
+#[track_caller]
+pub fn await_note(node: &Node, actor: &str, part: &str) {
+    wait_until(part, || node.call(&format!("{actor} notes")).to_string().contains(part));
+}

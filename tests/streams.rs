@@ -91,7 +91,10 @@ fn no_actor_can_use_or_claim_the_socket_of_another() {
     let offer = node.call("a offer_listener");
     assert_has(text(&node, &format!("a take_as_udp {offer}")), "Invalid: what was handed over is not a");
     let [id, secret] = ["id", "secret"].map(|key| offer[key].as_i64().unwrap());
-    assert_eq!([secret ^ 1, secret, secret].map(|secret| wat::pull(&node, "thief", "sockets.claim", &[id, secret])), [19, 0, 19]);
+    assert_eq!(
+        [secret ^ 1, secret, secret].map(|secret| wat::pull(&node, "thief", "sockets.claim", &[id, secret])),
+        [19, 0, 19]
+    );
 }
 
 #[test]
@@ -216,7 +219,8 @@ fn interrupted_calls_short_writes_and_a_failing_accept_lose_nothing() {
 #[test]
 fn a_slow_reader_is_neither_idle_nor_cut_off() {
     let node = wired("a", "limits.linger = '2s'");
-    let (mut gushed, mut poured) = (Peer::to(&serve(&node, r#"{"gush":2000}"#)), Peer::to(&serve(&node, r#"{"pour":1500000}"#)));
+    let (mut gushed, mut poured) =
+        (Peer::to(&serve(&node, r#"{"gush":2000}"#)), Peer::to(&serve(&node, r#"{"pour":1500000}"#)));
     for _ in 0..150 {
         std::thread::sleep(Duration::from_millis(30));
         assert_eq!(gushed.bytes(10_000).len(), poured.bytes(10_000).len());

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use wit_parser::Resolve;
 use wit_parser::abi::{AbiVariant, WasmType};
+use wit_parser::{Resolve, Type};
 
 use crate::setup::*;
 
@@ -11,6 +11,8 @@ use crate::setup::*;
 pub struct Import {
     pub interface: String,
     pub name: String,
+    /// What each parameter is in WIT: `target`, `socket`, `bytes` for a string or list, or another word.
+    pub kinds: Vec<String>,
     pub params: Vec<&'static str>,
     pub results: Vec<&'static str>,
 }
@@ -30,7 +32,13 @@ pub fn imports() -> Vec<Import> {
         .map(|(interface, function)| {
             let signature = resolve.wasm_signature(AbiVariant::GuestImport, function);
             let (params, results) = (core(&signature.params), core(&signature.results));
-            Import { interface: interface.name.clone().unwrap(), name: function.name.clone(), params, results }
+            let kind = |param: &wit_parser::Param| match param.ty {
+                Type::Id(id) => resolve.types[id].name.clone().unwrap_or("bytes".into()),
+                Type::String => "bytes".into(),
+                _ => param.name.clone(),
+            };
+            let kinds = function.params.iter().map(kind).collect();
+            Import { interface: interface.name.clone().unwrap(), name: function.name.clone(), kinds, params, results }
         })
         .collect()
 }
@@ -39,7 +47,7 @@ pub fn imports() -> Vec<Import> {
 /// each envelope, and sees its fields as locals.
 pub fn module(definitions: &str, handle: &str) -> String {
     let mut text = String::from("(module\n");
-    for Import { interface, name, params, results } in imports() {
+    for Import { interface, name, params, results, .. } in imports() {
         let (params, results) = (params.join(" "), results.join(" "));
         let function = format!("(func ${interface}.{name} (param {params}) (result {results}))");
         writeln!(text, r#"(import "waspnest:actor/{interface}" "{name}" {function})"#).unwrap();
@@ -67,26 +75,39 @@ pub fn spawn(node: &Node, name: &str, definitions: &str, handle: &str) {
     node.ok(&format!("spawn {name}.wat --name {name}"));
 }
 
+pub fn begin_call(node: &Node, name: &str, numbers: &[i64]) -> Pending {
+    let body: Vec<u8> = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
+    node.feed(&format!("call {name} --raw"), &body)
+}
+
 /// Calls with these numbers as the body, and returns the numbers of the reply.
 #[track_caller]
 pub fn call(node: &Node, name: &str, numbers: &[i64]) -> Vec<i64> {
-    let body: Vec<u8> = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
-    let reply = node.feed(&format!("call {name} --raw"), &body).bytes();
+    let reply = begin_call(node, name, numbers).bytes();
     reply.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)).collect()
 }
 
-/// Starts a guest that calls the import whose index is the first number of a request, with the rest
+/// A guest that calls the import whose index is the first number of a request, with the rest
 /// as its arguments, and answers with the result.
-pub fn spawn_puppet(node: &Node, name: &str) {
+pub fn puppet(definitions: &str) -> String {
     let mut handle = String::from("(if (i32.ne (local.get $kind) (i32.const 2)) (then (return)))");
-    for (index, Import { interface, name, params, results }) in imports().into_iter().enumerate() {
+    for (index, Import { interface, name, params, results, .. }) in imports().into_iter().enumerate() {
         let args: String =
             (1..).zip(params).map(|(n, ty)| format!("({ty}.load (i32.const {}))", 1024 + 8 * n)).collect();
         let call = format!("(call ${interface}.{name} {args})");
         let act = results.first().map_or(call.clone(), |ty| format!("({ty}.store (i32.const 0) {call})"));
         write!(handle, "(if (i32.eq (i32.load (i32.const 1024)) (i32.const {index})) (then (i64.store (i32.const 0) (i64.const 0)) {act}))").unwrap();
     }
-    spawn(node, name, "", &(handle + &reply(0, 8)));
+    module(definitions, &(handle + &reply(0, 8)))
+}
+
+pub fn spawn_puppet(node: &Node, name: &str) {
+    node.write("puppet.wat", puppet(""));
+    node.ok(&format!("spawn puppet.wat --name {name}"));
+}
+
+pub fn begin_pull(node: &Node, puppet: &str, import: &str, args: &[i64]) -> Pending {
+    begin_call(node, puppet, &[&[index_of(import)], args].concat())
 }
 
 /// Has a puppet call `interface.name`.

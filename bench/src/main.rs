@@ -3,6 +3,8 @@
 mod echo;
 mod erlang;
 mod idle;
+mod latency;
+mod soak;
 mod speed;
 
 use std::path::PathBuf;
@@ -42,7 +44,7 @@ fn main() {
     let binary = args.next().expect("usage: waspnest-bench BINARY [PART…]").into();
     let bench = Bench { binary, only: args.collect(), erlang: Erlang::find() };
     speed::run(&bench);
-    if bench.wants("idle") {
-        idle::run(&bench);
-    }
+    let parts: [(_, fn(&Bench)); _] =
+        [("idle", idle::run), ("spinning", latency::beside_spinners), ("soak", soak::run)];
+    parts.iter().filter(|(name, _)| bench.wants(name)).for_each(|(_, run)| run(&bench));
 }

@@ -153,7 +153,6 @@ impl Connection {
 impl Portable for Connection {
     const KIND: u8 = 4;
 
-
     fn assemble(socket: Socket, _: Vec<u8>) -> Self {
         Self(Rc::new(socket))
     }

@@ -43,7 +43,6 @@ impl TcpListener {
 impl Portable for TcpListener {
     const KIND: u8 = 1;
 
-
     fn assemble(socket: Socket, _: Vec<u8>) -> Self {
         Self(socket)
     }

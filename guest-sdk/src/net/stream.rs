@@ -177,7 +177,6 @@ impl TcpStream {
 impl Portable for TcpStream {
     const KIND: u8 = 2;
 
-
     fn assemble(socket: Socket, unread: Vec<u8>) -> Self {
         Self { socket: Rc::new(socket), buffer: unread, taken: 0 }
     }

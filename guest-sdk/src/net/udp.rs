@@ -59,7 +59,6 @@ impl UdpSocket {
 impl Portable for UdpSocket {
     const KIND: u8 = 3;
 
-
     fn assemble(socket: Socket, _: Vec<u8>) -> Self {
         Self(socket)
     }

@@ -70,6 +70,12 @@ impl<T> Table<T> {
         Some(value)
     }
 
+    /// Removes an entry to make room. Entries take turns, so it is an old one.
+    pub fn evict(&mut self) -> Option<T> {
+        let index = self.serial.checked_rem(self.entries.len() as u64)?;
+        self.entries.try_remove(index as usize).map(|(_, value)| value)
+    }
+
     /// Gives the room back, if the table is empty.
     pub fn shrink(&mut self, charge: &mut Charge) {
         if self.entries.is_empty() && self.entries.capacity() > 0 {

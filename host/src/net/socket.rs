@@ -218,7 +218,7 @@ impl Socket {
         }
         (self.owner, self.reader) = (if keeps { actor } else { Address::NOBODY }, Address::NOBODY);
         let deadline = clock::now().saturating_add(self.account.linger);
- self.offer = Some(Offer { secret, deadline, _giver: (!keeps).then(|| giver.clone()) });
+        self.offer = Some(Offer { secret, deadline, _giver: (!keeps).then(|| giver.clone()) });
         Ok(())
     }
 

@@ -183,13 +183,22 @@ impl Context {
 
     #[inline]
     fn owe(&mut self, ticket: Ticket) -> Option<u64> {
-        let most = self.role.limits.open_calls;
-        let owed = if self.owed.len() < most.0 {
-            self.owed.insert(ticket, &mut self.charge)
-        } else {
-            Err(Failure::limit("open_calls", format_args!("the callee has {most} unanswered")))
-        };
-        owed.inspect_err(|failure| self.node.fail(ticket, self.address, failure)).ok()
+        if self.owed.len() >= self.role.limits.open_calls.0 {
+            self.give_up_a_request();
+        }
+        self.owed
+            .insert(ticket, &mut self.charge)
+            .inspect_err(|failure| self.node.fail(ticket, self.address, failure))
+            .ok()
+    }
+
+    /// Refusing the new one instead would let callers that have long gone block the actor for good.
+    #[cold]
+    fn give_up_a_request(&mut self) {
+        if let Some(ticket) = self.owed.evict() {
+            let most = format_args!("the callee has {} unanswered", self.role.limits.open_calls);
+            self.node.fail(ticket, self.address, &Failure::limit("open_calls", most));
+        }
     }
 
     /// Sees whether the callback that has just returned has completed a start or a stop.

@@ -215,7 +215,7 @@ impl Sockets for Context {
     fn offer(&mut self, id: u64, keep: bool) -> Outcome<u64> {
         let secret = getrandom::u64().map_err(|error| Status::NETWORK.because(format!("no randomness: {error}")))? >> 1;
         let offers = self.sockets.get_or_insert_default().offers.clone();
- self.with_socket(id, |socket| socket.offer(self.address, keep, secret, &offers))?;
+        self.with_socket(id, |socket| socket.offer(self.address, keep, secret, &offers))?;
         if !keep {
             self.forget_socket(id);
         }
@@ -231,7 +231,7 @@ impl Sockets for Context {
             if taken { Ok((SocketId(id), socket)) } else { Err(gone()) }
         };
         // It may be taking back an offer of its own, so those do not count here.
- let held = self.sockets.get_or_insert_default().sockets.len();
- self.hold_beside(held, claim).map(drop)
+        let held = self.sockets.get_or_insert_default().sockets.len();
+        self.hold_beside(held, claim).map(drop)
     }
 }

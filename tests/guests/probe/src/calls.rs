@@ -1,5 +1,7 @@
 //! Calls, and the ways in which they end.
 
+use std::collections::BTreeMap;
+
 use futures_util::future::{Either, join_all, select};
 use serde::{Deserialize, Serialize};
 use waspnest_sdk::prelude::*;
@@ -31,6 +33,9 @@ pub trait Calls {
     async fn call_with_other_types(&self, to: Target) -> String;
     async fn call_raw(&self, to: Target, len: usize) -> Result<usize>;
     async fn bulk(&self, len: usize) -> String;
+    async fn swallow(&self, medley: Medley);
+    /// Sends `swallow` a value with something of each type in it.
+    async fn feed(&self, to: CallsRef) -> Result<()>;
     async fn depth(&self, nest: Nest) -> usize;
     /// Calls `depth` with a value of this many levels.
     async fn nest(&self, to: Target, levels: usize) -> Result<usize>;
@@ -38,6 +43,8 @@ pub trait Calls {
 
 #[derive(Serialize, Deserialize)]
 pub struct Nest(Option<Box<Nest>>);
+
+type Medley = (String, Vec<(u64, Option<Target>)>, BTreeMap<i32, Vec<u8>>, Nest, char, f64);
 
 /// The same method, with a type of the same name that is written without recursion.
 mod flat {
@@ -67,6 +74,15 @@ trait Changed {
 }
 
 impl Calls for Probe {
+    async fn swallow(&self, _: Medley) {}
+
+    async fn feed(&self, to: CallsRef) -> Result<()> {
+        let list = vec![(1 << 40, Some("name".into())), (7, Some(waspnest_sdk::me().into()))];
+        to.swallow(("text".into(), list, [(-1, vec![1; 9])].into(), Nest(Some(Box::new(Nest(None)))), 'é', 0.5))
+            .send()
+            .await
+    }
+
     async fn depth(&self, nest: Nest) -> usize {
         std::iter::successors(nest.0.as_ref(), |inner| inner.0.as_ref()).count()
     }

@@ -4,6 +4,7 @@
 //! that one's `release`. So no test waits for a fixed time.
 
 mod calls;
+mod care;
 mod life;
 mod time;
 mod traffic;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use waspnest_sdk::prelude::*;
 
 use crate::calls::{Calls, CallsRef};
+use crate::care::Care;
 use crate::life::Life;
 use crate::time::Time;
 use crate::traffic::Traffic;
@@ -42,7 +44,7 @@ pub struct Probe {
     kept: Vec<Vec<u8>>,
 }
 
-#[actor(Calls, Life, Time, Traffic, Wire)]
+#[actor(Calls, Care, Life, Time, Traffic, Wire)]
 impl Actor for Probe {
     type Args = Option<Plan>;
 

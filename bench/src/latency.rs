@@ -1,0 +1,41 @@
+//! How long a healthy actor's answer takes, for a client on TCP, while other actors spin.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use waspnest_harness::{Node, json};
+
+use crate::Bench;
+
+const SPINNERS: usize = 8;
+
+/// The pause is not a multiple of the node's slice, so calls come at every point of one.
+const PAUSE: Duration = Duration::from_micros(1300);
+
+pub fn beside_spinners(bench: &Bench) {
+    let node = bench.place().with("LISTEN", "127.0.0.1:0").run("@/actors/echo --workers 2");
+    let faulty = node.ok("build @/actors/faulty");
+    println!("latency, alone:             {}", measure(&node));
+    for n in 0..SPINNERS {
+        node.ok(&format!("spawn {faulty} --name s{n}"));
+        node.ok(&format!("send s{n} spin"));
+    }
+    (0..SPINNERS).for_each(|n| node.await_actor(&format!("s{n}"), "state", json!("running-long")));
+    println!("latency, {SPINNERS} actors spinning: {}", measure(&node));
+    assert!((0..SPINNERS).all(|n| node.actor(&format!("s{n}"))["state"] == "running-long"));
+}
+
+fn measure(node: &Node) -> String {
+    let mut stream = TcpStream::connect(node.listening_at()).unwrap();
+    stream.set_nodelay(true).unwrap();
+    let call = |_| {
+        std::thread::sleep(PAUSE);
+        let began = Instant::now();
+        stream.write_all(&[0; 16]).and_then(|()| stream.read_exact(&mut [0; 16])).unwrap();
+        began.elapsed()
+    };
+    let mut times: Vec<_> = (0..1500).map(call).collect();
+    times.sort();
+    format!("p50 {:.2?}, p99 {:.2?}", times[times.len() / 2], times[times.len() * 99 / 100])
+}

@@ -1,0 +1,69 @@
+//! Callbacks that run long.
+
+use crate::setup::*;
+use crate::wat;
+
+fn in_state(node: &Node, state: &str) -> usize {
+    node.begin("ps --json").json().as_array().unwrap().iter().filter(|actor| actor["state"] == state).count()
+}
+
+#[test]
+fn spinning_actors_hold_up_nobody_and_a_kill_ends_them() {
+    let node = prepare("healthy s0 s1 s2 s3", "").run("--workers 1");
+    let threads = node.status("Threads");
+    let spinning: Vec<_> = (0..4).map(|n| node.begin(&format!("call s{n} spin"))).collect();
+    wait_until("all to run long", || in_state(&node, "running-long") == 4);
+    (0..20).for_each(|n| _ = node.call(&format!("healthy note n{n}")));
+    for (n, call) in spinning.into_iter().enumerate() {
+        assert!(node.actor(&format!("s{n}"))["cpu_seconds"].as_f64() > Some(0.0));
+        node.ok(&format!("kill s{n}"));
+        assert_has(call.error(), "killed");
+    }
+    wait_until("the spare threads to end", || node.status("Threads") <= threads);
+}
+
+#[test]
+fn a_family_of_spinners_gets_only_its_share_of_threads() {
+    let node = prepare("founder other", "limits.family_threads = 3\n[node]\nspare_threads = 5").run("--workers 1");
+    for n in 0..12 {
+        node.call(&format!("founder spawn_child probe c{n} null false"));
+    }
+    (0..12).for_each(|n| _ = node.ok(&format!("send c{n} spin")));
+    wait_until("three to run long", || in_state(&node, "running-long") == 3);
+    node.call("other compute 20 1");
+    assert_eq!(in_state(&node, "running-long"), 3);
+    node.ok("kill founder");
+    node.await_stat("actors", 1);
+}
+
+#[test]
+fn with_no_spare_thread_a_spinner_keeps_its_worker_and_can_still_be_killed() {
+    let node = prepare("a b", "[node]\nspare_threads = 0").run("--workers 1");
+    node.ok("send a spin");
+    node.await_actor("a", "state", json!("running-long"));
+    assert_has(node.error("call b notes --timeout 50ms"), "timed out");
+    node.ok("kill a");
+    assert_eq!(node.call("b notes"), json!([]));
+}
+
+#[test]
+fn each_callback_has_the_whole_budget_however_long_the_actor_was_idle_or_busy() {
+    let node = probes_with("a", "limits.time = '100ms'");
+    for work in ["compute 50 1", "sleeps [300]", "compute 50 1", "compute 50 6"] {
+        node.call(&format!("a {work}"));
+    }
+    assert_has(node.error("call a spin"), "one callback ran for too long: over the limit `time` (100ms)");
+}
+
+#[test]
+fn a_start_function_init_and_stop_have_the_same_budget() {
+    let node = prepare("", "limits.time = '50ms'\n[module.endless]\nfile = 'endless.wat'\nlimits.time = '50ms'");
+    node.write("endless.wat", wat::module("(func $spin (loop (br 0))) (start $spin)", ""));
+    let node = node.run("");
+    for module in ["endless", r#"probe {"init_spins":true}"#] {
+        assert_has(node.error(&format!("spawn {module}")), "over the limit `time`");
+    }
+    node.ok(r#"spawn probe {"stop_spins":true} --name a"#);
+    node.call("a stop_other a");
+    assert_has(node.await_log("[a] ended by a limit"), "`time`");
+}

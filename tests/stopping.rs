@@ -1,0 +1,70 @@
+//! The graceful stop.
+
+use std::net::TcpStream;
+
+use crate::peer::*;
+use crate::setup::*;
+
+fn stop_order(node: &Node) -> Vec<String> {
+    node.log()
+        .lines()
+        .filter_map(|line| Some(line.split_once("] stopped with")?.0.rsplit('[').next()?.into()))
+        .collect()
+}
+
+#[test]
+fn a_signal_or_the_command_runs_each_stop_in_reverse_order_of_start() {
+    for signal in ["INT", "TERM", ""] {
+        let mut node = probes_with("b c", "[[actor]]\nname = 'a'\nmodule = 'probe'\nrestart = 'always'");
+        node.call("b spawn_child probe child null false");
+        node.ok("kill a");
+        if signal.is_empty() {
+            drop(node.ok("stop"))
+        } else {
+            node.signal(signal)
+        }
+        assert!(node.await_end().success());
+        assert_eq!(stop_order(&node), ["child", "c", "b", "a"]);
+    }
+}
+
+#[test]
+fn it_accepts_no_more_drains_the_mail_and_flushes_the_sockets() {
+    let mut node = wired("gate a", "[node]\nstop_timeout = '10min'");
+    let address = text(&node, r#"a serve 127.0.0.1:0 {"pour":1000000}"#);
+    let mut peer = Peer::to(&address);
+    await_note(&node, "a", "ok");
+    let held = hold(&node, "a");
+    node.ok("send a note queued");
+    let stop = node.begin("stop");
+    wait_until("the port to close", || TcpStream::connect(&address).is_err());
+    assert!(stop_order(&node).is_empty());
+    node.ok("send gate release 0");
+    held.text();
+    node.await_log("[gate] stopped");
+    assert_has(node.await_log("[a] stopped"), "queued");
+    assert_has(node.error("spawn counter"), "the node is stopping");
+    assert!(peer.rest() == pattern(1_000_000));
+    stop.text();
+    assert!(node.await_end().success());
+}
+
+#[test]
+fn actors_that_never_finish_cannot_keep_the_node_or_the_stop_of_others() {
+    let mut node = probes_with("a spinner", "[node]\nstop_timeout = '3s'");
+    node.ok(r#"spawn probe {"stop_spins":true}"#);
+    node.ok("send spinner spin");
+    node.ok("stop");
+    assert!(node.await_end().success());
+    assert_eq!(stop_order(&node), ["a"]);
+}
+
+#[test]
+fn a_second_signal_ends_the_process_at_once() {
+    let mut node = probes_with("a", "[node]\nstop_timeout = '1h'");
+    node.ok("send a spin");
+    node.signal("INT");
+    node.await_log("stopping");
+    node.signal("INT");
+    assert_eq!(node.await_end().code(), Some(130));
+}
