@@ -19,6 +19,7 @@ demo: binary
 
 test: lint
 	$(CARGO) test --workspace --locked --no-fail-fast
+	WASPNEST_HIBERNATE_AFTER=0s $(CARGO) test --workspace --locked --test e2e
 
 lint:
 	$(CARGO) fmt --all --check

@@ -78,7 +78,7 @@ fn any_numbers_to_any_import_end_at_most_the_caller() {
     let (open, len) = (wat::index_of("sockets.open"), server.len() as i64);
     let last_id = Cell::new(0);
 
-    // These two would only keep the puppet from hearing the test.
+    // These two would keep the puppet from hearing the test, so they have their own.
     let index = select(
         (0..imports.len()).filter(|&index| !["hold", "set-inbox"].contains(&&*imports[index].name)).collect::<Vec<_>>(),
     );
@@ -106,6 +106,18 @@ fn any_numbers_to_any_import_end_at_most_the_caller() {
     });
     assert!(succeeded.borrow().len() > imports.len() * 2 / 3, "only these ever worked: {succeeded:?}");
     assert_eq!(node.call("bystander total"), 7);
+}
+
+#[test]
+fn any_inbox_and_any_hold_end_at_most_the_caller() {
+    let node = wild_node("127.0.0.1:1");
+    let number = || prop_oneof![any::<u32>(), 0..2000_u32, 65_500..65_600_u32].prop_map(i64::from);
+    for_any(100, (select(&["mail.hold", "mail.set-inbox"][..]), number(), number()), |(import, first, second)| {
+        wat::begin_pull(&node, "wild", import, &[first, second]).output();
+        node.feed("send wild --raw", &[0xff; 40]).text();
+        node.ok("kill wild");
+    });
+    assert_ne!(wat::pull(&node, "wild", "actors.me", &[]), 0);
 }
 
 #[test]

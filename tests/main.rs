@@ -7,6 +7,7 @@ mod contract;
 mod faults;
 mod gate;
 mod grants;
+mod hibernation;
 mod hostile;
 mod lifetime;
 mod limits;

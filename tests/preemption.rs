@@ -67,3 +67,16 @@ fn a_start_function_init_and_stop_have_the_same_budget() {
     node.call("a stop_other a");
     assert_has(node.await_log("[a] ended by a limit"), "`time`");
 }
+
+#[test]
+fn the_way_out_of_a_recursion_has_the_same_budget() {
+    let node = prepare("", "[module.deep]\nfile = 'deep.wat'\nlimits.time = '20ms'");
+    let work = "(f64.store (i32.const 0) (f64.sqrt (f64.load (i32.const 0))))".repeat(4000);
+    let deep = format!(
+        "(func $deep (param $n i32) (if (local.get $n) (then (call $deep (i32.sub (local.get $n) (i32.const 1))))) {work})"
+    );
+    node.write("deep.wat", wat::module(&deep, &format!("(call $deep (i32.const 8000)) {}", wat::reply(0, 0))));
+    let node = node.run("");
+    node.ok("spawn deep --name deep");
+    assert_has(wat::begin_call(&node, "deep", &[]).error(), "over the limit `time`");
+}

@@ -51,12 +51,13 @@ fn it_accepts_no_more_drains_the_mail_and_flushes_the_sockets() {
 
 #[test]
 fn actors_that_never_finish_cannot_keep_the_node_or_the_stop_of_others() {
-    let mut node = probes_with("a spinner", "[node]\nstop_timeout = '3s'");
-    node.ok(r#"spawn probe {"stop_spins":true}"#);
+    let mut node = probes_with("a spinner", "[node]\nstop_timeout = '6s'");
+    node.ok("spawn probe --name swarm");
+    (0..20).for_each(|n| _ = node.call(&format!(r#"swarm spawn_child probe c{n} {{"stop_spins":true}} false"#)));
     node.ok("send spinner spin");
     node.ok("stop");
     assert!(node.await_end().success());
-    assert_eq!(stop_order(&node), ["a"]);
+    assert!(stop_order(&node).contains(&"a".into()));
 }
 
 #[test]
@@ -67,4 +68,27 @@ fn a_second_signal_ends_the_process_at_once() {
     node.await_log("stopping");
     node.signal("INT");
     assert_eq!(node.await_end().code(), Some(130));
+}
+
+#[test]
+fn a_call_that_is_under_way_is_answered_and_a_restart_is_not_waited_for() {
+    let more = "[node]\nstop_timeout = '1h'\n[supervisor.s]\nbackoff = '1h'\n";
+    let mut node = probes_with("gate", &format!("{more}[[actor]]\nname = 'a'\nmodule = 'probe'\nsupervisor = 's'"));
+    node.error("call a panic first");
+    node.error("call a panic second");
+    let waiting = node.begin("call gate defer");
+    node.await_call("gate deferred", json!(1));
+    node.signal("TERM");
+    node.await_log("stopping");
+    node.call("gate release 7");
+    assert_eq!(waiting.json(), 7);
+    assert!(node.await_end().success());
+}
+
+#[test]
+fn an_actor_that_is_asked_to_stop_is_cut_off_at_its_own_timeout() {
+    let node = probes_with("gate parent", "limits.stop_timeout = '50ms'");
+    node.call(r#"parent spawn_child probe a {"stop_at":"gate"} false"#);
+    node.call("parent stop_other a");
+    node.await_log("[a] stopped: cut off at its `stop_timeout`");
 }

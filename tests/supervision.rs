@@ -1,6 +1,7 @@
 //! Restarts, by the manifest and by a parent.
 
 use crate::setup::*;
+use crate::wat;
 
 fn entry(name: &str, keys: &str) -> String {
     format!("[[actor]]\nname = '{name}'\nmodule = 'probe'\n{keys}\n")
@@ -172,4 +173,43 @@ fn a_restarted_server_gets_its_port_back() {
         assert!(node.call("lobby players") == json!({}) && peer.is_dropped());
     }
     assert!(!node.log().contains("ERROR"));
+}
+
+#[test]
+fn a_restarted_parent_finds_the_names_and_the_room_of_its_descendants_free() {
+    let parent = entry("parent", "supervisor = 's'\nargs = [{ line = ['a', 'b', 'c', 'd'] }]\nlimits.children = 4");
+    let node =
+        probes_with("", &format!("[supervisor.s]\nrestarts = 20\nmax_backoff = '1ns'\nbackoff = '1ns'\n{parent}"));
+    for _ in 0..20 {
+        node.ok("send d spin");
+        node.await_actor("d", "state", json!("running-long"));
+        node.ok("kill parent");
+        assert_eq!(node.call("parent notes"), json!([]));
+    }
+    assert!(!node.log().contains("ERROR"));
+}
+
+#[test]
+fn a_restart_that_hangs_is_tried_again_and_its_mail_goes_on_waiting() {
+    let limits = "limits = { time = '500ms', call_timeout = '500ms' }";
+    let node = prepare("", &entry("a", &format!("supervisor = 's'\n{limits}\n[supervisor.s]\nrestarts = 'unlimited'")));
+    // It holds its mail for ever if there is a `block`, and answers with the number of its messages.
+    let init = r#"(global $count (mut i64) (i64.const 0)) (data (i32.const 16) "block")
+        (func (export "init") (param i32 i32 i32)
+        (call $mail.hold (i32.eqz (call $names.lookup (i32.const 16) (i32.const 5) (i64.const 0) (i64.const 0)))))"#;
+    let count =
+        "(global.set $count (i64.add (global.get $count) (i64.extend_i32_u (i32.eq (local.get $kind) (i32.const 1)))))
+        (i64.store (i32.const 0) (global.get $count))";
+    node.write("a.wat", wat::module(init, &(count.to_string() + &wat::reply(0, 8))));
+    let manifest = std::fs::read_to_string(node.path("waspnest.toml")).unwrap();
+    node.write("waspnest.toml", manifest.replace("module = 'probe'", "") + "[module.a]\nfile = 'a.wat'");
+    let node = node.run("");
+    node.ok("spawn counter --name block");
+    node.ok("kill a");
+    (0..3).for_each(|_| _ = node.feed("send a --raw", b"").text());
+    let first = address(&node, "a");
+    wait_until("another try", || address(&node, "a") != first);
+    node.await_log("[a] killed: it did not start in time");
+    node.ok("kill block");
+    assert_eq!((wat::call(&node, "a", &[]), node.stat("dead_letters")), (vec![3], 0));
 }

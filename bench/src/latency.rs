@@ -16,17 +16,19 @@ const PAUSE: Duration = Duration::from_micros(1300);
 pub fn beside_spinners(bench: &Bench) {
     let node = bench.place().with("LISTEN", "127.0.0.1:0").run("@/actors/echo --workers 2");
     let faulty = node.ok("build @/actors/faulty");
-    println!("latency, alone:             {}", measure(&node));
+    println!("latency, p50 and p99, alone: {:.2?}", measure(&node));
     for n in 0..SPINNERS {
         node.ok(&format!("spawn {faulty} --name s{n}"));
         node.ok(&format!("send s{n} spin"));
     }
     (0..SPINNERS).for_each(|n| node.await_actor(&format!("s{n}"), "state", json!("running-long")));
-    println!("latency, {SPINNERS} actors spinning: {}", measure(&node));
+    let [p50, p99] = measure(&node);
+    println!("  beside {SPINNERS} actors that spin: {:.2?}", [p50, p99]);
+    assert!(p99 < Duration::from_millis(20), "spinning actors hold up a healthy one");
     assert!((0..SPINNERS).all(|n| node.actor(&format!("s{n}"))["state"] == "running-long"));
 }
 
-fn measure(node: &Node) -> String {
+fn measure(node: &Node) -> [Duration; 2] {
     let mut stream = TcpStream::connect(node.listening_at()).unwrap();
     stream.set_nodelay(true).unwrap();
     let call = |_| {
@@ -37,5 +39,5 @@ fn measure(node: &Node) -> String {
     };
     let mut times: Vec<_> = (0..1500).map(call).collect();
     times.sort();
-    format!("p50 {:.2?}, p99 {:.2?}", times[times.len() / 2], times[times.len() * 99 / 100])
+    [times[times.len() / 2], times[times.len() * 99 / 100]]
 }

@@ -4,6 +4,7 @@ mod echo;
 mod erlang;
 mod idle;
 mod latency;
+mod scale;
 mod soak;
 mod speed;
 
@@ -44,7 +45,13 @@ fn main() {
     let binary = args.next().expect("usage: waspnest-bench BINARY [PART…]").into();
     let bench = Bench { binary, only: args.collect(), erlang: Erlang::find() };
     speed::run(&bench);
-    let parts: [(_, fn(&Bench)); _] =
-        [("idle", idle::run), ("spinning", latency::beside_spinners), ("soak", soak::run)];
+    let parts: [(_, fn(&Bench)); _] = [
+        ("idle", idle::run),
+        ("spinning", latency::beside_spinners),
+        ("soak", soak::run),
+        ("actors", scale::actors),
+        ("waking", scale::waking),
+        ("timers", scale::timers),
+    ];
     parts.iter().filter(|(name, _)| bench.wants(name)).for_each(|(_, run)| run(&bench));
 }

@@ -11,8 +11,7 @@ pub fn run(bench: &Bench) {
         let round = node.call("soak round 10000 --timeout 10min");
         crashes += round["crashes"].as_u64().unwrap();
         messages += round["healthy_messages"].as_u64().unwrap();
-        let mebibytes = node.memory() as f64 / f64::from(1 << 20);
-        format!("{mebibytes:.1} MiB, {} threads, {} descriptors", node.status("Threads"), node.descriptors())
+        (node.memory() as f64 / f64::from(1 << 20), node.status("Threads"), node.descriptors())
     };
     let sizes = [(); 10].map(|()| round());
     let strays = node.stat("discarded_replies") + node.stat("dead_letters");
@@ -21,5 +20,7 @@ pub fn run(bench: &Bench) {
         "soak: {crashes} crashes and restarts in {:.1?}, beside {messages} messages of which none was lost",
         began.elapsed()
     );
-    println!("  after the first tenth: {}\n  at the end:            {}", sizes[0], sizes[9]);
+    let [first, .., last] = sizes;
+    println!("  MiB, threads and descriptors: {first:.1?} after the first tenth, {last:.1?} at the end");
+    assert!(last.0 < first.0 + 4.0 && last.1 <= first.1 + 2 && last.2 <= first.2 + 1, "the node has grown");
 }

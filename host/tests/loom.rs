@@ -128,6 +128,21 @@ fn held_mail_is_handled_once_the_reply_has_come() {
 }
 
 #[test]
+fn mail_that_races_with_hibernation_is_handled() {
+    loom::model(|| {
+        let mailbox = open_mailbox();
+        run(&mailbox, Woken(Some(Vec::new())), None);
+        let shared = mailbox.clone();
+        let sweeper = thread::spawn(move || {
+            shared.borrow(ME).into_iter().for_each(|resident| run(&shared, shared.park(resident, false), None));
+        });
+        run(&mailbox, mailbox.post(ME, Envelope::empty(Kind::Message, ME, 1)).unwrap(), None);
+        sweeper.join().unwrap();
+        assert_eq!(mailbox.borrow(ME), Some(vec![1]));
+    });
+}
+
+#[test]
 fn mail_that_races_with_a_death_is_either_refused_or_handed_back() {
     loom::model(|| {
         let mailbox = open_mailbox();

@@ -24,6 +24,8 @@ pub trait Bench {
     async fn populate(&mut self, n: u32) -> Result<Run>;
     /// Calls every counter of `populate`, and returns how many are right.
     async fn verify(&self) -> u64;
+    /// Sets `n` timers, spread over the next day, and then cancels them all.
+    async fn timers(&self, n: u32) -> Run;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -137,6 +139,12 @@ impl Bench for Driver {
             self.counters.push(counter);
         }
         Ok(Run::since(began, n.into()))
+    }
+
+    async fn timers(&self, n: u32) -> Run {
+        let (began, day) = (Instant::now(), 86_400_000);
+        drop((0..u64::from(n)).map(|n| sleep(Duration::from_millis(60_000 + n * 7919 % day))).collect::<Vec<_>>());
+        Run::since(began, n.into())
     }
 
     async fn verify(&self) -> u64 {

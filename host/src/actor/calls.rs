@@ -83,6 +83,10 @@ impl Calls {
         next
     }
 
+    pub fn shrink(&mut self, charge: &mut Charge) {
+        self.open.shrink(charge);
+    }
+
     pub fn into_purposes(self) -> impl Iterator<Item = Purpose> {
         self.open.into_values().map(|call| call.purpose)
     }

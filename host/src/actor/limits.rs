@@ -1,6 +1,7 @@
 //! The limits on one actor, their defaults, and the units in which a manifest writes them.
 
 use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -19,6 +20,10 @@ pub struct Size(pub usize);
 /// Nanoseconds, above zero: text such as `"5s"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
+
+/// Nanoseconds, which may be zero: text such as `"30s"`, or `"never"`.
+#[derive(Clone, Copy, Debug)]
+pub struct Delay(pub u64);
 
 /// A number of things.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +88,13 @@ limits! {
     family_threads: Count = 32,
 }
 
+impl Limits {
+    /// How long an actor that the host starts has for that.
+    pub fn start_time(&self) -> u64 {
+        self.time.0.saturating_add(self.call_timeout.0)
+    }
+}
+
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         ByteSize(self.0 as u64).fmt(f)
@@ -122,6 +134,21 @@ impl<'de> Deserialize<'de> for Time {
             let nanos = humantime::parse_duration(text).ok()?.as_nanos().try_into().unwrap_or(u64::MAX);
             (nanos > 0).then_some(Self(nanos))
         })
+    }
+}
+
+impl FromStr for Delay {
+    type Err = humantime::DurationError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let time = if text == "never" { Duration::MAX } else { humantime::parse_duration(text)? };
+        Ok(Self(time.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Delay {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        parse(from, "a time such as \"30s\", or \"never\"", |text| text.parse().ok())
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use super::failure::{Failure, Status};
 
 /// Each spawn visits every living ancestor, so their number is bounded.
-const MOST_GENERATIONS: usize = 128;
+pub const MOST_GENERATIONS: usize = 128;
 
 struct Tally {
     limit: usize,

@@ -218,6 +218,35 @@ impl<R> Mailbox<R> {
         Woken(None)
     }
 
+    /// Takes the resident of an idle actor without any work for it. It must be parked again.
+    pub fn borrow(&self, address: Address) -> Option<R> {
+        let mut guard = self.0.lock();
+        let open = guard.as_mut().filter(|open| open.address == address && open.resident.is_some())?;
+        open.queue.shrink_to_fit();
+        open.resident.take()
+    }
+
+    /// Takes over as many of a predecessor's messages and requests as fit, ahead of its own. The actor
+    /// has yet to start, so this wakes nobody.
+    pub fn inherit(&self, to: Address, mail: &mut Vec<Envelope>) {
+        _ = self.with(to, |open| {
+            mail.retain(|envelope| {
+                let fits = envelope.kind.is_bounded() && open.make_room(envelope).is_ok();
+                if fits {
+                    open.count_in(envelope);
+                    open.rare.get_or_insert_default().held.push_back(envelope.clone());
+                }
+                !fits
+            });
+            Ok(())
+        });
+    }
+
+    /// Whether it is closed, or is idle with no mail and a resident that passes `test`.
+    pub fn rests(&self, test: impl FnOnce(&mut R) -> bool) -> bool {
+        self.0.lock().as_mut().is_none_or(|open| open.count == 0 && open.resident.as_mut().is_some_and(test))
+    }
+
     /// Refuses all further mail, and returns what is left: the queue, and then the line.
     pub fn close(&self) -> (Vec<Envelope>, Vec<Envelope>) {
         let Some(open) = self.0.lock().take() else { return Default::default() };
@@ -282,7 +311,7 @@ impl<R> Open<R> {
     }
 
     #[inline]
-    fn push(&mut self, envelope: Envelope) {
+    fn count_in(&mut self, envelope: &Envelope) {
         let weight = envelope.weight();
         self.weight += weight;
         if envelope.kind.is_bounded() {
@@ -290,6 +319,11 @@ impl<R> Open<R> {
             self.bytes += weight;
         }
         self.passing += u32::from(!envelope.kind.is_held());
+    }
+
+    #[inline]
+    fn push(&mut self, envelope: Envelope) {
+        self.count_in(&envelope);
         if self.queue.capacity() == 0 {
             self.queue.reserve_exact(1);
         }

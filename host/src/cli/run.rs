@@ -9,7 +9,7 @@ use signal_hook::iterator::Signals;
 
 use super::Control;
 use super::build::build_crates;
-use crate::actor::limits::Count;
+use crate::actor::limits::{Count, Delay};
 use crate::control::{server, socket};
 use crate::log::Level;
 use crate::manifest::{MOST_WORKERS, Manifest};
@@ -28,12 +28,16 @@ pub struct Run {
     /// How many actors run at once [default: the manifest's setting, or the number of cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_WORKERS as i64))]
     workers: Option<u16>,
+    /// How long an actor is idle before it hibernates; 0 is after every message [default: the manifest's, or 30s]
+    #[arg(long, value_name = "TIME", env = "WASPNEST_HIBERNATE_AFTER")]
+    hibernate_after: Option<Delay>,
 }
 
 impl Run {
     pub fn execute(self, control: &Control) -> Result<()> {
         let mut manifest = Manifest::open(&self.path)?;
         manifest.node.workers = self.workers.map(|workers| Count(workers.into())).or(manifest.node.workers);
+        manifest.node.hibernate_after = self.hibernate_after.unwrap_or(manifest.node.hibernate_after);
         let socket = control.path()?;
         let (listener, _claim) = socket::claim(&socket)?;
         build_crates(&mut manifest)?;

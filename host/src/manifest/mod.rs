@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::actor::grants::Granted;
-use crate::actor::limits::{Count, Overrides, Size, Time};
+use crate::actor::limits::{Count, Delay, Overrides, Size, Time};
 use crate::actor::supervision::{Policy, Restart};
 use crate::clock::SECOND;
 use crate::log::Level;
@@ -38,6 +38,8 @@ pub struct Settings {
     pub weights: Weights,
     pub throughput: Count,
     pub spare_threads: Count,
+    pub hibernate_after: Delay,
+    pub awake: Count,
     pub log: Level,
     pub actors: Count,
     pub memory: Size,
@@ -53,6 +55,8 @@ impl Default for Settings {
             weights: Weights::default(),
             throughput: Count(256),
             spare_threads: Count(512),
+            hibernate_after: Delay(30 * SECOND),
+            awake: Count(131_072),
             log: Level::default(),
             actors: Count(1_000_000),
             memory: Size(16 << 30),

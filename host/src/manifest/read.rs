@@ -144,6 +144,7 @@ fn expand(value: &mut Spanned<DeValue<'_>>) -> Result<(), Fault> {
 fn explain(error: &toml::de::Error) -> Fault {
     let unknown_key = error.message().strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected"));
     let text = match unknown_key {
+        Some(("stack", known)) if known.contains("`table_elements`") => "`stack` goes right under [module.NAME]".into(),
         Some((key, known)) => unknown("key", key, known.split('`').skip(1).step_by(2)),
         None => error.message().trim().into(),
     };

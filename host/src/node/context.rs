@@ -21,6 +21,7 @@ use crate::actor::mailbox::Woken;
 use crate::actor::table::Table;
 use crate::clock;
 use crate::log::{Allowed, Level, Rate};
+use crate::sandbox::Snapshot;
 use crate::sandbox::host::{Host, Outcome, Wait};
 use crate::scheduler::Seat;
 use crate::timer::Key;
@@ -78,6 +79,10 @@ pub struct Context {
     /// Made when it first spawns.
     pub lineage: Option<Lineage>,
     pub log_rate: Rate,
+    /// While it is hibernated.
+    pub snapshot: Option<Snapshot>,
+    /// Whether it has been considered for the list of those that are awake.
+    pub is_listed: bool,
 }
 
 impl Context {
@@ -105,6 +110,8 @@ impl Context {
             descent: None,
             lineage: None,
             log_rate: Rate::default(),
+            snapshot: None,
+            is_listed: false,
         }
     }
 

@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Node;
-use super::context::Context;
+use super::context::{Context, Phase};
 use crate::actor::address::Address;
 use crate::actor::calls::Purpose;
 use crate::actor::envelope::{Envelope, Kind, Ticket};
@@ -18,13 +18,11 @@ impl Node {
     pub(super) fn bury(&self, context: Context, exit: &Exit) {
         let (address, ward) = (context.address, self.ward(context.address));
         self.log_death(address, exit);
-        if let Some(ward) = &ward {
-            ward.ended(address, exit, &context.node);
-        }
-        self.clear_away(context, exit);
-        if let Some(ward) = &ward {
-            ward.proceed(address, self);
-        }
+        let _household = self.with_ties(address, |ties| ties.household(&context.node));
+        let successor = ward.and_then(|ward| ward.ended(address, exit, &context.node));
+        // Mail that has waited for a restart goes on waiting if that fails.
+        let heir = successor.filter(|_| matches!(context.phase, Phase::Unborn | Phase::Starting));
+        self.clear_away(context, exit, heir);
     }
 
     fn log_death(&self, address: Address, exit: &Exit) {
@@ -53,14 +51,17 @@ impl Node {
 
     /// For an actor that was refused after it got its address.
     pub(super) fn abort_birth(&self, context: Context, failure: &Failure) {
-        self.clear_away(context, &Reason::Failed.because(failure.text()));
+        self.clear_away(context, &Reason::Failed.because(failure.text()), None);
     }
 
-    fn clear_away(&self, context: Context, exit: &Exit) {
+    fn clear_away(&self, context: Context, exit: &Exit, heir: Option<Address>) {
         let address = context.address;
         let ties = self.slot(address).ties.lock().take().expect("an actor ends once");
         ties.names().iter().for_each(|name| self.names.unregister(name, address));
-        let (queued, in_line) = self.slot(address).mailbox.close();
+        let (mut queued, in_line) = self.slot(address).mailbox.close();
+        if let Some(heir) = heir {
+            self.slot(heir).mailbox.inherit(heir, &mut queued);
+        }
         let starter = context.starter;
         let mut callers = self.release(context);
         self.with_ties(ties.parent, |parent| parent.more.as_mut().map(|more| more.children.remove(&address)));
@@ -95,6 +96,11 @@ impl Node {
 
     /// Frees what a context holds, and returns those who wait for it.
     fn release(&self, mut context: Context) -> Vec<Ticket> {
+        if context.is_listed {
+            self.unlist(context.address);
+        } else if context.snapshot.is_some() {
+            self.dormitory.hibernated.fetch_sub(1, Relaxed);
+        }
         context.cancel_alarm();
         context.end_watches();
         if let Some(held) = context.sockets {

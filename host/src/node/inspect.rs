@@ -45,7 +45,7 @@ impl Node {
     pub fn stats(&self) -> Stats {
         Stats {
             actors: self.directory.living(),
-            hibernated: 0,
+            hibernated: self.dormitory.hibernated.load(Relaxed),
             messages: self.delivered.iter().map(|meter| meter.get()).sum(),
             sockets: self.net.count(),
             timers: self.counters.timers.load(Relaxed),
@@ -74,6 +74,7 @@ fn report(slot: &Slot) -> Option<ActorReport> {
         State::Started => "running",
         State::Long => "running-long",
         State::Stopping => "stopping",
+        State::Hibernated => "hibernated",
     };
     Some(ActorReport {
         address: ties.address.to_string(),

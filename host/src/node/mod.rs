@@ -1,11 +1,13 @@
 //! The node: it wires actors to the scheduler, the sandbox, the sockets and the timers.
 //!
-//! Locks are held one at a time, or in this order: a supervisor's or a socket's; a family's gate or a
-//! slot's ties; and last a mailbox, a run queue, the names or the wheel.
+//! Locks are held one at a time, or in this order: a supervisor's, a socket's or the dormitory's; a
+//! family's gate or a slot's ties; and last a mailbox, a run queue, the names or the wheel.
 
 mod context;
 mod death;
 mod family;
+mod hibernate;
+mod household;
 mod imports;
 mod inspect;
 mod outside;
@@ -28,6 +30,7 @@ use parking_lot::Mutex;
 
 use self::context::Context;
 use self::family::Blueprint;
+use self::hibernate::Dormitory;
 pub use self::inspect::ActorReport;
 use self::outside::Outside;
 use self::post::Due;
@@ -54,6 +57,7 @@ pub struct Node {
     timers: Timers<Due>,
     net: Net,
     sandbox: Sandbox<Context>,
+    dormitory: Dormitory,
     outside: Outside,
     blueprints: BTreeMap<String, Arc<Blueprint>>,
     supervisors: BTreeMap<String, Arc<Supervisor>>,
@@ -100,6 +104,7 @@ impl Node {
             timers: Timers::default(),
             net: Net::new(settings.sockets.0).context("cannot set up epoll")?,
             sandbox: Sandbox::default(),
+            dormitory: Dormitory::default(),
             outside: Outside::default(),
             blueprints: BTreeMap::new(),
             supervisors: manifest
@@ -125,6 +130,7 @@ impl Node {
         node.scheduler.start(&node)?;
         node.thread("timers", |node| node.timers.run(|due| node.fire(due)))?;
         node.thread("sockets", |node| node.net.run(&**node))?;
+        node.thread("hibernation", |node| node.hibernate_the_idle())?;
         node.thread("watchdog", |node| node.scheduler.watch(|| node.sandbox.tick()))?;
         Ok(node)
     }

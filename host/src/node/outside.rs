@@ -64,7 +64,7 @@ impl Node {
         };
         let (limits, mut granted) = (blueprint.limits.with(&entry.limits), blueprint.granted.clone());
         granted.add(&entry.grants);
-        let timeout = Duration::from_nanos(limits.time.0.saturating_add(limits.call_timeout.0));
+        let timeout = Duration::from_nanos(limits.start_time());
         let role = Role::found(blueprint, limits, granted, self);
         let args = Payload { format: format::JSON, body: &serde_json::to_vec(&entry.args.0)? };
         let supervisor = match (&entry.supervisor, entry.restart) {

@@ -125,7 +125,7 @@ impl Node {
         match due {
             Due::Timer(to, id) => self.wake(self.answer(to, Envelope::empty(Kind::Timer, to, id))),
             Due::Alarm(to) => self.wake(self.answer(to, Envelope::empty(Kind::Alarm, to, clock::now()))),
-            Due::Restart(address) => _ = self.ward(address).map(|ward| ward.proceed(Address::NOBODY, self)),
+            Due::Restart(address) => self.review_restart(address),
             Due::Socket(socket) => self.net.expire(socket, self),
             Due::StopDeadline(address) => self.doom(address, Reason::Stopped.because("cut off at its `stop_timeout`")),
         }

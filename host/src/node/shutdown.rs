@@ -1,15 +1,18 @@
-//! The graceful stop. Each step gets at most half of the time that is left, so an actor that never
-//! finishes cannot take the `stop` of all the others from them.
+//! The graceful stop. Each step gets a part of the time that is left, and each family a part of that, so
+//! actors that never finish cannot take the `stop` of others from them.
 
 use std::cmp::Reverse;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
+
 use super::Node;
+use super::family::Role;
+use super::turn::Actor;
 use crate::actor::address::Address;
 use crate::actor::failure::Reason;
-use crate::actor::mailbox::Activity;
 
 const POLL: Duration = Duration::from_millis(1);
 
@@ -32,43 +35,60 @@ impl Node {
     /// Returns once the process may end.
     pub fn shut_down(&self) {
         let (began, timeout) = (Instant::now(), Duration::from_nanos(self.settings.stop_timeout.0));
-        let half_of_the_rest = || timeout.saturating_sub(began.elapsed()) / 2;
+        let rest = || timeout.saturating_sub(began.elapsed());
         self.net.stop_listening(self);
-        wait_until(half_of_the_rest(), || self.is_drained());
+        wait_until(rest() / 2, || self.is_drained());
         self.stopping.store(true, Relaxed);
-        for address in self.actors_with_stop() {
-            if self.await_death(address, half_of_the_rest(), || self.ask_to_stop(address)).is_err() {
-                self.doom(address, Reason::Stopped.because("cut off at the node's `stop_timeout`"));
-            }
+        let mut slow = self.stop_in_order(rest() / 2);
+        wait_until(rest() * 3 / 4, || {
+            slow.retain(|&address| self.with_ties(address, |_| ()).is_some());
+            slow.is_empty()
+        });
+        for address in slow {
+            self.doom(address, Reason::Stopped.because("cut off at the node's `stop_timeout`"));
         }
         self.net.close_all(self);
-        wait_until(timeout.saturating_sub(began.elapsed()), || self.net.count() == 0);
+        wait_until(rest(), || self.net.count() == 0);
         self.log.flush();
     }
 
-    /// Whether no actor has mail or runs. A message that moves during the look shows in the count.
+    /// Whether no actor has mail, runs or owes an answer. A message that moves during the look shows in
+    /// the count.
     fn is_drained(&self) -> bool {
         let delivered = || self.delivered.iter().map(|meter| meter.get()).sum::<u64>();
+        let is_done = |actor: &mut Actor| actor.context().owed.len() == 0 && !actor.context().holding;
         let before = delivered();
-        self.directory.slots().all(|slot| slot.mailbox.inspect().is_none_or(|seen| seen == (0, Activity::Idle)))
-            && delivered() == before
+        self.directory.slots().all(|slot| slot.mailbox.rests(is_done)) && delivered() == before
+    }
+
+    /// Asks each actor to stop, and waits for it before the next: for `time` in all, and for half of
+    /// that for any one family. Returns those that it did not wait out.
+    fn stop_in_order(&self, time: Duration) -> Vec<Address> {
+        let (began, mut waited) = (Instant::now(), FxHashMap::default());
+        let is_slow = |(_, address, role): &(_, Address, Arc<Role>)| {
+            let (asked, waited) = (Instant::now(), waited.entry(Arc::as_ptr(&role.family)).or_default());
+            let patience = (time / 2).saturating_sub(*waited).min(time.saturating_sub(began.elapsed()));
+            self.review_restart(*address);
+            let ended = self.await_death(*address, patience, || self.ask_to_stop(*address));
+            *waited += asked.elapsed();
+            ended.is_err()
+        };
+        self.actors_with_stop().into_iter().filter(is_slow).map(|(_, address, _)| address).collect()
     }
 
     /// The last to be spawned comes first, so children come before their parents.
-    fn actors_with_stop(&self) -> impl Iterator<Item = Address> {
-        let with_stop = self.directory.slots().filter_map(|slot| {
-            let ties = slot.ties.lock();
-            ties.as_ref()
-                .filter(|ties| ties.role.blueprint.module.has_stop())
-                .map(|ties| (Reverse(ties.serial), ties.address))
-        });
-        let mut actors: Vec<_> = with_stop.collect();
-        actors.sort_unstable();
-        actors.into_iter().map(|(_, address)| address)
+    fn actors_with_stop(&self) -> Vec<(u64, Address, Arc<Role>)> {
+        let all = self
+            .directory
+            .slots()
+            .filter_map(|slot| slot.ties.lock().as_ref().map(|ties| (ties.serial, ties.address, ties.role.clone())));
+        let mut actors: Vec<_> = all.filter(|(.., role)| role.blueprint.module.has_stop()).collect();
+        actors.sort_unstable_by_key(|&(serial, ..)| Reverse(serial));
+        actors
     }
 }
 
-fn wait_until(timeout: Duration, done: impl Fn() -> bool) {
+fn wait_until(timeout: Duration, mut done: impl FnMut() -> bool) {
     let began = Instant::now();
     while !done() && began.elapsed() < timeout {
         std::thread::sleep(POLL);

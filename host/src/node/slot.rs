@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::Node;
 use super::family::Role;
+use super::household::Household;
 use super::post::Due;
 use super::supervisor::Ward;
 use super::turn::Actor;
@@ -32,6 +33,7 @@ pub struct Ties {
     /// Its place in the order in which actors were spawned.
     pub serial: u64,
     pub parent: Address,
+    pub household: Option<Arc<Household>>,
     pub more: Option<Box<MoreTies>>,
 }
 
@@ -70,6 +72,9 @@ pub struct Meters {
     pub messages: Meter,
     pub busy_time: Meter,
     pub memory: Meter,
+    pub last_ran: Meter,
+    /// Written under the lock of the list of those that are awake, by whoever has that.
+    pub listed: Meter,
     state: AtomicU8,
 }
 
@@ -99,6 +104,7 @@ pub enum State {
     Started,
     Long,
     Stopping,
+    Hibernated,
 }
 
 impl Meters {
@@ -112,7 +118,8 @@ impl Meters {
     }
 
     pub fn state(&self) -> State {
-        [State::Starting, State::Started, State::Long, State::Stopping][usize::from(self.state.load(Relaxed))]
+        [State::Starting, State::Started, State::Long, State::Stopping, State::Hibernated]
+            [usize::from(self.state.load(Relaxed))]
     }
 }
 

@@ -12,7 +12,7 @@ use super::turn::Actor;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::Charge;
 use crate::actor::envelope::{Envelope, Kind, Ticket};
-use crate::actor::failure::{Failure, Reason, Status};
+use crate::actor::failure::{Failure, Status};
 use crate::actor::lineage::{Descent, Lineage};
 use crate::actor::names;
 use crate::actor::supervision::Restart;
@@ -96,8 +96,8 @@ impl Node {
         // It stops where the first of its line would have.
         self.with_ties(address, |ties| (ties.serial, ties.more().ward) = (recipe.serial, Some(ward)));
         _ = name.as_ref().map(|name| self.names.register(name, address, old));
-        if parent != Address::NOBODY && self.with_ties(parent, |ties| ties.more().children.insert(address)).is_none() {
-            self.doom(address, Reason::ParentEnded.because(""));
+        if parent != Address::NOBODY {
+            self.link(parent, address);
         }
         self.wake(self.slot(address).mailbox.park(Actor::Dormant(Box::new(context)), true));
         Some(address)
@@ -116,7 +116,7 @@ impl Node {
         slot.meters.reset();
         slot.mailbox.open(address, role.bounds(), &role.family.mail);
         let serial = self.counters.spawned.fetch_add(1, Relaxed);
-        let mut ties = Ties { address, role: role.clone(), serial, parent, more: None };
+        let mut ties = Ties { address, role: role.clone(), serial, parent, household: None, more: None };
         if let Some(name) = name {
             ties.more().names.push(name.clone());
         }

@@ -59,7 +59,8 @@ enum Stage {
     /// If it ends now, its spawner is told, and it is not restarted.
     FirstStart,
     Waiting,
-    Starting,
+    /// With the deadline for that.
+    Starting(u64),
     Running,
 }
 
@@ -128,10 +129,13 @@ impl Ward {
         }
     }
 
-    /// The actor at `address` has ended, and still has its name.
-    pub fn ended(&self, address: Address, exit: &Exit, node: &Arc<Node>) {
+    /// The actor at `address` has ended, and still has its name. Returns its successor.
+    pub fn ended(&self, address: Address, exit: &Exit, node: &Arc<Node>) -> Option<Address> {
         let (mut state, policy) = (self.supervisor.state.lock(), &self.supervisor.policy);
-        let Some(member) = state.members.get(&self.key).filter(|member| member.address == address) else { return };
+        let member = state.members.get(&self.key)?;
+        if member.address != address {
+            return Some(member.address);
+        }
         let is_wanted = member.stage != Stage::FirstStart && member.restart.follows(exit.reason);
         let now = clock::now();
         if !is_wanted || state.has_given_up || node.stopping.load(Relaxed) {
@@ -145,6 +149,7 @@ impl Ward {
                 round.dying.extend(replaced);
             }
         }
+        state.members.get(&self.key).map(|member| member.address).filter(|&latest| latest != address)
     }
 
     /// Returns the actors that must be gone before any successor starts.
@@ -186,7 +191,7 @@ impl Ward {
         }
     }
 
-    /// The actor at `address` holds nothing any more, or a wait may be over.
+    /// The household of `address` holds nothing any more, or a wait may be over.
     pub fn proceed(&self, address: Address, node: &Node) {
         let mut state = self.supervisor.state.lock();
         if let Some(round) = self.round(&mut state) {
@@ -200,13 +205,19 @@ impl Ward {
         let round = self.round(state).filter(|round| round.dying.is_empty());
         let Some(until) = round.map(|round| round.backoff.until).filter(|_| !state.has_given_up) else { return };
         let mut group = state.members.range_mut(self.group()).map(|(_, member)| member);
-        let next = group.find(|member| matches!(member.stage, Stage::Waiting | Stage::Starting));
-        let Some(member) = next.filter(|member| member.stage == Stage::Waiting) else { return };
-        let Member { address, recipe, .. } = member;
-        if clock::now() < until {
-            return node.set_tied_timer(*address, until, Due::Restart(*address), |more| &mut more.restart_timer);
+        let next = group.find(|member| matches!(member.stage, Stage::Waiting | Stage::Starting(_)));
+        let (Some(Member { address, recipe, stage, .. }), now) = (next, clock::now()) else { return };
+        let look_again = |at| node.set_tied_timer(*address, at, Due::Restart(*address), |more| &mut more.restart_timer);
+        match *stage {
+            Stage::Starting(deadline) if now < deadline => return,
+            Stage::Starting(_) => return node.doom(*address, Reason::Killed.because("it did not start in time")),
+            _ if node.stopping.load(Relaxed) => return node.doom(*address, Reason::Stopped.because("")),
+            _ if now < until => return look_again(until),
+            _ => {}
         }
-        member.stage = Stage::Starting;
+        let deadline = now.saturating_add(recipe.role.limits.start_time());
+        *stage = Stage::Starting(deadline);
+        look_again(deadline);
         // Its predecessor may have given the name up, and another actor taken it.
         let named = recipe.name.as_ref().map_or(Ok(()), |name| node.names.register(name, *address, *address));
         match named
@@ -219,6 +230,13 @@ impl Ward {
 }
 
 impl Node {
+    /// For when a successor's wait or its time to start may be over.
+    pub(super) fn review_restart(&self, address: Address) {
+        if let Some(ward) = self.ward(address) {
+            ward.proceed(Address::NOBODY, self);
+        }
+    }
+
     pub(super) fn ward(&self, address: Address) -> Option<Ward> {
         self.with_ties(address, |ties| ties.more.as_ref()?.ward.clone())?
     }

@@ -13,12 +13,12 @@ use crate::scheduler::{Job, Seat};
 /// The right to run an actor, and all of it that only its runner touches.
 pub enum Actor {
     Awake(Box<Instance<Context>>),
-    /// It has no instance yet.
+    /// It has no instance: it has yet to start, or is hibernated.
     Dormant(Box<Context>),
 }
 
 /// What is left of an actor that has ended.
-type Remains = Box<(Context, Exit)>;
+pub type Remains = Box<(Context, Exit)>;
 
 impl Job for Actor {
     type World = Node;
@@ -91,15 +91,15 @@ impl Actor {
         match work {
             Work::Doom(exit) => Err(self.end(*exit)),
             Work::Signal(_) if context.phase == Phase::Unborn => Ok(self),
-            Work::Signal(number) => self.enter(|guest| guest.signal(number)),
+            Work::Signal(number) => self.enter(node, |guest| guest.signal(number)),
             Work::Envelope(args @ Envelope { kind: Kind::Init, .. }) => {
                 context.phase = Phase::Starting;
-                self.enter(|guest| guest.init(&args))
+                self.enter(node, |guest| guest.init(&args))
             }
             Work::Envelope(Envelope { kind: Kind::Stop, .. }) => {
                 context.phase = Phase::Stopping;
                 context.show_phase();
-                self.enter(Instance::stop)
+                self.enter(node, Instance::stop)
             }
             Work::Envelope(mut envelope) => {
                 if !context.receive(&mut envelope) {
@@ -107,21 +107,30 @@ impl Actor {
                 }
                 context.meters().messages.add(1);
                 node.delivered[context.seat.place()].add(1);
-                self.enter(|guest| guest.handle(&envelope))
+                self.enter(node, |guest| guest.handle(&envelope))
             }
         }
     }
 
     #[inline]
-    fn enter(self, callback: impl FnOnce(&mut Instance<Context>) -> Result<(), Exit>) -> Result<Self, Remains> {
+    fn enter(
+        self,
+        node: &Node,
+        callback: impl FnOnce(&mut Instance<Context>) -> Result<(), Exit>,
+    ) -> Result<Self, Remains> {
         let mut instance = match self {
             Self::Awake(instance) => instance,
-            Self::Dormant(context) => Instance::new(&context.role.blueprint.module.clone(), *context)?,
+            Self::Dormant(context) => context.awaken(node)?,
         };
         let result = callback(&mut instance);
         let context = instance.host();
         context.end_callback();
+        context.meters().last_ran.set(context.seat.now());
+        if !mem::replace(&mut context.is_listed, true) && context.role.blueprint.module.can_hibernate() {
+            node.list(context.address);
+        }
         match result.and_then(|()| context.advance()) {
+            Ok(()) if node.settings.hibernate_after.0 == 0 => Ok(Self::Awake(instance).hibernate(node)),
             Ok(()) => Ok(Self::Awake(instance)),
             Err(exit) => Err(Self::Awake(instance).end(exit)),
         }

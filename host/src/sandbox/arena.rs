@@ -14,13 +14,14 @@ use parking_lot::Mutex;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
 use wasmtime::{LinearMemory, MemoryCreator, MemoryType};
 
+use super::pages::{PAGE, touched};
+
 /// Each class of slot is four times the last, up to the 4 GiB that a guest can address.
 const SMALLEST_SLOT: usize = 256 << 10;
 const CLASSES: usize = 8;
 const SMALLEST_MAPPING: usize = 1 << 30;
 
-/// The unit in which a memory that moves skips what is empty.
-const BLOCK: usize = 4096;
+const TRIMMED_AT_ONCE: usize = 1024;
 
 /// For each class, the addresses of its free slots. Mappings last as long as the process.
 #[derive(Clone, Default)]
@@ -51,6 +52,33 @@ impl Arena {
             free.extend((start..start + size).step_by(capacity(class)).rev());
         }
     }
+
+    /// Gives back what instances that are gone have left behind: the page tables of their slots, and the
+    /// C library's free heap.
+    pub fn trim(&self) {
+        for (class, free) in self.0.iter().enumerate() {
+            // The slots that are next in turn stay, so nobody need map more meanwhile.
+            let mut spare: Vec<_> = {
+                let mut free = free.lock();
+                let count = free.len().saturating_sub(SMALLEST_MAPPING / capacity(class));
+                free.drain(..count).collect()
+            };
+            spare.sort_unstable();
+            for row in spare.chunk_by(|a, b| a + capacity(class) == *b).flat_map(|row| row.chunks(TRIMMED_AT_ONCE)) {
+                let start = ptr::with_exposed_provenance_mut(row[0]);
+                // SAFETY: these slots are free, out of the list and all zeros, which they stay.
+                _ = unsafe { madvise(start, row.len() * capacity(class), Advice::LinuxDontNeed) };
+            }
+            free.lock().splice(..0, spare.into_iter().rev());
+        }
+        #[cfg(target_env = "gnu")]
+        malloc_trim(0);
+    }
+}
+
+#[cfg(target_env = "gnu")]
+unsafe extern "C" {
+    safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
 }
 
 fn map(size: usize) -> io::Result<usize> {
@@ -88,10 +116,8 @@ unsafe impl LinearMemory for Slot {
             return Ok(());
         }
         let mut larger = self.arena.take(len)?;
-        for (old, new) in self.bytes().chunks_exact(BLOCK).zip(larger.bytes().chunks_exact_mut(BLOCK)) {
-            if old != [0; BLOCK] {
-                new.copy_from_slice(old);
-            }
+        for (index, page) in touched(self.bytes()).filter(|(_, page)| **page != [0; PAGE]) {
+            larger.bytes().as_chunks_mut().0[index] = *page;
         }
         *self = larger;
         Ok(())
@@ -146,7 +172,7 @@ mod tests {
         let arena = Arena::default();
         let mut slot = arena.take(SMALLEST_SLOT).unwrap();
         let start = slot.start;
-        slot.bytes()[BLOCK + 1..].fill(7);
+        slot.bytes()[PAGE + 1..].fill(7);
         let before = slot.bytes().to_vec();
         slot.grow_to(2 * SMALLEST_SLOT).unwrap();
         assert!(*slot.bytes() == [before, vec![0; SMALLEST_SLOT]].concat());

@@ -72,6 +72,11 @@ impl<H: Host> Sandbox<H> {
         self.engines.read().values().for_each(Engine::increment_epoch);
     }
 
+    /// Gives memory that no instance uses any more back to the system.
+    pub fn trim(&self) {
+        self.arena.trim();
+    }
+
     fn engine(&self, stack: usize) -> Result<Engine> {
         if let Some(engine) = self.engines.read().get(&stack) {
             return Ok(engine.clone());

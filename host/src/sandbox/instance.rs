@@ -38,11 +38,11 @@ impl<H: Host> Guest<H> {
 type Realloc = TypedFunc<(u32, u32, u32, u32), u32>;
 
 pub struct Instance<H: Host> {
-    store: Store<Guest<H>>,
+    pub(super) store: Store<Guest<H>>,
     handle: TypedFunc<(u32, u64, u64, u32, u32, u32), ()>,
-    memory: Memory,
-    instance: wasmtime::Instance,
-    module: Arc<Module<H>>,
+    pub(super) memory: Memory,
+    pub(super) instance: wasmtime::Instance,
+    pub(super) module: Arc<Module<H>>,
     /// Looked up when the first body does not fit the inbox.
     realloc: Option<Box<Realloc>>,
 }
@@ -69,7 +69,11 @@ impl<H: Host> Instance<H> {
                 let memory = memory.and_then(wasmtime::Extern::into_memory).expect("checked at load");
                 store.data_mut().memory = Some(memory);
                 let handle = function(&mut store, instance, &module.exports.handle);
-                Ok(Box::new(Self { store, handle, memory, instance, module: module.clone(), realloc: None }))
+                let mut new = Box::new(Self { store, handle, memory, instance, module: module.clone(), realloc: None });
+                if module.can_hibernate() {
+                    module.origin.get_or_init(|| new.origin());
+                }
+                Ok(new)
             }
             Err(error) => {
                 let guest = store.into_data();
@@ -148,17 +152,15 @@ impl<H: Host> Instance<H> {
         self.realloc.get_or_insert_with(find).call(&mut self.store, (0, 0, 1, len.try_into()?))
     }
 
+    pub(super) fn stack_pointer(&mut self) -> Option<u32> {
+        let global = self.instance.get_module_export(&mut self.store, &self.module.exports.stack_pointer?)?;
+        global.into_global()?.get(&mut self.store).i32().map(|top| top as u32)
+    }
+
     #[cold]
     fn explain(&mut self, error: &wasmtime::Error) -> Exit {
-        let global = self
-            .module
-            .exports
-            .stack_pointer
-            .and_then(|export| self.instance.get_module_export(&mut self.store, &export));
         let scene = Scene {
-            stack_pointer: global
-                .and_then(|global| global.into_global()?.get(&mut self.store).i32())
-                .map(|top| top as u32),
+            stack_pointer: self.stack_pointer(),
             memory_size: self.memory.data_size(&self.store),
             stack_limit: self.module.stack,
             refusal: self.store.data_mut().refusal.take(),

@@ -3,6 +3,7 @@
 
 mod arena;
 mod compiled;
+mod difference;
 mod engine;
 mod fault;
 pub mod host;
@@ -10,8 +11,11 @@ mod instance;
 mod linker;
 mod memory;
 mod module;
+mod pages;
 mod prepare;
+mod snapshot;
 
 pub use engine::Sandbox;
 pub use instance::Instance;
 pub use module::Module;
+pub use snapshot::Snapshot;

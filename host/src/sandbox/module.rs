@@ -1,6 +1,7 @@
 //! A compiled module that has been checked against the contract and linked.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use wasmtime::{Engine, ExternType, FuncType, InstancePre, ModuleExport, ValType};
@@ -9,14 +10,23 @@ use super::compiled;
 use super::host::Host;
 use super::instance::Guest;
 use super::prepare::{START_EXPORT, global_export, prepare};
+use super::snapshot::Origin;
 
 /// The most that the host keeps in an instance for one of [`Facts::items`](super::prepare::Facts).
 const ITEM_BYTES: usize = 48;
+
+/// A module with more mutable globals stays awake: setting them cannot be preempted.
+const MOST_GLOBALS: usize = 4096;
 
 pub struct Module<H: Host> {
     pub(super) linked: InstancePre<Guest<H>>,
     pub(super) exports: Exports,
     pub(super) stack: usize,
+    /// The lowest address that its data is put at.
+    pub(super) first_data: Option<u32>,
+    /// Taken from its first instance.
+    pub(super) origin: OnceLock<Origin>,
+    can_hibernate: bool,
     hash: String,
     methods: String,
     instance_bytes: usize,
@@ -31,6 +41,8 @@ pub(super) struct Exports {
     pub stop: Option<ModuleExport>,
     pub signal: Option<ModuleExport>,
     pub stack_pointer: Option<ModuleExport>,
+    /// The mutable ones.
+    pub globals: Vec<ModuleExport>,
 }
 
 impl<H: Host> Module<H> {
@@ -61,6 +73,7 @@ impl<H: Host> Module<H> {
             optional(name, params, results)?.with_context(|| format!("it does not export the function `{name}`"))
         };
         let memory = module.get_export("memory").filter(|export| export.memory().is_some());
+        let global = |index| module.get_export_index(&global_export(index));
         use ValType::{I32, I64};
         let exports = Exports {
             init: required("init", &[I32, I32, I32], &[])?,
@@ -70,12 +83,16 @@ impl<H: Host> Module<H> {
             start: optional(START_EXPORT, &[], &[])?,
             stop: optional("stop", &[], &[])?,
             signal: optional("signal", &[I32], &[])?,
-            stack_pointer: facts.stack_pointer.and_then(|index| module.get_export_index(&global_export(index))),
+            stack_pointer: facts.stack_pointer.and_then(global),
+            globals: facts.mutable_globals.iter().copied().filter_map(global).collect(),
         };
         Ok(Self {
             linked,
             exports,
             stack,
+            first_data: facts.first_data,
+            origin: OnceLock::new(),
+            can_hibernate: !facts.has_other_state && facts.mutable_globals.len() <= MOST_GLOBALS,
             hash: compiled::hex(&hash),
             methods: facts.methods,
             instance_bytes: facts.items * ITEM_BYTES,
@@ -95,6 +112,10 @@ impl<H: Host> Module<H> {
     /// What each instance costs the host, apart from its memory and tables.
     pub fn instance_bytes(&self) -> usize {
         self.instance_bytes
+    }
+
+    pub fn can_hibernate(&self) -> bool {
+        self.can_hibernate
     }
 
     pub fn has_signal(&self) -> bool {

@@ -1,11 +1,12 @@
 //! Reads what the host must know about a module, and rewrites it so that all of its state is in reach.
 //!
 //! The rewritten module exports its mutable globals. Its start function becomes an export too, so that
-//! it runs once, under the actor's budget, and not each time that an instance is made.
+//! it runs once, under the actor's budget, and not each time that an instance is made. And it can be
+//! preempted on its way out of a recursion.
 
 use anyhow::{Result, ensure};
-use wasm_encoder::{Encode, ExportKind, RawSection, SectionId};
-use wasmparser::{ElementItems, KnownCustom, Name, Parser, Payload};
+use wasm_encoder::{CodeSection, Encode, ExportKind, RawSection, SectionId};
+use wasmparser::{DataKind, ElementItems, FunctionBody, KnownCustom, Name, Operator, Parser, Payload};
 
 pub const START_EXPORT: &str = "waspnest:start";
 
@@ -27,7 +28,12 @@ pub struct Facts {
     pub methods: String,
     /// What each instance has a copy of: imports, exports, globals, tables, segments and their elements.
     pub items: usize,
+    /// Whether it can change anything but its memory and its globals of numbers.
+    pub has_other_state: bool,
+    /// The lowest address that its data is put at.
+    pub first_data: Option<u32>,
     start: Option<u32>,
+    imports: u32,
 }
 
 /// `wasm` is a valid core module.
@@ -39,9 +45,16 @@ pub fn prepare(wasm: &[u8]) -> Result<(Vec<u8>, Facts)> {
     );
     ensure!(facts.methods.len() <= METHODS_BYTES, "its list of methods is over {METHODS_BYTES} bytes");
     let mut rewritten = wasm_encoder::Module::new();
+    let (mut code, mut functions) = (CodeSection::new(), 0);
     for payload in Parser::new(0).parse_all(wasm) {
         match payload? {
             Payload::StartSection { .. } => {}
+            Payload::CodeSectionStart { count, .. } => functions = count,
+            Payload::CodeSectionEntry(body) => {
+                if code.raw(&with_checks(wasm, &body, facts.imports + code.len())?).len() == functions {
+                    rewritten.section(&code);
+                }
+            }
             Payload::ExportSection(exports) => {
                 let globals =
                     facts.mutable_globals.iter().map(|&index| (global_export(index), ExportKind::Global, index));
@@ -67,16 +80,47 @@ pub fn prepare(wasm: &[u8]) -> Result<(Vec<u8>, Facts)> {
     Ok((rewritten.finish(), facts))
 }
 
+/// Compiled code looks for a tick at each function's start and each loop, and so never while a recursion
+/// unwinds. Every cycle of calls has one that is indirect or does not go to an earlier function. With an
+/// empty loop after those, no instruction runs twice between two looks.
+fn with_checks(wasm: &[u8], body: &FunctionBody<'_>, index: u32) -> Result<Vec<u8>> {
+    const EMPTY_LOOP: [u8; 3] = [0x03, 0x40, 0x0b];
+    let (mut operators, mut checked, mut copied) = (body.get_operators_reader()?, Vec::new(), body.range().start);
+    while !operators.eof() {
+        let may_recur = match operators.read()? {
+            Operator::Call { function_index } => function_index >= index,
+            other => matches!(other, Operator::CallIndirect { .. } | Operator::CallRef { .. }),
+        };
+        if may_recur {
+            checked.extend_from_slice(&wasm[copied..operators.original_position()]);
+            checked.extend(EMPTY_LOOP);
+            copied = operators.original_position();
+        }
+    }
+    checked.extend_from_slice(&wasm[copied..body.range().end]);
+    Ok(checked)
+}
+
 /// The linker defines only functions, so in a module that links, no global is imported.
 fn read(wasm: &[u8]) -> Result<Facts> {
     let mut facts = Facts::default();
     for payload in Parser::new(0).parse_all(wasm) {
         match payload? {
             Payload::StartSection { func, .. } => facts.start = Some(func),
-            Payload::ImportSection(imports) => facts.items += imports.count() as usize,
+            Payload::ImportSection(imports) => {
+                facts.imports = imports.into_imports().count() as u32;
+                facts.items += facts.imports as usize;
+            }
             Payload::ExportSection(exports) => facts.items += exports.count() as usize,
             Payload::TableSection(tables) => facts.items += tables.count() as usize,
-            Payload::DataSection(segments) => facts.items += segments.count() as usize,
+            Payload::DataSection(segments) => {
+                facts.items += segments.count() as usize;
+                facts.first_data = segments.into_iter().filter_map(|segment| data_start(&segment.ok()?.kind)).min();
+            }
+            Payload::CodeSectionEntry(body) => {
+                facts.has_other_state |=
+                    body.get_operators_reader()?.into_iter().flatten().any(|op| changes_other_state(&op));
+            }
             Payload::ElementSection(segments) => {
                 for segment in segments {
                     facts.items += 1 + match segment?.items {
@@ -88,7 +132,9 @@ fn read(wasm: &[u8]) -> Result<Facts> {
             Payload::GlobalSection(globals) => {
                 facts.items += globals.count() as usize;
                 for (index, global) in (0..).zip(globals) {
-                    facts.mutable_globals.extend(global?.ty.mutable.then_some(index));
+                    let global = global?.ty;
+                    facts.mutable_globals.extend(global.mutable.then_some(index));
+                    facts.has_other_state |= global.mutable && global.content_type.is_reference_type();
                 }
             }
             Payload::CustomSection(section) if section.name() == "waspnest.methods" => {
@@ -107,4 +153,28 @@ fn read(wasm: &[u8]) -> Result<Facts> {
         }
     }
     Ok(facts)
+}
+
+/// A place that is computed counts as zero.
+fn data_start(kind: &DataKind<'_>) -> Option<u32> {
+    let DataKind::Active { offset_expr, .. } = kind else { return None };
+    let mut operators = offset_expr.get_operators_reader();
+    match (operators.read(), operators.read()) {
+        (Ok(Operator::I32Const { value }), Ok(Operator::End)) => Some(value as u32),
+        _ => Some(0),
+    }
+}
+
+fn changes_other_state(operator: &Operator<'_>) -> bool {
+    use Operator::{DataDrop, ElemDrop, TableCopy, TableFill, TableGrow, TableInit, TableSet};
+    matches!(
+        operator,
+        TableSet { .. }
+            | TableGrow { .. }
+            | TableFill { .. }
+            | TableCopy { .. }
+            | TableInit { .. }
+            | ElemDrop { .. }
+            | DataDrop { .. }
+    )
 }

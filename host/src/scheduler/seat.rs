@@ -35,6 +35,12 @@ impl<J> Seat<J> {
         self.place.into()
     }
 
+    /// A recent time, which costs nothing to read.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.now
+    }
+
     /// The thread has got this place, or has woken in it.
     pub(super) fn take(&mut self, place: usize) {
         (self.place, self.now, self.exact_turns, self.untimed_turns) = (place as u16, clock::now(), EXACT_TURNS, 0);

@@ -76,7 +76,7 @@ impl Actors for Context {
             });
             let (child, actor) = this.node.spawn(Birth { role, name, args, starter, parent, descent, supervisor })?;
             if linked {
-                this.node.with_ties(parent, |ties| ties.more().children.insert(child));
+                this.node.link(parent, child);
             }
             this.calls.set_purpose(call, Purpose::Start(child));
             this.follow(Woken(Some(actor)));

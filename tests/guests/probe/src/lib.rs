@@ -29,6 +29,8 @@ pub struct Plan {
     init_at: Option<CallsRef>,
     init_fails: Option<String>,
     init_spins: bool,
+    /// Names for a child, its child, and so on.
+    line: Vec<String>,
     stop_at: Option<CallsRef>,
     stop_spins: bool,
 }
@@ -52,6 +54,9 @@ impl Actor for Probe {
         let plan = plan.unwrap_or_default();
         if let Some(gate) = &plan.init_at {
             gate.defer().await?;
+        }
+        if let [name, rest @ ..] = &*plan.line {
+            CallsRef::spawn("probe", Some(Plan { line: rest.into(), ..Plan::default() })).name(name).await?;
         }
         spin_if(plan.init_spins);
         plan.init_fails.clone().map_or_else(|| Ok(Self { plan, ..Self::default() }), |cause| Err(cause.into()))

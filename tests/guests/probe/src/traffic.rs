@@ -13,6 +13,8 @@ pub trait Traffic {
     /// How many numbers have come from each sender.
     async fn streams(&self) -> Vec<u64>;
     async fn stream(&self, to: TrafficRef, count: u64) -> Result<()>;
+    /// The same, with pauses of up to 3 ms.
+    async fn trickle(&self, to: TrafficRef, count: u64) -> Result<()>;
     /// Has that many children stream at once.
     async fn fan_in(&self, to: TrafficRef, senders: u32, count: u64) -> Result<()>;
     /// Sends notes without waiting until that fails. Says how many went, and what went wrong.
@@ -35,6 +37,14 @@ impl Traffic for Probe {
 
     async fn stream(&self, to: TrafficRef, count: u64) -> Result<()> {
         for number in 0..count {
+            to.number(number).send().await?;
+        }
+        Ok(())
+    }
+
+    async fn trickle(&self, to: TrafficRef, count: u64) -> Result<()> {
+        for number in 0..count {
+            sleep(Duration::from_millis(number % 4)).await;
             to.number(number).send().await?;
         }
         Ok(())

@@ -1,0 +1,167 @@
+//! Idle actors give up their instances, and get new ones with their next envelope.
+//!
+//! Those that are awake are listed by when they last ran. A message does not touch that list: it only
+//! notes the time in its own slot, and an entry that is out of date is moved when it comes to the front.
+//!
+//! To hibernate an actor is to hold its resident, as a worker does. So mail that comes meanwhile is seen
+//! when it is parked again.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::Node;
+use super::context::Context;
+use super::slot::State;
+use super::turn::{Actor, Remains};
+use crate::actor::address::Address;
+use crate::clock::{self, MILLISECOND, SECOND};
+use crate::sandbox::Instance;
+
+/// A worker that makes an instance above the limit takes this many steps to hibernate others, so the
+/// limit holds however fast actors wake.
+const STEPS_FOR_A_WORKER: usize = 3;
+
+/// It leaves larger memories to the hibernating thread.
+const LARGEST_FOR_A_WORKER: u64 = 1 << 20;
+
+/// However many are awake, one that has run so lately stays.
+const LEAST_IDLE: u64 = MILLISECOND;
+
+/// After this many instances have gone, their leavings are given back at the next pause.
+const GONE_FOR_A_TRIM: usize = 1000;
+
+#[derive(Default)]
+pub struct Dormitory {
+    awake: Mutex<Awake>,
+    changed: Condvar,
+    pub hibernated: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Awake {
+    /// Each one's time is also in its slot, as `listed`.
+    list: BTreeSet<(u64, Address)>,
+    /// How many have left the list since the last trim.
+    gone: usize,
+}
+
+impl Node {
+    /// The loop of the hibernating thread.
+    pub(super) fn hibernate_the_idle(&self) -> ! {
+        let mut trimmed = 0;
+        loop {
+            while self.hibernate_one(u64::MAX) {}
+            let (mut awake, now) = (self.dormitory.awake.lock(), clock::now());
+            let trim = if awake.gone < GONE_FOR_A_TRIM { u64::MAX } else { trimmed + SECOND };
+            let due = self.first_due(&awake).unwrap_or(u64::MAX);
+            // While actors are hibernated as fast as they wake, their room is used again.
+            if trim <= now && awake.list.len() < self.settings.awake.0 {
+                (awake.gone, trimmed) = (0, now);
+                drop(awake);
+                self.sandbox.trim();
+            } else {
+                let until = due.min(trim.max(now + SECOND));
+                self.dormitory.changed.wait_for(&mut awake, Duration::from_nanos(until.saturating_sub(now)));
+            }
+        }
+    }
+
+    /// When the front of the list is to be looked at.
+    fn first_due(&self, awake: &Awake) -> Option<u64> {
+        let is_crowded = awake.list.len() > self.settings.awake.0;
+        let idle = if is_crowded { 0 } else { self.settings.hibernate_after.0 };
+        awake.list.first().map(|(since, _)| since.saturating_add(idle.max(LEAST_IDLE)))
+    }
+
+    /// Takes a step toward hibernating the actor that has been idle for longest, unless none is due.
+    fn hibernate_one(&self, largest: u64) -> bool {
+        let (mut awake, now) = (self.dormitory.awake.lock(), clock::now());
+        let is_due = self.first_due(&awake).is_some_and(|due| due <= now);
+        let Some(&(listed, address)) = awake.list.first().filter(|_| is_due) else { return false };
+        let slot = self.slot(address);
+        if slot.meters.memory.get() > largest {
+            self.dormitory.changed.notify_one();
+            return false;
+        }
+        let last_ran = slot.meters.last_ran.get();
+        let idle = if last_ran <= listed { slot.mailbox.borrow(address) } else { None };
+        // One that is busy goes to the back.
+        self.relist(&mut awake, address, Some(if last_ran > listed { last_ran } else { now }));
+        drop(awake);
+        if let Some(actor) = idle {
+            let mut actor = if slot.meters.last_ran.get() == last_ran { actor.hibernate(self) } else { actor };
+            let holding = actor.context().holds_mail();
+            self.wake(slot.mailbox.park(actor, holding));
+        }
+        true
+    }
+
+    fn relist(&self, awake: &mut Awake, address: Address, time: Option<u64>) {
+        let listed = &self.slot(address).meters.listed;
+        let was_listed = awake.list.remove(&(listed.get(), address));
+        if let Some(time) = time {
+            listed.set(time);
+            awake.list.insert((time, address));
+        }
+        awake.gone += usize::from(was_listed && time.is_none());
+        let has_come = !was_listed && time.is_some();
+        if (has_come && [1, self.settings.awake.0 + 2].contains(&awake.list.len())) || awake.gone == GONE_FOR_A_TRIM {
+            self.dormitory.changed.notify_one();
+        }
+    }
+
+    /// The actor has no instance any more.
+    pub(super) fn unlist(&self, address: Address) {
+        self.relist(&mut self.dormitory.awake.lock(), address, None);
+    }
+
+    /// The actor has an instance, and is running.
+    #[cold]
+    pub(super) fn list(&self, address: Address) {
+        let is_crowded = || self.dormitory.awake.lock().list.len() > self.settings.awake.0;
+        self.relist(&mut self.dormitory.awake.lock(), address, Some(clock::now()));
+        (0..STEPS_FOR_A_WORKER).all(|_| is_crowded() && self.hibernate_one(LARGEST_FOR_A_WORKER));
+    }
+}
+
+impl Actor {
+    #[cold]
+    pub(super) fn hibernate(self, node: &Node) -> Self {
+        let Self::Awake(mut instance) = self else { return self };
+        let Some(snapshot) = instance.snapshot() else {
+            // It is not worth another look until it has run again.
+            instance.host().is_listed = false;
+            node.unlist(instance.host().address);
+            return Self::Awake(instance);
+        };
+        let mut context = Box::new(instance.into_host());
+        let Context { calls, owed, timers, charge, .. } = &mut *context;
+        calls.shrink(charge);
+        owed.shrink(charge);
+        timers.shrink(charge);
+        context.meters().memory.set(snapshot.bytes() as u64);
+        context.meters().show(State::Hibernated);
+        (context.snapshot, context.is_listed) = (Some(snapshot), false);
+        node.unlist(context.address);
+        node.dormitory.hibernated.fetch_add(1, Relaxed);
+        Self::Dormant(context)
+    }
+}
+
+impl Context {
+    /// Gives a new or hibernated actor its instance.
+    #[cold]
+    pub(super) fn awaken(mut self, node: &Node) -> Result<Box<Instance<Self>>, Remains> {
+        let module = self.role.blueprint.module.clone();
+        let Some(snapshot) = self.snapshot.take() else { return Instance::new(&module, self) };
+        node.dormitory.hibernated.fetch_sub(1, Relaxed);
+        self.show_phase();
+        let mut restored = Instance::restore(&module, self, snapshot);
+        // The time that waking took is no part of the callback's.
+        restored.as_mut().map_or_else(|remains| &mut remains.0, |instance| instance.host()).end_callback();
+        restored
+    }
+}

@@ -1,0 +1,96 @@
+//! Actors that give up their instances, and cannot tell.
+
+use crate::peer::*;
+use crate::setup::*;
+use crate::wat;
+
+fn await_hibernation(node: &Node, name: &str) {
+    node.await_actor(name, "state", json!("hibernated"));
+}
+
+#[test]
+fn an_idle_actor_keeps_its_heap_name_calls_and_timers() {
+    let node = prepare("gate a", "").run("--hibernate-after 20ms");
+    node.call("a note kept");
+    node.call("a keep 3000000");
+    node.call("a register alias null");
+    let (sleep, held) = (node.begin("call gate sleeps [1000]"), hold(&node, "a"));
+    node.await_stat("hibernated", 2);
+    node.ok("send a note held");
+    assert!(sleep.json()[0][1].as_u64() >= Some(1_000_000));
+    node.call("gate release 7");
+    assert_eq!(held.json(), 7);
+    await_hibernation(&node, "a");
+    assert_eq!((node.call("alias notes"), node.call("a keep 1")), (json!(["kept", "held"]), json!(3_000_001)));
+    node.await_stat("hibernated", 2);
+    node.ok("kill a");
+    assert_eq!(node.stat("hibernated"), 1);
+}
+
+#[test]
+fn it_keeps_its_sockets() {
+    let node = place().with("LISTEN", "127.0.0.1:0").run("@/actors/echo --hibernate-after 20ms");
+    node.await_stat("hibernated", 1);
+    let mut peer = Peer::to(&node.listening_at());
+    for _ in 0..3 {
+        assert_eq!(peer.send("ping\n").line(), "ping");
+        node.await_stat("hibernated", 2);
+    }
+}
+
+#[test]
+fn it_keeps_globals_of_each_type_and_data_that_it_has_zeroed_and_starts_once() {
+    let node = prepare("", "").run("--hibernate-after 0s");
+    let definitions = r#"(global $a (mut i32) (i32.const 1)) (global $b (mut i64) (i64.const 2))
+        (global $c (mut f32) (f32.const 3)) (global $d (mut f64) (f64.const 4)) (global $e (mut v128) (v128.const i64x2 5 6))
+        (data (i32.const 48) "pristine") (func $start (i64.store (i32.const 48) (i64.const 0)) (global.set $a (i32.const 9)))
+        (start $start)"#;
+    let handle = "(i32.store (i32.const 0) (global.get $a)) (i64.store (i32.const 8) (global.get $b))
+        (i64.store (i32.const 16) (i64.trunc_f32_s (global.get $c))) (i64.store (i32.const 24) (i64.trunc_f64_s (global.get $d)))
+        (v128.store (i32.const 32) (global.get $e)) (i32.store (i32.const 56) (memory.grow (i32.const 1)))
+        (global.set $a (i32.const 1)) (global.set $b (i64.const -2)) (global.set $c (f32.const -3))
+        (global.set $d (f64.const -4)) (global.set $e (v128.const i64x2 -5 -6))";
+    wat::spawn(&node, "a", definitions, &(handle.to_string() + &wat::reply(0, 64)));
+    assert_eq!(wat::call(&node, "a", &[]), [9, 2, 3, 4, 5, 6, 0, 1]);
+    await_hibernation(&node, "a");
+    assert_eq!(wat::call(&node, "a", &[]), [1, -2, -3, -4, -5, -6, 0, 2]);
+}
+
+#[test]
+fn one_that_can_change_its_tables_stays_awake() {
+    let node = prepare("", "").run("--hibernate-after 0s");
+    let grow = "(i32.store (i32.const 0) (table.grow (ref.null func) (i32.const 1)))";
+    wat::spawn(&node, "a", "(table 0 funcref)", &(grow.to_string() + &wat::reply(0, 8)));
+    assert_eq!([(); 3].map(|()| wat::call(&node, "a", &[])[0]), [0, 1, 2]);
+    assert_eq!(node.stat("hibernated"), 0);
+}
+
+#[test]
+fn beyond_the_number_that_may_be_awake_the_longest_idle_go_first() {
+    let node = prepare("a b c", "[node]\nawake = 3").run("--hibernate-after never");
+    node.call("a notes");
+    node.ok("spawn counter");
+    await_hibernation(&node, "b");
+    node.call("b notes");
+    await_hibernation(&node, "c");
+    assert_eq!((node.stat("hibernated"), &node.actor("a")["state"]), (1, &json!("idle")));
+}
+
+#[test]
+fn mail_that_races_with_hibernation_is_not_lost() {
+    let node = prepare("a b c sink", "").run("--workers 2 --hibernate-after 1ms");
+    let senders = ["a", "b", "c"].map(|name| node.begin(&format!("call {name} trickle sink 500")));
+    assert_eq!(senders.map(Pending::text), ["null"; 3]);
+    assert_eq!(node.call("sink streams"), json!([500, 500, 500]));
+}
+
+#[test]
+fn the_memory_of_many_goes_back_to_the_system() {
+    const COUNT: u64 = 20_000;
+    let node = place().run("@/actors/bench --workers 2 --hibernate-after 2s");
+    let empty = node.memory();
+    node.call(&format!("bench populate {COUNT}"));
+    node.await_stat("hibernated", COUNT + 1);
+    wait_until("the memory to go back", || node.memory() < empty + COUNT * 3000);
+    assert_eq!(node.call("bench verify"), COUNT);
+}
