@@ -1,7 +1,7 @@
 //! The caller's side of a call, and of a message.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -17,32 +17,48 @@ use crate::{ErrorKind, Result, Target, codec, executor};
 /// still runs it.
 #[must_use = "nothing is sent until this is awaited, or sent"]
 pub struct Call<T> {
-    to: Target,
-    format: u32,
-    body: Result<Vec<u8>>,
+    /// `None` once it is under way.
+    unsent: Option<Result<Unsent>>,
     timeout: u64,
     operation: Option<Operation>,
-    read: fn(Answer) -> Result<T>,
+    /// For a raw call, in which `T` is the bytes.
+    raw: Option<fn(Vec<u8>) -> T>,
+}
+
+/// What is left of a call that has ended is so little that dropping it is inlined.
+impl<T> Drop for Call<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn discard(_: Result<Unsent>) {}
+        if let Some(unsent) = self.unsent.take() {
+            discard(unsent);
+        }
+    }
+}
+
+struct Unsent {
+    to: Target,
+    body: Vec<u8>,
 }
 
 /// What a typed reference's methods do.
 #[inline(always)]
-pub fn call<A: Serialize, T: DeserializeOwned>(to: &Target, method: u64, args: &A) -> Call<T> {
-    let body = codec::encode_request(method, args);
-    Call::new(to.clone(), format::BINARY, body, |answer| codec::decode_binary(answer.format, &answer.body))
+pub fn call<A: Serialize, T: DeserializeOwned>(to: &Target, method: u64, args: A) -> Call<T> {
+    Call::new(codec::encode_request(method, args).map(|body| Unsent { to: to.clone(), body }), None)
 }
 
 impl Call<Vec<u8>> {
     /// Bytes as they are, for a guest that does not use the SDK.
     pub fn raw(to: impl Into<Target>, body: impl Into<Vec<u8>>) -> Self {
-        Self::new(to.into(), format::RAW, Ok(body.into()), |answer| Ok(answer.body))
+        Self::new(Ok(Unsent { to: to.into(), body: body.into() }), Some(|bytes| bytes))
     }
 }
 
 impl<T> Call<T> {
     #[inline(always)]
-    fn new(to: Target, format: u32, body: Result<Vec<u8>>, read: fn(Answer) -> Result<T>) -> Self {
-        Self { to, format, body, timeout: abi::DEFAULT_TIMEOUT, operation: None, read }
+    fn new(unsent: Result<Unsent>, raw: Option<fn(Vec<u8>) -> T>) -> Self {
+        Self { unsent: Some(unsent), timeout: abi::DEFAULT_TIMEOUT, operation: None, raw }
     }
 
     /// Sets how long to wait for the answer, or for room, in place of the actor's `call_timeout`.
@@ -53,57 +69,91 @@ impl<T> Call<T> {
 
     /// Puts the message in the mailbox, or fails at once.
     #[inline(always)]
-    pub fn try_send(self) -> Result<()> {
-        self.offer()
+    pub fn try_send(mut self) -> Result<()> {
+        self.take_unsent().and_then(|unsent| abi::check(self.offer(&unsent)))
     }
 
     /// Puts the message in the mailbox. At a full one, it waits in line until the deadline. Once it
     /// is in line, dropping this future does not take it out.
     #[inline(always)]
-    pub async fn send(self) -> Result<()> {
-        match self.offer() {
-            Err(error) if error.kind() == ErrorKind::MailboxFull => {}
-            done => return done,
-        }
-        let ((case, to, len), body) = (abi::lower(&self.to), self.body()?);
-        Operation::start(|tag| {
-            raw::send_when_room(case, to, len, self.format, body.as_ptr(), body.len(), tag, self.timeout)
-        })?
-        .await
-        .map(drop)
+    pub fn send(self) -> impl Future<Output = Result<()>> {
+        Sending(self)
     }
 
     #[inline(always)]
-    fn body(&self) -> Result<&[u8]> {
-        self.body.as_deref().map_err(Clone::clone)
+    fn take_unsent(&mut self) -> Result<Unsent> {
+        self.unsent.take().expect("polled after it ended")
     }
 
     #[inline(always)]
-    fn offer(&self) -> Result<()> {
-        let ((case, to, len), body) = (abi::lower(&self.to), self.body()?);
-        abi::check(raw::send(case, to, len, self.format, body.as_ptr(), body.len()))
+    fn format(&self) -> u32 {
+        if self.raw.is_some() { format::RAW } else { format::BINARY }
     }
 
     #[inline(always)]
-    fn start(&self) -> Result<Operation> {
-        let ((case, to, len), body) = (abi::lower(&self.to), self.body()?);
-        let options = executor::in_exclusive().into();
-        Operation::start(|tag| {
-            raw::call(case, to, len, self.format, body.as_ptr(), body.len(), tag, self.timeout, options)
-        })
+    fn offer(&self, Unsent { to, body }: &Unsent) -> u32 {
+        let (case, to, len) = abi::lower(to);
+        raw::send(case, to, len, self.format(), body.as_ptr(), body.len())
     }
 }
 
-impl<T> Future for Call<T> {
+/// The future of [`Call::send`]. Unlike that of an `async fn`, it can be marked for inlining.
+struct Sending<T>(Call<T>);
+
+impl<T> Future for Sending<T> {
+    type Output = Result<()>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let call = &mut self.get_mut().0;
+        let operation = match &mut call.operation {
+            Some(operation) => operation,
+            None => {
+                let unsent = call.take_unsent()?;
+                match call.offer(&unsent) {
+                    status if status == ErrorKind::MailboxFull as u32 => {}
+                    status => return Poll::Ready(abi::check(status)),
+                }
+                let ((case, to, len), body, format) = (abi::lower(&unsent.to), &unsent.body, call.format());
+                let join =
+                    |tag| raw::send_when_room(case, to, len, format, body.as_ptr(), body.len(), tag, call.timeout);
+                call.operation.insert(Operation::start(join)?)
+            }
+        };
+        Pin::new(operation).poll(context).map_ok(drop)
+    }
+}
+
+impl<T: DeserializeOwned + 'static> Future for Call<T> {
     type Output = Result<T>;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         let call = self.get_mut();
+        let raw = call.raw;
         let operation = match &mut call.operation {
             Some(operation) => operation,
-            None => call.operation.insert(call.start()?),
+            None => {
+                let Unsent { to, body } = call.take_unsent()?;
+                let ((case, to, len), format, options) =
+                    (abi::lower(&to), call.format(), executor::in_exclusive().into());
+                let ask = |tag| raw::call(case, to, len, format, body.as_ptr(), body.len(), tag, call.timeout, options);
+                call.operation.insert(Operation::start(ask)?)
+            }
         };
-        Poll::Ready(ready!(Pin::new(operation).poll(context)).and_then(call.read))
+        let short = |answer: Answer<&[u8]>| match (raw, answer.format) {
+            (None, format::BINARY) => codec::decode_short(answer.body),
+            _ => read(raw, answer.keep()?).map(|value| *value),
+        };
+        operation.poll_with(context, short, |answer| read(raw, answer).map(|value| *value))
+    }
+}
+
+/// A `T` that came back by value would make the short way go through the stack too.
+#[inline(never)]
+fn read<T: DeserializeOwned>(raw: Option<fn(Vec<u8>) -> T>, answer: Answer) -> Result<Box<T>> {
+    match raw {
+        Some(raw) => Ok(Box::new(raw(answer.body))),
+        None => codec::decode_binary(answer.format, &answer.body).map(Box::new),
     }
 }

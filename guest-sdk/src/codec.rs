@@ -1,15 +1,14 @@
 //! Bodies: postcard between actors, JSON from the CLI and the manifest. Any bytes are safe to read.
 
+use std::cell::RefCell;
+
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::abi::format;
+use crate::abi::{Local, format};
+use crate::short::{self, SHORT_BYTES};
 use crate::{Error, ErrorKind, Result, nesting};
-
-/// A body up to this size is written to a buffer that cannot grow, which is several times faster. A
-/// larger one is written again from its start.
-const USUAL_BYTES: usize = 64;
 
 #[cold]
 fn bad(cause: &dyn std::fmt::Display) -> Error {
@@ -19,34 +18,37 @@ fn bad(cause: &dyn std::fmt::Display) -> Error {
     Error::new(ErrorKind::BadArguments, &text[..end])
 }
 
+/// Where a short reply is written. At a constant address, that needs no bounds checks.
+static OUTBOX: Local<RefCell<[u8; SHORT_BYTES]>> = Local::new(RefCell::new([0; SHORT_BYTES]));
+
 /// Lends the encoded `value` to `send`.
 #[inline(always)]
-pub fn encode<T: Serialize>(format: u32, value: &T, send: impl FnOnce(&[u8])) -> Result<()> {
-    let (mut buffer, long) = ([0; USUAL_BYTES], &mut None);
-    let short = if format == format::JSON { None } else { postcard::to_slice(value, &mut buffer).ok() };
-    send(match short {
-        Some(body) => body,
-        None => long.insert(encode_long(format, value)?),
-    });
-    Ok(())
+pub fn encode<T: Serialize>(format: u32, value: T, send: impl FnOnce(&[u8])) -> Result<()> {
+    if format != format::JSON
+        && let Ok(mut outbox) = OUTBOX.try_borrow_mut()
+        && let Some(body) = short::write(&value, &mut *outbox)
+    {
+        send(body);
+        return Ok(());
+    }
+    encode_any(format, value).map(|body| send(&body))
 }
 
 #[inline(never)]
-fn encode_long<T: Serialize>(format: u32, value: &T) -> Result<Vec<u8>> {
+fn encode_any<T: Serialize>(format: u32, value: T) -> Result<Vec<u8>> {
     match format {
-        format::JSON => serde_json::to_vec(value).map_err(|error| bad(&error)),
-        _ => append(Vec::new(), value),
+        format::JSON => serde_json::to_vec(&value).map_err(|error| bad(&error)),
+        _ => append(Vec::new(), &value),
     }
 }
 
 #[inline(always)]
-pub fn encode_request<T: Serialize>(method: u64, args: &T) -> Result<Vec<u8>> {
-    let mut body = Vec::from([0; USUAL_BYTES]);
-    let (head, rest) = body.split_at_mut(size_of::<u64>());
-    head.copy_from_slice(&method.to_le_bytes());
-    let written = postcard::to_slice(args, rest).map(|args| args.len());
-    body.truncate(size_of::<u64>() + written.as_ref().unwrap_or(&0));
-    if written.is_ok() { Ok(body) } else { append(body, args) }
+pub fn encode_request<T: Serialize>(method: u64, args: T) -> Result<Vec<u8>> {
+    #[inline(never)]
+    fn encode_long<T: Serialize>(method: u64, args: T) -> Result<Vec<u8>> {
+        append(method.to_le_bytes().into(), &args)
+    }
+    short::request(method, &args).map_or_else(|| encode_long(method, args), Ok)
 }
 
 #[inline(never)]
@@ -54,28 +56,43 @@ pub fn append<T: Serialize>(body: Vec<u8>, value: &T) -> Result<Vec<u8>> {
     postcard::to_extend(value, body).map_err(|error| bad(&error))
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn decode<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T> {
-    if format == format::JSON { decode_json(body) } else { decode_binary(format, body) }
+    if format == format::JSON {
+        serde_json::from_slice(body).map_err(|error| bad(&error))
+    } else {
+        decode_binary(format, body)
+    }
 }
 
 #[inline(never)]
-fn decode_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    serde_json::from_slice(body).map_err(|error| bad(&error))
-}
-
-#[inline(always)]
 pub fn decode_binary<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T> {
     if format != format::BINARY {
         return Err(bad(&"the body is not in the SDK's format"));
     }
-    let decoded =
-        if body.len() <= USUAL_BYTES { postcard::take_from_bytes(body) } else { nesting::take_from_bytes(body) };
+    whole(nesting::take_from_bytes(body))
+}
+
+/// For a binary body of at most [`SHORT_BYTES`].
+#[inline(always)]
+pub fn decode_short<T: DeserializeOwned + 'static>(body: &[u8]) -> Result<T> {
+    whole(short::take_from_bytes(body))
+}
+
+#[inline(always)]
+fn whole<T>(decoded: postcard::Result<(T, &[u8])>) -> Result<T> {
+    #[cold]
+    #[inline(never)]
+    fn explain(error: Option<postcard::Error>) -> Error {
+        match error {
+            None => bad(&"the body is longer than its type"),
+            Some(nesting::TOO_DEEP) => bad(&"the value is nested too deeply for the stack"),
+            Some(error) => bad(&error),
+        }
+    }
     match decoded {
         Ok((value, [])) => Ok(value),
-        Ok(_) => Err(bad(&"the body is longer than its type")),
-        Err(nesting::TOO_DEEP) => Err(bad(&"the value is nested too deeply for the stack")),
-        Err(error) => Err(bad(&error)),
+        other => Err(explain(other.err())),
     }
 }
 

@@ -1,9 +1,10 @@
 //! What each export does: it starts or wakes a task, and then runs all that are ready.
 
-use crate::abi::{self, kind, reason};
+use crate::abi::{self, inbox, kind, reason};
 use crate::actor::{LEAVING, Leaving};
 use crate::operation::{self, Answer, YIELD_TAG};
 use crate::request::Request;
+use crate::short::SHORT_BYTES;
 use crate::state::{self, Alone};
 use crate::{Actor, Address, Error, codec, executor, net};
 
@@ -17,7 +18,7 @@ pub trait Module: 'static {
     const DESCRIPTIONS: &'static [&'static str];
 
     /// Starts the request's handler, if there is one.
-    fn dispatch(request: &Request<'_>) -> bool;
+    fn dispatch<const IS_SHORT: bool>(request: &Request<'_, IS_SHORT>) -> bool;
 }
 
 /// The `init` export.
@@ -29,7 +30,7 @@ pub fn init<M: Module>(format: u32, args: &[u8]) {
             None => abi::exit(reason::PANICKED, text),
         }
     }));
-    abi::set_inbox();
+    inbox::announce();
     let args = codec::decode_args(format, args).unwrap_or_else(|error| {
         crate::fail(format_args!(
             "wrong arguments: {error} (they are {})",
@@ -38,35 +39,52 @@ pub fn init<M: Module>(format: u32, args: &[u8]) {
     });
     executor::exclusive(async {
         match M::Actor::init(args).await {
-            Ok(actor) => state::put(Box::new(actor)),
+            Ok(actor) => state::put(actor),
             Err(error) => crate::fail(error),
         }
     });
     settle::<M>();
 }
 
-/// The `handle` export.
+/// The `handle` export. Short binary bodies have a way of their own, on which nothing is copied.
 #[inline(always)]
 pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u8]) {
-    let source = Address(source);
+    let (source, len) = (Address(source), body.len());
+    let is_short = inbox::holds(body) && len <= SHORT_BYTES;
+    let is_handled = if is_short && kind == kind::REPLY {
+        operation::arrive(id as usize, Answer { source, format, body: len });
+        true
+    } else if is_short && format == abi::format::BINARY && (kind == kind::MESSAGE || kind == kind::REQUEST) {
+        executor::set_sender(source);
+        inbox::read(len, |body| Request::short(id, body).is_some_and(|request| M::dispatch(&request)))
+    } else {
+        false
+    };
+    if !is_handled {
+        handle_any::<M>(kind, source, id, format, body);
+    }
+    settle::<M>();
+}
+
+#[inline(never)]
+fn handle_any<M: Module>(kind: u32, source: Address, id: u64, format: u32, body: &[u8]) {
+    let tag = id as usize;
     match kind {
         kind::MESSAGE | kind::REQUEST => {
             executor::set_sender(source);
-            if let Some(request) = Request::read((kind == kind::REQUEST).then_some(id), format, body)
+            if let Some(request) = Request::read(id, format, body)
                 && !M::dispatch(&request)
             {
                 request.refuse_unknown(M::NAMES);
             }
         }
         kind::TIMER if id == YIELD_TAG => executor::resume(),
-        kind::REPLY | kind::TIMER | kind::NOTICE => {
-            operation::complete(id, Ok(Answer { source, format, body: abi::to_vec(body) }))
-        }
-        kind::FAILURE => operation::complete(id, Err(Error::from_host(format, String::from_utf8_lossy(body).into()))),
+        kind::TIMER => operation::arrive(tag, Answer { source, format, body: 0 }),
+        kind::REPLY | kind::NOTICE => operation::complete(tag, Answer { source, format, body }.keep()),
+        kind::FAILURE => operation::complete(tag, Err(Error::from_host(format, String::from_utf8_lossy(body).into()))),
         kind::SOCKET => net::waits::event(id),
         _ => {}
     }
-    settle::<M>();
 }
 
 /// The `stop` export. The host ends the actor once this exclusive task has released its mail.
@@ -85,6 +103,7 @@ pub fn signal<M: Module>(number: u32) {
 #[inline(always)]
 fn settle<M: Module>() {
     executor::run();
+    operation::keep_unread();
     if LEAVING.get() == Leaving::Wanted && !executor::has_exclusive() {
         leave::<M>();
     }

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::pin::Pin;
-use std::task::Context;
+use std::task::{Context, Poll};
 
 use slab::Slab;
 
@@ -20,7 +20,7 @@ use crate::operation::YIELD_TAG;
 const POLLS_PER_CALLBACK: usize = 4096;
 
 /// The index of the exclusive task, which lives outside the slab.
-const EXCLUSIVE: usize = usize::MAX;
+pub const EXCLUSIVE: usize = usize::MAX;
 
 type Boxed = Pin<Box<dyn Future<Output = ()>>>;
 
@@ -32,14 +32,12 @@ struct Task {
 /// What every message touches comes first, and shares a cache line.
 #[repr(C, align(64))]
 struct Executor {
-    /// Whether any task has been woken since `run` last found none.
+    /// Whether `ready` may have any task.
     stirred: Cell<bool>,
-    in_exclusive: Cell<bool>,
     exclusive_woken: Cell<bool>,
-    holding: Cell<bool>,
     yielding: Cell<bool>,
     sender: Cell<Address>,
-    exclusive: Cell<Option<Task>>,
+    exclusive_sender: Cell<Address>,
     ready: RefCell<VecDeque<usize>>,
     /// A task is `None` while it is being polled.
     tasks: RefCell<Slab<Option<Task>>>,
@@ -47,72 +45,53 @@ struct Executor {
 
 static EXECUTOR: Local<Executor> = Local::new(Executor {
     stirred: Cell::new(false),
-    in_exclusive: Cell::new(false),
     exclusive_woken: Cell::new(false),
-    holding: Cell::new(false),
     yielding: Cell::new(false),
     sender: Cell::new(Address(0)),
-    exclusive: Cell::new(None),
+    exclusive_sender: Cell::new(Address(0)),
     ready: RefCell::new(VecDeque::new()),
     tasks: RefCell::new(Slab::new()),
 });
 
 /// Waking a finished task polls whichever has its index now, which a future must tolerate.
-#[inline]
+#[inline(always)]
 pub fn wake(index: usize) {
-    EXECUTOR.stirred.set(true);
     if index == EXCLUSIVE { EXECUTOR.exclusive_woken.set(true) } else { make_ready(index) }
 }
 
+#[inline(never)]
 fn make_ready(index: usize) {
+    EXECUTOR.stirred.set(true);
     let mut ready = EXECUTOR.ready.borrow_mut();
     if ready.back() != Some(&index) {
         ready.push_back(index);
     }
 }
 
-#[inline(always)]
-fn is_pending(future: Pin<&mut (impl Future<Output = ()> + ?Sized)>, index: usize) -> bool {
-    future.poll(&mut Context::from_waker(&ManuallyDrop::new(abi::waker_of(index)))).is_pending()
-}
-
 /// Starts a handler that runs alone. No other is pending, or the host would have held its request.
 #[inline(always)]
 pub fn exclusive(handler: impl Future<Output = ()> + 'static) {
-    let mut future = Box::pin(handler);
-    EXECUTOR.in_exclusive.set(true);
-    let pending = is_pending(future.as_mut(), EXCLUSIVE);
-    EXECUTOR.in_exclusive.set(false);
-    if pending {
-        suspend(future);
+    if abi::exclusive::start(handler).is_pending() {
+        EXECUTOR.exclusive_sender.set(sender());
+        raw::hold(1);
     }
-}
-
-fn suspend(future: Boxed) {
-    EXECUTOR.exclusive.set(Some(Task { future, sender: sender() }));
-    hold(true);
-}
-
-fn hold(held: bool) {
-    EXECUTOR.holding.set(held);
-    raw::hold(held.into());
 }
 
 #[inline(always)]
 fn poll_exclusive() {
-    let Some(mut task) = EXECUTOR.exclusive.take() else { return };
-    set_sender(task.sender);
-    EXECUTOR.in_exclusive.set(true);
-    let pending = is_pending(task.future.as_mut(), EXCLUSIVE);
-    EXECUTOR.in_exclusive.set(false);
-    if pending { EXECUTOR.exclusive.set(Some(task)) } else { hold(false) }
+    if EXECUTOR.exclusive_woken.replace(false) {
+        set_sender(EXECUTOR.exclusive_sender.get());
+        if abi::exclusive::resume() == Some(Poll::Ready(())) {
+            raw::hold(0);
+        }
+    }
 }
 
 #[inline(always)]
 fn poll_interleaved(index: usize) {
     let Some(mut task) = EXECUTOR.tasks.borrow_mut().get_mut(index).and_then(Option::take) else { return };
     set_sender(task.sender);
-    if is_pending(task.future.as_mut(), index) {
+    if task.future.as_mut().poll(&mut Context::from_waker(&ManuallyDrop::new(abi::waker_of(index)))).is_pending() {
         EXECUTOR.tasks.borrow_mut()[index] = Some(task);
     } else {
         EXECUTOR.tasks.borrow_mut().remove(index);
@@ -132,7 +111,8 @@ fn add(future: Boxed) {
 /// Polls every task that is ready. Each callback ends with this.
 #[inline(always)]
 pub fn run() {
-    if EXECUTOR.stirred.get() {
+    poll_exclusive();
+    if EXECUTOR.stirred.get() || EXECUTOR.exclusive_woken.get() {
         run_woken();
     }
 }
@@ -140,9 +120,7 @@ pub fn run() {
 #[inline(never)]
 fn run_woken() {
     for _ in 0..POLLS_PER_CALLBACK {
-        if EXECUTOR.exclusive_woken.replace(false) {
-            poll_exclusive();
-        }
+        poll_exclusive();
         let next = EXECUTOR.ready.borrow_mut().pop_front();
         match next {
             Some(index) => poll_interleaved(index),
@@ -165,13 +143,13 @@ pub fn resume() {
 /// Whether the code that runs now belongs to the exclusive task.
 #[inline]
 pub fn in_exclusive() -> bool {
-    EXECUTOR.in_exclusive.get()
+    abi::exclusive::is_running()
 }
 
 /// Whether an exclusive task is running or pending.
 #[inline]
 pub fn has_exclusive() -> bool {
-    in_exclusive() || EXECUTOR.holding.get()
+    abi::exclusive::exists()
 }
 
 #[inline]
@@ -182,29 +160,4 @@ pub fn sender() -> Address {
 #[inline]
 pub fn set_sender(sender: Address) {
     EXECUTOR.sender.set(sender);
-}
-
-/// Whom to wake. Nearly always that is a task itself, which takes no call through a table.
-#[derive(Default)]
-pub enum Sleeper {
-    #[default]
-    Nobody,
-    Task(usize),
-    Combinator(std::task::Waker),
-}
-
-impl Sleeper {
-    #[inline(always)]
-    pub fn of(context: &Context<'_>) -> Self {
-        abi::task_of(context.waker()).map_or_else(|| Self::Combinator(context.waker().clone()), Self::Task)
-    }
-
-    #[inline(always)]
-    pub fn wake(self) {
-        match self {
-            Self::Nobody => {}
-            Self::Task(index) => wake(index),
-            Self::Combinator(waker) => waker.wake(),
-        }
-    }
 }

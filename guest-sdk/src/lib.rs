@@ -49,6 +49,7 @@ pub mod net;
 mod operation;
 mod reference;
 mod request;
+mod short;
 mod spawn;
 mod state;
 mod supervisor;

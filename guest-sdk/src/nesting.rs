@@ -1,7 +1,5 @@
 //! Postcard has no limit on depth, so a sender could overflow the stack of an actor that takes a
 //! recursive type. This reader fails once a value has used half of the stack that was left.
-//!
-//! Each level of a value takes at least a byte, so a short body needs no such guard.
 
 use postcard::de_flavors::{Flavor, Slice};
 use postcard::{Deserializer, Error, Result};

@@ -2,32 +2,37 @@
 //!
 //! The host ends each with exactly one envelope, so a tag stays taken until that has come, even if
 //! the future that waited for it is gone.
+//!
+//! Nearly always that future is polled in the callback that brings the envelope, and reads it from
+//! the inbox. Only what is still unread at the end of the callback is copied.
 
 use std::cell::{Cell, RefCell};
+use std::mem;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
-use crate::abi::Local;
-use crate::executor::Sleeper;
-use crate::{Address, Result, abi};
+use crate::abi::{Local, inbox};
+use crate::{Address, Result, abi, executor};
 
 /// The tag of the executor's own yield, which no operation has.
 pub const YIELD_TAG: u64 = u64::MAX;
 
-/// A reply, or the tick of a timer.
-pub struct Answer {
+/// A reply, a notice, or the tick of a timer.
+pub struct Answer<B = Vec<u8>> {
     pub source: Address,
     pub format: u32,
-    pub body: Vec<u8>,
+    pub body: B,
 }
 
-/// The fields are apart so that each step writes only its own. A free slot has all three empty.
-#[derive(Default)]
-struct Slot {
-    sleeper: Sleeper,
-    result: Option<Result<Answer>>,
-    abandoned: bool,
-    next_free: usize,
+enum Slot {
+    /// With the next free one.
+    Free(usize),
+    Unpolled,
+    /// A task waits for it, which takes no call through a table to wake.
+    Task(usize),
+    Combinator(Waker),
+    Abandoned,
+    Done(Box<Result<Answer>>),
 }
 
 static SLOTS: Local<RefCell<Vec<Slot>>> = Local::new(RefCell::new(Vec::new()));
@@ -35,24 +40,40 @@ static SLOTS: Local<RefCell<Vec<Slot>>> = Local::new(RefCell::new(Vec::new()));
 /// The first free slot. The chain ends at the length of `SLOTS`.
 static FREE: Local<Cell<usize>> = Local::new(Cell::new(0));
 
+/// The tag of the answer that is in the inbox, and the rest of it. Its body is its length.
+static ARRIVED: Local<Cell<Option<usize>>> = Local::new(Cell::new(None));
+static ARRIVAL: Local<RefCell<Answer<usize>>> =
+    Local::new(RefCell::new(Answer { source: Address(0), format: 0, body: 0 }));
+
+fn replace(tag: usize, slot: Slot) -> Slot {
+    mem::replace(&mut SLOTS.borrow_mut()[tag], slot)
+}
+
+/// For a slot that is known to own nothing.
+#[inline(always)]
+fn overwrite(tag: usize, slot: Slot) {
+    mem::forget(mem::replace(&mut SLOTS.borrow_mut()[tag], slot));
+}
+
 #[inline(always)]
 fn take_tag() -> usize {
     let tag = FREE.get();
-    let next = SLOTS.borrow().get(tag).map(|slot| slot.next_free);
+    let next = if let Some(&Slot::Free(next)) = SLOTS.borrow().get(tag) { Some(next) } else { None };
     FREE.set(next.unwrap_or_else(add_slot));
+    overwrite(tag, Slot::Unpolled);
     tag
 }
 
 #[cold]
+#[inline(never)]
 fn add_slot() -> usize {
     let mut slots = SLOTS.borrow_mut();
-    slots.push(Slot::default());
+    slots.push(Slot::Unpolled);
     slots.len()
 }
 
-#[inline(always)]
-fn free(slot: &mut Slot, tag: usize) {
-    slot.next_free = FREE.replace(tag);
+fn free(tag: usize) {
+    drop(replace(tag, Slot::Free(FREE.replace(tag))));
 }
 
 /// A future for the envelope that ends one operation.
@@ -65,46 +86,81 @@ impl Operation {
     /// Runs an import that takes a tag, and returns a status.
     #[inline(always)]
     pub fn start(import: impl FnOnce(u64) -> u32) -> Result<Self> {
-        Self::start_with(|tag| abi::check(import(tag))).map(|(operation, ())| operation)
+        let tag = take_tag();
+        abi::check(import(tag as u64)).map(|()| Self { tag: Some(tag) }).inspect_err(|_| free(tag))
     }
 
-    #[inline(always)]
     pub fn start_with<T>(import: impl FnOnce(u64) -> Result<T>) -> Result<(Self, T)> {
         let tag = take_tag();
-        let operation = Self { tag: Some(tag) };
-        match import(tag as u64) {
-            Ok(value) => Ok((operation, value)),
-            Err(error) => {
-                operation.forget();
-                Err(error)
-            }
+        import(tag as u64).map(|value| (Self { tag: Some(tag) }, value)).inspect_err(|_| free(tag))
+    }
+
+    /// Frees the tag of an operation for which the host will send nothing more.
+    pub fn forget(mut self) {
+        if let Some(tag) = self.tag.take() {
+            take_arrival(tag);
+            free(tag);
         }
     }
 
-    /// Frees the tag of an operation for which the host will send nothing.
-    pub fn forget(mut self) {
-        if let Some(tag) = self.tag.take() {
-            let old = std::mem::take(&mut SLOTS.borrow_mut()[tag]);
-            free(&mut SLOTS.borrow_mut()[tag], tag);
-            drop(old);
+    /// Has `short` read an answer that is in the inbox, and `kept` any other.
+    #[inline(always)]
+    pub fn poll_with<T>(
+        &mut self,
+        context: &Context<'_>,
+        short: impl FnOnce(Answer<&[u8]>) -> Result<T>,
+        kept: impl FnOnce(Answer) -> Result<T>,
+    ) -> Poll<Result<T>> {
+        let tag = self.tag.expect("polled after it ended");
+        if take_arrival(tag) {
+            self.tag = None;
+            overwrite(tag, Slot::Free(FREE.replace(tag)));
+            return Poll::Ready(read_arrival(short));
         }
+        let is_plain = matches!(SLOTS.borrow()[tag], Slot::Unpolled | Slot::Task(_));
+        if is_plain && let Some(task) = abi::task_of(context.waker()) {
+            overwrite(tag, Slot::Task(task));
+            return Poll::Pending;
+        }
+        let Some(result) = take_or_wait(tag, context.waker()) else { return Poll::Pending };
+        self.tag = None;
+        Poll::Ready(result.and_then(kept))
+    }
+}
+
+#[inline(always)]
+fn take_arrival(tag: usize) -> bool {
+    let has_arrived = ARRIVED.get() == Some(tag);
+    if has_arrived {
+        ARRIVED.set(None);
+    }
+    has_arrived
+}
+
+#[inline(always)]
+fn read_arrival<T>(read: impl FnOnce(Answer<&[u8]>) -> T) -> T {
+    let Answer { source, format, body } = *ARRIVAL.borrow();
+    inbox::read(body, |body| read(Answer { source, format, body }))
+}
+
+#[inline(never)]
+fn take_or_wait(tag: usize, waker: &Waker) -> Option<Box<Result<Answer>>> {
+    let Slot::Done(result) = replace(tag, Slot::Combinator(waker.clone())) else { return None };
+    free(tag);
+    Some(result)
+}
+
+impl Answer<&[u8]> {
+    pub fn keep(self) -> Result<Answer> {
+        Ok(Answer { source: self.source, format: self.format, body: self.body.into() })
     }
 }
 
 impl Future for Operation {
     type Output = Result<Answer>;
 
-    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let tag = self.tag.expect("polled after it ended");
-        let slot = &mut SLOTS.borrow_mut()[tag];
-        let Some(result) = slot.result.take() else {
-            slot.sleeper = Sleeper::of(context);
-            return Poll::Pending;
-        };
-        self.tag = None;
-        free(slot, tag);
-        Poll::Ready(result)
+        self.poll_with(context, |answer| answer.keep(), Ok)
     }
 }
 
@@ -119,22 +175,46 @@ impl Drop for Operation {
 
 #[inline(never)]
 fn abandon(tag: usize) {
-    let old = std::mem::take(&mut SLOTS.borrow_mut()[tag]);
-    let slot = &mut SLOTS.borrow_mut()[tag];
-    if old.result.is_some() { free(slot, tag) } else { slot.abandoned = true }
+    if matches!(replace(tag, Slot::Abandoned), Slot::Done(_)) || take_arrival(tag) {
+        free(tag);
+    }
 }
 
-/// Ends the operation with this tag.
+/// Ends an operation with the answer that is in the inbox. Call [`keep_unread`] before the callback ends.
 #[inline(always)]
-pub fn complete(tag: u64, result: Result<Answer>) {
-    let mut slots = SLOTS.borrow_mut();
-    let slot = &mut slots[tag as usize];
-    if slot.abandoned {
-        slot.abandoned = false;
-        return free(slot, tag as usize);
+pub fn arrive(tag: usize, answer: Answer<usize>) {
+    *ARRIVAL.borrow_mut() = answer;
+    ARRIVED.set(Some(tag));
+    let task = if let Slot::Task(task) = SLOTS.borrow()[tag] { Some(task) } else { None };
+    match task {
+        Some(task) => executor::wake(task),
+        None => wake(tag, Slot::Unpolled),
     }
-    slot.result = Some(result);
-    let sleeper = std::mem::take(&mut slot.sleeper);
-    drop(slots);
-    sleeper.wake();
+}
+
+#[inline(always)]
+pub fn keep_unread() {
+    #[inline(never)]
+    fn keep(tag: usize) {
+        ARRIVED.set(None);
+        drop(replace(tag, Slot::Done(Box::new(read_arrival(|answer| answer.keep())))));
+    }
+    if let Some(tag) = ARRIVED.get() {
+        keep(tag);
+    }
+}
+
+/// Ends an operation with an answer that is not in the inbox.
+pub fn complete(tag: usize, result: Result<Answer>) {
+    wake(tag, Slot::Done(Box::new(result)));
+}
+
+#[inline(never)]
+fn wake(tag: usize, then: Slot) {
+    match replace(tag, then) {
+        Slot::Task(task) => executor::wake(task),
+        Slot::Combinator(waker) => waker.wake(),
+        Slot::Abandoned => Operation { tag: Some(tag) }.forget(),
+        _ => {}
+    }
 }

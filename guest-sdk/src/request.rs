@@ -2,26 +2,37 @@
 
 use std::fmt::Display;
 use std::marker::PhantomData;
+use std::num::NonZeroU64;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::ErrorKind;
-use crate::abi::raw;
+use crate::abi::{format, raw};
 use crate::codec::{self, Method};
+use crate::{Error, ErrorKind};
 
-/// A message or request whose method is yet to be found.
-pub struct Request<'a> {
+/// A message or request whose method is yet to be found. A short one is binary.
+pub struct Request<'a, const IS_SHORT: bool> {
     /// `None` for a message.
-    ticket: Option<u64>,
+    ticket: Option<NonZeroU64>,
     format: u32,
     method: Method,
     args: &'a [u8],
 }
 
-impl<'a> Request<'a> {
+impl<'a> Request<'a, true> {
     #[inline(always)]
-    pub(crate) fn read(ticket: Option<u64>, format: u32, body: &'a [u8]) -> Option<Self> {
+    pub(crate) fn short(id: u64, body: &'a [u8]) -> Option<Self> {
+        let (hash, args) = body.split_first_chunk()?;
+        let method = Method::Hash(u64::from_le_bytes(*hash));
+        Some(Self { ticket: NonZeroU64::new(id), format: format::BINARY, method, args })
+    }
+}
+
+impl<'a> Request<'a, false> {
+    #[inline(always)]
+    pub(crate) fn read(id: u64, format: u32, body: &'a [u8]) -> Option<Self> {
+        let ticket = NonZeroU64::new(id);
         match codec::split(format, body) {
             Ok((method, args)) => Some(Self { ticket, format, method, args }),
             Err(error) => {
@@ -30,7 +41,9 @@ impl<'a> Request<'a> {
             }
         }
     }
+}
 
+impl<const IS_SHORT: bool> Request<'_, IS_SHORT> {
     /// Whether it is for this method.
     #[inline(always)]
     pub fn is(&self, hash: u64, name: &str) -> bool {
@@ -42,11 +55,11 @@ impl<'a> Request<'a> {
 
     /// Reads the arguments, or tells the caller why they are wrong.
     #[inline(always)]
-    pub fn accept<A: DeserializeOwned, T>(&self, name: &str) -> Option<(A, Reply<T>)> {
-        match codec::decode(self.format, self.args) {
+    pub fn accept<A: DeserializeOwned + 'static, T>(&self, name: &str) -> Option<(A, Reply<T>)> {
+        match if IS_SHORT { codec::decode_short(self.args) } else { codec::decode(self.format, self.args) } {
             Ok(args) => Some((args, Reply { ticket: self.ticket, format: self.format, answer: PhantomData })),
             Err(error) => {
-                refuse(self.ticket, error.kind(), &["wrong arguments for ", name, ": ", error.text()].concat());
+                refuse_arguments(self.ticket, name, error);
                 None
             }
         }
@@ -63,11 +76,17 @@ impl<'a> Request<'a> {
     }
 }
 
+#[cold]
+#[inline(never)]
+fn refuse_arguments(ticket: Option<NonZeroU64>, method: &str, error: Error) {
+    refuse(ticket, error.kind(), &["wrong arguments for ", method, ": ", error.text()].concat());
+}
+
 /// Fails a request. A message has nobody to tell, so the log is told.
 #[cold]
-fn refuse(ticket: Option<u64>, kind: ErrorKind, text: &str) {
+fn refuse(ticket: Option<NonZeroU64>, kind: ErrorKind, text: &str) {
     match ticket {
-        Some(ticket) => _ = raw::fail(ticket, kind as u32, text.as_ptr(), text.len()),
+        Some(ticket) => _ = raw::fail(ticket.get(), kind as u32, text.as_ptr(), text.len()),
         None => crate::warn!("a message from {} failed: {text}", crate::sender()),
     }
 }
@@ -75,7 +94,7 @@ fn refuse(ticket: Option<u64>, kind: ErrorKind, text: &str) {
 /// The right to answer one call. A handler can keep it, and answer from another handler or a task.
 /// Dropping it fails the call at once with [`ErrorKind::ReplyDropped`].
 pub struct Reply<T> {
-    ticket: Option<u64>,
+    ticket: Option<NonZeroU64>,
     format: u32,
     answer: PhantomData<fn(T)>,
 }
@@ -86,8 +105,8 @@ impl<T: Serialize> Reply<T> {
     pub fn send(mut self, value: T) {
         let Some(ticket) = self.ticket.take() else { return };
         // The host tells the caller of a reply that is too large.
-        let reply = |body: &[u8]| _ = raw::reply(ticket, self.format, body.as_ptr(), body.len());
-        if let Err(error) = codec::encode(self.format, &value, reply) {
+        let reply = |body: &[u8]| _ = raw::reply(ticket.get(), self.format, body.as_ptr(), body.len());
+        if let Err(error) = codec::encode(self.format, value, reply) {
             refuse(Some(ticket), ErrorKind::Failed, error.text());
         }
     }

@@ -1,7 +1,7 @@
 //! The actor's state, and who may touch it: an exclusive handler from start to end, or any other
 //! task between two awaits.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -14,8 +14,8 @@ use crate::{Actor, executor};
 pub struct Home<A>(Local<Contents<A>>);
 
 struct Contents<A> {
-    /// Empty during `init`, and while an [`Alone`] has it.
-    state: Cell<Option<Box<A>>>,
+    /// Empty during `init`.
+    state: RefCell<Option<A>>,
     wanted: Cell<bool>,
     waiting: RefCell<Vec<Waker>>,
 }
@@ -24,30 +24,27 @@ impl<A> Home<A> {
     /// A home with no state in it.
     pub const fn empty() -> Self {
         Self(Local::new(Contents {
-            state: Cell::new(None),
+            state: RefCell::new(None),
             wanted: Cell::new(false),
             waiting: RefCell::new(Vec::new()),
         }))
     }
 
     #[cold]
+    #[inline(never)]
     fn wake_all(&self) {
         self.0.wanted.set(false);
         self.0.waiting.take().into_iter().for_each(Waker::wake);
     }
 }
 
-#[inline(always)]
-pub fn put<A: Actor>(state: Box<A>) {
-    let home = A::__state();
-    home.0.state.set(Some(state));
-    if home.0.wanted.get() {
-        home.wake_all();
-    }
+pub fn put<A: Actor>(state: A) {
+    A::__state().0.state.replace(Some(state));
+    A::__state().wake_all();
 }
 
 /// Sole use of the state, until it is dropped.
-pub struct Alone<A: Actor>(Option<Box<A>>);
+pub struct Alone<A: Actor>(RefMut<'static, A>);
 
 impl<A: Actor> Alone<A> {
     /// For an exclusive handler, which starts only when the state is free.
@@ -58,7 +55,7 @@ impl<A: Actor> Alone<A> {
 
     #[inline(always)]
     fn try_enter() -> Option<Self> {
-        A::__state().0.state.take().map(|state| Self(Some(state)))
+        RefMut::filter_map(A::__state().0.state.try_borrow_mut().ok()?, Option::as_mut).ok().map(Self)
     }
 }
 
@@ -67,22 +64,22 @@ impl<A: Actor> Deref for Alone<A> {
 
     #[inline(always)]
     fn deref(&self) -> &A {
-        self.0.as_ref().expect("set until drop")
+        &self.0
     }
 }
 
 impl<A: Actor> DerefMut for Alone<A> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut A {
-        self.0.as_mut().expect("set until drop")
+        &mut self.0
     }
 }
 
 impl<A: Actor> Drop for Alone<A> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(state) = self.0.take() {
-            put(state);
+        if A::__state().0.wanted.get() {
+            A::__state().wake_all();
         }
     }
 }

@@ -41,7 +41,7 @@ pub fn expand(protocols: &Protocols, item: &ItemImpl) -> syn::Result<TokenStream
                 const DESCRIPTIONS: &'static [&'static str] = &[#(#served::__DESCRIPTION),*];
 
                 #[inline(always)]
-                fn dispatch(_request: &::waspnest_sdk::__private::Request<'_>) -> bool {
+                fn dispatch<const __IS_SHORT: bool>(_request: &::waspnest_sdk::__private::Request<'_, __IS_SHORT>) -> bool {
                     false #(|| #served::__dispatch(_request))*
                 }
             }

@@ -33,7 +33,7 @@ pub fn expand(mut item: ItemTrait) -> syn::Result<TokenStream> {
         parse_quote! {
             #[doc(hidden)]
             #[inline(always)]
-            fn __dispatch(#request: &::waspnest_sdk::__private::Request<'_>) -> bool {
+            fn __dispatch<const __IS_SHORT: bool>(#request: &::waspnest_sdk::__private::Request<'_, __IS_SHORT>) -> bool {
                 #(#arms)*
                 false
             }
@@ -93,7 +93,7 @@ fn reference(item: &ItemTrait, methods: &[Method]) -> TokenStream {
         let hash = method.hash();
         let (args, types): (Vec<_>, Vec<_>) = method.args.iter().cloned().unzip();
         let call = quote_spanned!(name.span()=> ::waspnest_sdk::__private::call);
-        let tuple = quote_spanned!(name.span()=> &(#(#args,)*));
+        let tuple = quote_spanned!(name.span()=> (#(#args,)*));
         quote! {
             #(#docs)*
             #[inline(always)]

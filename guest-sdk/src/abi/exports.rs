@@ -1,38 +1,5 @@
 //! The way in: the module's exports, and the ownership of the bodies that the host writes.
 
-use std::cell::UnsafeCell;
-
-use super::Local;
-
-const INBOX_BYTES: usize = 256;
-
-/// The host writes small bodies here, between callbacks, which saves an allocation and a second entry
-/// into the guest.
-static INBOX: Local<UnsafeCell<[u8; INBOX_BYTES]>> = Local::new(UnsafeCell::new([0; INBOX_BYTES]));
-
-#[inline(always)]
-fn inbox() -> *mut u8 {
-    INBOX.get().cast()
-}
-
-/// Like `body.to_vec()`. A copy of a fixed length is a few instructions, and any other calls the host.
-#[inline(always)]
-pub fn to_vec(body: &[u8]) -> Vec<u8> {
-    const SHORT: usize = 32;
-    if body.as_ptr() != inbox() || body.len() > SHORT {
-        return body.to_vec();
-    }
-    // SAFETY: the inbox is longer than this, and nothing writes to it during a callback.
-    let mut copy = Vec::from(unsafe { *inbox().cast::<[u8; SHORT]>() });
-    copy.truncate(body.len());
-    copy
-}
-
-pub fn set_inbox() {
-    // SAFETY: the inbox lives as long as the instance, and is borrowed only within a callback.
-    unsafe { super::imports::raw::set_inbox(inbox(), INBOX_BYTES) }
-}
-
 /// Lends a body that the host wrote to `read`, and then frees it.
 ///
 /// # Safety
@@ -43,7 +10,7 @@ pub unsafe fn with_body<T>(start: *mut u8, len: usize, read: impl FnOnce(&[u8]) 
     let body = std::ptr::slice_from_raw_parts_mut(start, len);
     // SAFETY: the host wrote `len` bytes at `start`, which is not null even for an empty list.
     let result = read(unsafe { &*body });
-    if start != inbox() {
+    if start != super::inbox::start() {
         // SAFETY: any other body comes from `cabi_realloc`, with this length and an alignment of 1.
         drop(unsafe { Box::from_raw(body) });
     }

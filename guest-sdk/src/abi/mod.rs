@@ -2,15 +2,17 @@
 
 #![allow(unsafe_code)]
 
+pub mod exclusive;
 mod exports;
 #[cfg(all(target_family = "wasm", feature = "allocator"))]
 mod heap;
 mod imports;
+pub mod inbox;
 mod local;
 mod sockets;
 mod waker;
 
-pub use exports::{concat, set_inbox, to_vec, total_len, with_body};
+pub use exports::{concat, total_len, with_body};
 pub use imports::*;
 pub use local::Local;
 pub use sockets::{Endpoint, address, read, read_more, receive_from};

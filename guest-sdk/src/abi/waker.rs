@@ -7,7 +7,9 @@ use crate::executor;
 
 static VTABLE: RawWakerVTable = RawWakerVTable::new(raw, wake, wake, |_| {});
 
-fn raw(index: *const ()) -> RawWaker {
+pub static EXCLUSIVE_WAKER: Waker = waker_of(executor::EXCLUSIVE);
+
+const fn raw(index: *const ()) -> RawWaker {
     RawWaker::new(index, &VTABLE)
 }
 
@@ -16,7 +18,7 @@ fn wake(index: *const ()) {
 }
 
 #[inline]
-pub fn waker_of(task: usize) -> Waker {
+pub const fn waker_of(task: usize) -> Waker {
     // SAFETY: the functions of the table never follow the pointer, and are safe on any thread.
     unsafe { Waker::from_raw(raw(ptr::without_provenance(task))) }
 }

@@ -38,6 +38,12 @@ impl Kind {
         matches!(self, Self::Message | Self::Request)
     }
 
+    /// Whether it goes to the guest's `handle`.
+    #[inline]
+    pub fn is_for_handle(self) -> bool {
+        (self as u8) < Self::Init as u8
+    }
+
     /// Whether it waits while the actor holds its mail.
     #[inline]
     pub fn is_held(self) -> bool {
@@ -64,7 +70,7 @@ pub struct Envelope {
 const _: () = assert!(size_of::<Envelope>() == 64);
 
 impl Envelope {
-    #[inline]
+    #[inline(always)]
     pub fn new(kind: Kind, source: Address, id: u64, format: u32, body: &[u8]) -> Self {
         Self { kind, format, source, id, body: Body::from(body) }
     }
@@ -81,37 +87,60 @@ impl Envelope {
         Ticket { caller: self.source, call: self.id }
     }
 
-    /// The bytes that it costs its receiver. For what the receiver asked for, the envelope itself
-    /// was paid for then.
-    #[inline]
-    pub fn weight(&self) -> usize {
-        let outside = match &self.body {
-            Body::Inline { .. } => 0,
-            Body::Shared(bytes) => bytes.len(),
+    #[inline(always)]
+    pub fn load(&self) -> Load {
+        let (len, outside) = match &self.body {
+            Body::Inline { len, .. } => (*len as usize, 0),
+            Body::Shared(bytes) => (bytes.len(), bytes.len()),
         };
-        outside + if self.kind.is_bounded() { size_of::<Self>() } else { 0 }
+        Load { kind: self.kind, len, weight: outside + if self.kind.is_bounded() { size_of::<Self>() } else { 0 } }
     }
 }
 
-const INLINE_BYTES: usize = 38;
+/// What a mailbox must know of an envelope to make room for it.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub kind: Kind,
+    pub len: usize,
+    /// The bytes that it costs its receiver. For what the receiver asked for, the envelope itself was
+    /// paid for then.
+    pub weight: usize,
+}
+
+pub const INLINE_BYTES: usize = 32;
 
 #[derive(Clone, Debug)]
 pub enum Body {
-    Inline { len: u8, bytes: [u8; INLINE_BYTES] },
+    Inline { len: u32, bytes: Words },
     Shared(Arc<[u8]>),
 }
 
+/// A short body, and then zeros. It is made and moved in whole words, because a processor stalls on a
+/// load that spans several fresh stores.
+#[derive(Clone, Debug)]
+#[repr(align(8))]
+pub struct Words(pub [[u8; 8]; INLINE_BYTES / 8]);
+
 impl From<&[u8]> for Body {
-    #[inline]
+    #[inline(always)]
     fn from(body: &[u8]) -> Self {
-        let mut bytes = [0; INLINE_BYTES];
-        match bytes.get_mut(..body.len()) {
-            Some(start) => {
-                start.copy_from_slice(body);
-                Self::Inline { len: body.len() as u8, bytes }
-            }
-            None => Self::Shared(body.into()),
+        if body.len() > INLINE_BYTES {
+            return Self::Shared(body.into());
         }
+        let (whole, rest) = body.as_chunks();
+        let last = match body.last_chunk() {
+            Some(&last) => u64::from_le_bytes(last).unbounded_shr(64 - 8 * rest.len() as u32),
+            None => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        let (last, zero) = (last.to_le_bytes(), [0; 8]);
+        let words = match *whole {
+            [] => [last, zero, zero, zero],
+            [a] => [a, last, zero, zero],
+            [a, b] => [a, b, last, zero],
+            [a, b, c] => [a, b, c, last],
+            [a, b, c, d, ..] => [a, b, c, d],
+        };
+        Self::Inline { len: body.len() as u32, bytes: Words(words) }
     }
 }
 
@@ -121,8 +150,20 @@ impl Deref for Body {
     #[inline]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Inline { len, bytes } => &bytes[..usize::from(*len)],
+            Self::Inline { len, bytes } => &bytes.0.as_flattened()[..*len as usize],
             Self::Shared(bytes) => bytes,
+        }
+    }
+}
+
+#[test]
+fn a_body_of_any_length_reads_back_with_zeros_after_it() {
+    let bytes: Vec<u8> = (1..=40).collect();
+    for len in 0..bytes.len() {
+        let body = Body::from(&bytes[..len]);
+        assert_eq!(*body, bytes[..len]);
+        if let Body::Inline { bytes, .. } = body {
+            assert!(bytes.0.as_flattened()[len..].iter().all(|&byte| byte == 0));
         }
     }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::address::{Address, Target};
 use super::budget::{Budget, Charge};
-use super::envelope::{Envelope, Kind, Ticket};
+use super::envelope::{Envelope, Kind, Load, Ticket};
 use super::failure::{Exit, Failure, Status};
 use crate::sync::Mutex;
 
@@ -75,6 +75,7 @@ struct Open<R> {
     weight: usize,
     bounds: Bounds,
     charge: Charge,
+    last_place: u64,
     rare: Option<Box<Rare>>,
 }
 
@@ -86,7 +87,12 @@ struct Rare {
     held: VecDeque<Envelope>,
     /// Messages that wait for room, at their senders' cost.
     line: BTreeMap<u64, (Envelope, Charge)>,
-    last_place: u64,
+}
+
+impl Rare {
+    fn is_empty(&self) -> bool {
+        self.doom.is_none() && self.signals.is_empty() && self.held.is_empty() && self.line.is_empty()
+    }
 }
 
 impl<R> Default for Mailbox<R> {
@@ -110,31 +116,28 @@ impl<R> Mailbox<R> {
             weight: 0,
             bounds,
             charge: Charge::none(budget),
+            last_place: 0,
             rare: None,
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn with<T>(&self, address: Address, act: impl FnOnce(&mut Open<R>) -> Result<T, Refusal>) -> Result<T, Refusal> {
         act(self.0.lock().as_mut().filter(|open| open.address == address).ok_or(Refusal::Closed)?)
     }
 
     /// Adds an envelope. Messages and requests cannot pass those that wait in line.
-    #[inline]
+    #[inline(always)]
     pub fn post(&self, to: Address, envelope: Envelope) -> Result<Woken<R>, Refusal> {
-        self.with(to, |open| {
-            open.check_size(&envelope)?;
-            if envelope.kind.is_bounded() && open.has_line() {
-                return Err(Refusal::Full);
-            }
-            if envelope.kind == Kind::Stop && std::mem::replace(&mut open.stop_asked, true) {
-                return Err(Refusal::Full);
-            }
-            open.make_room(&envelope)?;
-            let wakes = !(open.holding && envelope.kind.is_held());
-            open.push(envelope);
-            Ok(Woken(if wakes { open.resident.take() } else { None }))
-        })
+        let mut guard = self.0.lock();
+        let open = guard.as_mut().filter(|open| open.address == to).ok_or(Refusal::Closed)?;
+        let load = envelope.load();
+        if !open.plainly_takes(load) {
+            open.prepare_for(load)?;
+        }
+        let wakes = !(open.holding && envelope.kind.is_held());
+        open.push(envelope);
+        Ok(Woken(if wakes { open.resident.take() } else { None }))
     }
 
     /// Puts a message in line for room, and returns its place. Its id is the sender's call.
@@ -146,11 +149,10 @@ impl<R> Mailbox<R> {
         admitted: &mut Admitted,
     ) -> Result<(u64, Woken<R>), Refusal> {
         self.with(to, |open| {
-            open.check_size(&envelope)?;
-            let rare = open.rare.get_or_insert_default();
-            rare.last_place += 1;
-            let place = rare.last_place;
-            rare.line.insert(place, (envelope, cost));
+            open.check_size(envelope.load())?;
+            open.last_place += 1;
+            let place = open.last_place;
+            open.rare.get_or_insert_default().line.insert(place, (envelope, cost));
             open.admit(admitted);
             Ok((place, open.wake_for_work()))
         })
@@ -185,8 +187,19 @@ impl<R> Mailbox<R> {
         self.0.lock().as_ref()?.rare.as_ref()?.doom.clone()
     }
 
+    /// For the holder of the resident: takes the first envelope and says how many are left, if nothing can come
+    /// before it. Otherwise ask [`next`](Self::next). As a result, the envelope would be copied several times.
+    #[inline(always)]
+    pub fn first(&self, holding: bool, envelope: &mut Envelope) -> Option<usize> {
+        let mut guard = self.0.lock();
+        let open = guard.as_mut().filter(|open| open.rare.is_none())?;
+        open.queue.front().filter(|first| !(holding && first.kind.is_held()))?;
+        *envelope = pop_and_shrink(&mut open.queue)?;
+        open.count_out(envelope.load());
+        Some(open.queue.len())
+    }
+
     /// For the holder of the resident: the next thing to do, and how many envelopes are left.
-    #[inline]
     pub fn next(&self, holding: bool, admitted: &mut Admitted) -> Option<(Work, usize)> {
         let mut guard = self.0.lock();
         let open = guard.as_mut()?;
@@ -202,11 +215,12 @@ impl<R> Mailbox<R> {
         if open.has_line() {
             open.admit(admitted);
         }
+        open.rare.take_if(|rare| rare.is_empty());
         Some((work, open.queue.len() + open.rare.as_ref().map_or(0, |rare| rare.held.len())))
     }
 
     /// Makes the actor idle. If it has work after all, the resident comes straight back.
-    #[inline]
+    #[inline(always)]
     pub fn park(&self, resident: R, holding: bool) -> Woken<R> {
         let mut guard = self.0.lock();
         let open = guard.as_mut().expect("only the holder of the resident closes a mailbox");
@@ -214,7 +228,8 @@ impl<R> Mailbox<R> {
         if open.has_work() {
             return Woken(Some(resident));
         }
-        open.resident = Some(resident);
+        // There is none to drop, which the compiler cannot know.
+        std::mem::forget(open.resident.replace(resident));
         Woken(None)
     }
 
@@ -231,9 +246,9 @@ impl<R> Mailbox<R> {
     pub fn inherit(&self, to: Address, mail: &mut Vec<Envelope>) {
         _ = self.with(to, |open| {
             mail.retain(|envelope| {
-                let fits = envelope.kind.is_bounded() && open.make_room(envelope).is_ok();
+                let fits = envelope.kind.is_bounded() && open.make_room(envelope.load()).is_ok();
                 if fits {
-                    open.count_in(envelope);
+                    open.count_in(envelope.load());
                     open.rare.get_or_insert_default().held.push_back(envelope.clone());
                 }
                 !fits
@@ -285,20 +300,40 @@ impl<R> Open<R> {
         Woken(if self.has_work() { self.resident.take() } else { None })
     }
 
-    #[inline]
-    fn check_size(&self, envelope: &Envelope) -> Result<(), Refusal> {
-        let written_by_a_peer = matches!(envelope.kind, Kind::Message | Kind::Request | Kind::Reply | Kind::Init);
-        if envelope.body.len() > self.bounds.message_size && written_by_a_peer {
+    /// Whether [`prepare_for`](Self::prepare_for) would have nothing to do or refuse.
+    #[inline(always)]
+    fn plainly_takes(&self, Load { kind, len, weight }: Load) -> bool {
+        let is_within =
+            || !self.has_line() && self.count < self.bounds.count && self.bytes + weight <= self.bounds.bytes;
+        len <= self.bounds.message_size
+            && kind != Kind::Stop
+            && self.weight + weight <= FREE_BYTES + self.charge.bytes()
+            && (!kind.is_bounded() || is_within())
+    }
+
+    #[inline(never)]
+    fn prepare_for(&mut self, load: Load) -> Result<(), Refusal> {
+        self.check_size(load)?;
+        if load.kind.is_bounded() && self.has_line() {
+            return Err(Refusal::Full);
+        }
+        if load.kind == Kind::Stop && std::mem::replace(&mut self.stop_asked, true) {
+            return Err(Refusal::Full);
+        }
+        self.make_room(load)
+    }
+
+    fn check_size(&self, load: Load) -> Result<(), Refusal> {
+        let written_by_a_peer = matches!(load.kind, Kind::Message | Kind::Request | Kind::Reply | Kind::Init);
+        if load.len > self.bounds.message_size && written_by_a_peer {
             return Err(Refusal::TooLarge(self.bounds.message_size));
         }
         Ok(())
     }
 
     /// A mailbox without mail takes any one message, so no message waits for room that cannot come.
-    #[inline]
-    fn make_room(&mut self, envelope: &Envelope) -> Result<(), Refusal> {
-        let weight = envelope.weight();
-        let crowded = envelope.kind.is_bounded() && self.count > 0;
+    fn make_room(&mut self, Load { kind, weight, .. }: Load) -> Result<(), Refusal> {
+        let crowded = kind.is_bounded() && self.count > 0;
         if crowded && (self.count >= self.bounds.count || self.bytes + weight > self.bounds.bytes) {
             return Err(Refusal::Full);
         }
@@ -310,50 +345,51 @@ impl<R> Open<R> {
         charged.map_err(|failure| if crowded { Refusal::Full } else { Refusal::Budget(failure) })
     }
 
-    #[inline]
-    fn count_in(&mut self, envelope: &Envelope) {
-        let weight = envelope.weight();
+    #[inline(always)]
+    fn count_in(&mut self, Load { kind, weight, .. }: Load) {
         self.weight += weight;
-        if envelope.kind.is_bounded() {
+        if kind.is_bounded() {
             self.count += 1;
             self.bytes += weight;
         }
-        self.passing += u32::from(!envelope.kind.is_held());
+        self.passing += u32::from(!kind.is_held());
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, envelope: Envelope) {
-        self.count_in(&envelope);
+        self.count_in(envelope.load());
         if self.queue.capacity() == 0 {
             self.queue.reserve_exact(1);
         }
         self.queue.push_back(envelope);
     }
 
-    #[inline]
     fn pop(&mut self, holding: bool) -> Option<Envelope> {
         let envelope = match &mut self.rare {
             _ if holding => self.pop_passing()?,
             Some(rare) if !rare.held.is_empty() => pop_and_shrink(&mut rare.held)?,
             _ => pop_and_shrink(&mut self.queue)?,
         };
-        let weight = envelope.weight();
+        self.count_out(envelope.load());
+        Some(envelope)
+    }
+
+    #[inline(always)]
+    fn count_out(&mut self, Load { kind, weight, .. }: Load) {
         self.weight -= weight;
-        if envelope.kind.is_bounded() {
+        if kind.is_bounded() {
             self.count -= 1;
             self.bytes -= weight;
         }
-        self.passing -= u32::from(!envelope.kind.is_held());
+        self.passing -= u32::from(!kind.is_held());
         if self.charge.bytes() > 0 {
             let spare = self.charge.bytes().saturating_sub(self.weight.next_multiple_of(FREE_BYTES));
             if spare > 0 {
                 self.charge.shrink(spare);
             }
         }
-        Some(envelope)
     }
 
-    #[inline]
     fn pop_passing(&mut self) -> Option<Envelope> {
         while self.passing > 0 {
             let envelope = pop_and_shrink(&mut self.queue)?;
@@ -369,7 +405,7 @@ impl<R> Open<R> {
     fn admit(&mut self, admitted: &mut Admitted) {
         let Some(mut rare) = self.rare.take() else { return };
         while let Some(first) = rare.line.first_entry() {
-            let room = self.make_room(&first.get().0);
+            let room = self.make_room(first.get().0.load());
             if room == Err(Refusal::Full) {
                 break;
             }
@@ -382,7 +418,7 @@ impl<R> Open<R> {
 }
 
 /// Only what is queued is charged, so a queue gives back the room that a burst took.
-#[inline]
+#[inline(always)]
 fn pop_and_shrink(queue: &mut VecDeque<Envelope>) -> Option<Envelope> {
     if queue.capacity() > 64 && queue.len() < queue.capacity() / 8 {
         queue.shrink_to(queue.capacity() / 4);

@@ -8,7 +8,7 @@ use super::Node;
 use super::family::Role;
 use super::imports::{Held, Timer, Watch};
 use super::post::Due;
-use super::slot::{Meters, State};
+use super::slot::{Meters, Slot, State};
 use super::supervisor::Supervisor;
 use super::turn::Actor;
 use crate::actor::address::Address;
@@ -135,7 +135,7 @@ impl Context {
     }
 
     /// Has an actor that this one woke run next, on this worker.
-    #[inline]
+    #[inline(always)]
     pub fn follow(&mut self, woken: Woken<Actor>) {
         if let Some(actor) = woken.0 {
             self.node.scheduler.follow(&mut self.seat, actor);
@@ -149,7 +149,7 @@ impl Context {
     }
 
     /// Opens a call for `start` to make. If that fails, nothing is left of the call.
-    #[inline]
+    #[inline(always)]
     pub fn with_call(&mut self, wait: Wait, start: impl FnOnce(&mut Self, u64) -> Outcome) -> Outcome {
         let limits = &self.role.limits;
         if self.calls.len() >= limits.open_calls.0 {
@@ -164,14 +164,28 @@ impl Context {
 
     /// Does the host's part for an envelope, and makes it what the guest should see. Returns false if
     /// the guest should not see it.
-    #[inline]
-    pub fn receive(&mut self, envelope: &mut Envelope) -> bool {
+    #[inline(always)]
+    pub fn receive(&mut self, envelope: &mut Envelope, slot: &Slot) -> bool {
         let id = match envelope.kind {
+            Kind::Message => Some(0),
             Kind::Request => self.owe(envelope.ticket()),
             Kind::Reply | Kind::Failure => self.calls.answer(envelope.id, &mut self.charge).or_else(|| {
                 self.node.counters.discarded_replies.fetch_add(1, Relaxed);
                 None
             }),
+            _ => self.receive_event(envelope),
+        };
+        let Some(id) = id else { return false };
+        envelope.id = id;
+        slot.meters.messages.add(1);
+        self.node.delivered[self.seat.place()].add(1);
+        true
+    }
+
+    /// Returns the guest's tag.
+    #[inline(never)]
+    fn receive_event(&mut self, envelope: &mut Envelope) -> Option<u64> {
+        match envelope.kind {
             Kind::Timer => self.timer_fired(envelope.id),
             Kind::Socket => self.socket_event(envelope.id),
             Kind::Notice => self.notice(envelope.id),
@@ -183,12 +197,11 @@ impl Context {
                 *envelope = Envelope::failure(self.address, envelope.id, &Status::TIMED_OUT.because("timed out"));
                 self.calls.close(envelope.id, &mut self.charge)
             }
-            _ => return true,
-        };
-        id.map(|id| envelope.id = id).is_some()
+            _ => None,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn owe(&mut self, ticket: Ticket) -> Option<u64> {
         if self.owed.len() >= self.role.limits.open_calls.0 {
             self.give_up_a_request();
@@ -236,9 +249,14 @@ impl Context {
     #[inline]
     fn alarm_by(&mut self, deadline: u64) {
         if deadline < self.alarm.map_or(u64::MAX, |(at, _)| at) {
-            self.cancel_alarm();
-            self.alarm = Some((deadline, self.node.timers.add(deadline, Due::Alarm(self.address))));
+            self.move_alarm(deadline);
         }
+    }
+
+    #[cold]
+    fn move_alarm(&mut self, to: u64) {
+        self.cancel_alarm();
+        self.alarm = Some((to, self.node.timers.add(to, Due::Alarm(self.address))));
     }
 
     pub fn cancel_alarm(&mut self) {

@@ -30,15 +30,14 @@ pub struct Outside {
 
 impl Node {
     pub fn send(&self, to: Target<'_>, message: Payload<'_>) -> Result<(), Failure> {
-        let envelope = Envelope::new(Kind::Message, self.directory.origin(), 0, message.format, message.body);
-        self.mail(to, || envelope.clone()).map(|woken| self.wake(woken))
+        self.mail(to, Kind::Message, Ticket { caller: self.directory.origin(), call: 0 }, message)
+            .map(|woken| self.wake(woken))
     }
 
     /// With no timeout, the manifest's `call_timeout` holds.
     pub fn call(&self, to: Target<'_>, request: Payload<'_>, timeout: Option<Duration>) -> Result<Envelope, Failure> {
         self.ask(timeout.unwrap_or(Duration::from_nanos(self.limits.call_timeout.0)), |ticket| {
-            let envelope = Envelope::new(Kind::Request, ticket.caller, ticket.call, request.format, request.body);
-            self.mail(to, || envelope.clone()).map(|woken| self.wake(woken))
+            self.mail(to, Kind::Request, ticket, request).map(|woken| self.wake(woken))
         })
     }
 

@@ -11,6 +11,7 @@ use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
 use crate::clock;
 use crate::log::{Allowed, Level};
 use crate::net::SocketId;
+use crate::sandbox::host::{Outcome, Payload};
 
 /// What a timer does when it fires.
 pub enum Due {
@@ -32,7 +33,6 @@ impl Node {
 
     /// Acts on a target's mailbox. If that has closed because the name has just passed on, the next
     /// owner's is tried.
-    #[inline]
     pub(super) fn reach<T>(
         &self,
         target: Target<'_>,
@@ -49,9 +49,23 @@ impl Node {
     }
 
     /// Posts a message or a request.
-    #[inline]
-    pub(super) fn mail(&self, to: Target<'_>, envelope: impl Fn() -> Envelope) -> Result<Woken<Actor>, Failure> {
-        self.reach(to, |mailbox, address| mailbox.post(address, envelope())).inspect_err(|failure| {
+    #[inline(always)]
+    pub(super) fn mail(&self, to: Target<'_>, kind: Kind, from: Ticket, payload: Payload<'_>) -> Outcome<Woken<Actor>> {
+        if let Some(address) = self.resolve(to)
+            && let Some(slot) = self.directory.get(address)
+            && let Ok(woken) =
+                slot.mailbox.post(address, Envelope::new(kind, from.caller, from.call, payload.format, payload.body))
+        {
+            return Ok(woken);
+        }
+        self.mail_or_explain(to, kind, from, payload)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn mail_or_explain(&self, to: Target<'_>, kind: Kind, from: Ticket, payload: Payload<'_>) -> Outcome<Woken<Actor>> {
+        let envelope = Envelope::new(kind, from.caller, from.call, payload.format, payload.body);
+        self.reach(to, |mailbox, address| mailbox.post(address, envelope.clone())).inspect_err(|failure| {
             if failure.status() == Status::NO_SUCH_ACTOR {
                 self.count_dead_letters(1, failure);
             }
@@ -60,7 +74,6 @@ impl Node {
 
     /// Posts what an actor has asked for, which is never refused. If there is no room for its body, a
     /// reply becomes a failure, and a failure or notice loses its text.
-    #[inline]
     pub(super) fn answer(&self, to: Address, envelope: Envelope) -> Woken<Actor> {
         if to == self.directory.origin() {
             self.answer_outside(envelope);
@@ -79,6 +92,14 @@ impl Node {
                 self.answer(to, Envelope { kind, source, id, format, body: Body::from(&b"no room for the cause"[..]) })
             }
         })
+    }
+
+    /// Like `answer`, without a call to it for nearly all.
+    #[inline(always)]
+    pub(super) fn reply(&self, to: Ticket, source: Address, answer: Payload<'_>) -> Woken<Actor> {
+        let envelope = || Envelope::new(Kind::Reply, source, to.call, answer.format, answer.body);
+        let posted = self.slot(to.caller).mailbox.post(to.caller, envelope());
+        posted.unwrap_or_else(|_| self.answer(to.caller, envelope()))
     }
 
     pub(super) fn fail(&self, ticket: Ticket, source: Address, failure: &Failure) {

@@ -4,6 +4,8 @@ use std::mem;
 
 use super::Node;
 use super::context::{Context, Phase};
+use super::slot::Slot;
+use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::Exit;
 use crate::actor::mailbox::Work;
@@ -23,35 +25,49 @@ pub type Remains = Box<(Context, Exit)>;
 impl Job for Actor {
     type World = Node;
 
-    #[inline]
+    #[inline(always)]
     fn turn(mut self, node: &Node, seat: &mut Seat<Self>) -> Option<Self> {
         if self.context().role.family.has_its_share() {
             self = node.pass_gate(self)?;
         }
-        mem::swap(&mut self.context().seat, seat);
-        match self.take_batch(node) {
+        if let Self::Awake(instance) = &mut self {
+            instance.begin_turn();
+        }
+        let context = self.context();
+        let slot = node.slot(context.address);
+        mem::swap(&mut context.seat, seat);
+        match self.take_batch(node, slot) {
             Ok(mut actor) => {
                 let context = actor.context();
                 if context.seat.is_timed() {
                     context.account();
                 }
                 mem::swap(&mut context.seat, seat);
-                let (address, holding) = (context.address, context.holds_mail());
-                node.slot(address).mailbox.park(actor, holding).0
+                let holding = context.holds_mail();
+                slot.mailbox.park(actor, holding).0
             }
             Err(remains) => {
-                let (mut context, exit) = *remains;
-                context.account();
-                mem::swap(&mut context.seat, seat);
-                node.bury(context, &exit);
+                node.end_turn_with_death(remains, seat);
                 None
             }
         }
     }
 }
 
+impl Node {
+    #[cold]
+    #[inline(never)]
+    #[expect(clippy::boxed_local, reason = "the caller's frame stays small")]
+    fn end_turn_with_death(&self, remains: Remains, seat: &mut Seat<Actor>) {
+        let (mut context, exit) = *remains;
+        context.account();
+        mem::swap(&mut context.seat, seat);
+        self.bury(context, &exit);
+    }
+}
+
 impl Actor {
-    #[inline]
+    #[inline(always)]
     pub fn context(&mut self) -> &mut Context {
         match self {
             Self::Awake(instance) => instance.host(),
@@ -59,85 +75,123 @@ impl Actor {
         }
     }
 
-    #[inline]
-    fn take_batch(mut self, node: &Node) -> Result<Self, Remains> {
-        if let Self::Awake(instance) = &mut self {
-            instance.begin_turn();
+    #[inline(always)]
+    fn take_batch(mut self, node: &Node, slot: &Slot) -> Result<Self, Remains> {
+        let (mut quota, mut envelope) = (0, Envelope::empty(Kind::Message, Address::NOBODY, 0));
+        loop {
+            let left;
+            (self, left) = match slot.mailbox.first(self.context().holds_mail(), &mut envelope) {
+                Some(left) => (self.take(&mut envelope, node, slot)?, left),
+                None => self.take_next(node, slot)?,
+            };
+            let context = self.context();
+            if mem::take(&mut context.yielding) || left == 0 {
+                return Ok(self);
+            }
+            if quota == 0 {
+                quota = node.scheduler.weight(&context.seat).batch(left + 1);
+            }
+            quota -= 1;
+            if quota == 0 {
+                return Ok(self);
+            }
+            context.seat.time_this_turn();
         }
-        let context = self.context();
-        let (address, weight) = (context.address, node.scheduler.weight(&context.seat));
-        let mailbox = &node.slot(address).mailbox;
-        let (mut quota, mut admitted) = (None, Vec::new());
-        while let Some((work, left)) = mailbox.next(self.context().holds_mail(), &mut admitted) {
-            if !admitted.is_empty() {
-                node.tell_admitted(address, &mut admitted);
-            }
-            self = self.perform(work, node)?;
-            let quota = quota.get_or_insert(weight.batch(left + 1));
-            if *quota > 1 {
-                self.context().seat.time_this_turn();
-            }
-            *quota -= 1;
-            if mem::take(&mut self.context().yielding) || *quota == 0 {
-                break;
-            }
-        }
-        Ok(self)
     }
 
-    #[inline]
-    fn perform(mut self, work: Work, node: &Node) -> Result<Self, Remains> {
+    /// For whatever is not simply the first in the queue. Also returns how many envelopes are left.
+    #[inline(never)]
+    fn take_next(mut self, node: &Node, slot: &Slot) -> Result<(Self, usize), Remains> {
+        let (context, mut admitted) = (self.context(), Vec::new());
+        let Some((work, left)) = slot.mailbox.next(context.holds_mail(), &mut admitted) else { return Ok((self, 0)) };
+        node.tell_admitted(context.address, &mut admitted);
+        self.perform(work, node, slot).map(|actor| (actor, left))
+    }
+
+    /// Like `perform`, with a short way for an actor that is awake and has started.
+    #[inline(always)]
+    fn take(mut self, envelope: &mut Envelope, node: &Node, slot: &Slot) -> Result<Self, Remains> {
+        let (Self::Awake(instance), true) = (&mut self, envelope.kind.is_for_handle()) else {
+            return self.perform(Work::Envelope(envelope.clone()), node, slot);
+        };
+        if !instance.host().receive(envelope, slot) {
+            return Ok(self);
+        }
+        match instance.handle(envelope) {
+            Ok(()) => self.leave(node, slot),
+            Err(exit) => Err(self.end(exit)),
+        }
+    }
+
+    #[inline(never)]
+    fn perform(mut self, work: Work, node: &Node, slot: &Slot) -> Result<Self, Remains> {
         let context = self.context();
         match work {
             Work::Doom(exit) => Err(self.end(*exit)),
             Work::Signal(_) if context.phase == Phase::Unborn => Ok(self),
-            Work::Signal(number) => self.enter(node, |guest| guest.signal(number)),
+            Work::Signal(number) => self.enter(node, slot, |guest| guest.signal(number)),
             Work::Envelope(args @ Envelope { kind: Kind::Init, .. }) => {
                 context.phase = Phase::Starting;
-                self.enter(node, |guest| guest.init(&args))
+                self.enter(node, slot, |guest| guest.init(&args))
             }
             Work::Envelope(Envelope { kind: Kind::Stop, .. }) => {
                 context.phase = Phase::Stopping;
                 context.show_phase();
-                self.enter(node, Instance::stop)
+                self.enter(node, slot, Instance::stop)
             }
             Work::Envelope(mut envelope) => {
-                if !context.receive(&mut envelope) {
+                if !context.receive(&mut envelope, slot) {
                     return Ok(self);
                 }
-                context.meters().messages.add(1);
-                node.delivered[context.seat.place()].add(1);
-                self.enter(node, |guest| guest.handle(&envelope))
+                self.enter(node, slot, |guest| guest.handle(&envelope))
             }
         }
     }
 
-    #[inline]
     fn enter(
         self,
         node: &Node,
+        slot: &Slot,
         callback: impl FnOnce(&mut Instance<Context>) -> Result<(), Exit>,
     ) -> Result<Self, Remains> {
         let mut instance = match self {
             Self::Awake(instance) => instance,
             Self::Dormant(context) => context.awaken(node)?,
         };
-        let result = callback(&mut instance);
-        let context = instance.host();
-        context.end_callback();
-        context.meters().last_ran.set(context.seat.now());
-        if !mem::replace(&mut context.is_listed, true) && context.role.blueprint.module.can_hibernate() {
-            node.list(context.address);
-        }
-        match result.and_then(|()| context.advance()) {
-            Ok(()) if node.settings.hibernate_after.0 == 0 => Ok(Self::Awake(instance).hibernate(node)),
-            Ok(()) => Ok(Self::Awake(instance)),
+        match callback(&mut instance) {
+            Ok(()) => Self::Awake(instance).leave(node, slot),
             Err(exit) => Err(Self::Awake(instance).end(exit)),
         }
     }
 
+    /// A callback has returned.
+    #[inline(always)]
+    fn leave(mut self, node: &Node, slot: &Slot) -> Result<Self, Remains> {
+        let context = self.context();
+        context.end_callback();
+        slot.meters.last_ran.set(context.seat.now());
+        if context.is_listed && context.phase == Phase::Started { Ok(self) } else { self.settle(node) }
+    }
+
+    /// For an actor that has just started or woken, or is yet to start or stop.
+    #[inline(never)]
+    fn settle(mut self, node: &Node) -> Result<Self, Remains> {
+        let context = self.context();
+        let is_new = !mem::replace(&mut context.is_listed, true);
+        if is_new && context.role.blueprint.module.can_hibernate() {
+            node.list(context.address);
+        }
+        match context.advance() {
+            Ok(()) if node.settings.hibernate_after.0 == 0 => Ok(self.hibernate(node)),
+            Ok(()) => Ok(self),
+            Err(exit) => Err(self.end(exit)),
+        }
+    }
+
     #[cold]
-    fn end(self, exit: Exit) -> Remains {
+    #[inline(never)]
+    fn end(mut self, exit: Exit) -> Remains {
+        self.context().end_callback();
         match self {
             Self::Awake(instance) => Box::new((instance.into_host(), exit)),
             Self::Dormant(context) => Box::new((*context, exit)),

@@ -9,7 +9,7 @@ use super::fault::{self, Scene};
 use super::host::Host;
 use super::memory::View;
 use super::module::Module;
-use crate::actor::envelope::Envelope;
+use crate::actor::envelope::{Body, Envelope, INLINE_BYTES};
 use crate::actor::failure::{Exit, Failure};
 
 /// The data of a store.
@@ -109,13 +109,13 @@ impl<H: Host> Instance<H> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn handle(&mut self, envelope: &Envelope) -> Result<(), Exit> {
         let Envelope { kind, source, id, format, body } = envelope;
-        self.enter(|this| {
-            let start = this.place(body)?;
-            this.handle.call(&mut this.store, (*kind as u32, source.0, *id, *format, start, body.len() as u32))
-        })
+        self.store.data_mut().refusal = None;
+        let start = self.place(body).map_err(|error| self.explain(&error))?;
+        let params = (*kind as u32, source.0, *id, *format, start, body.len() as u32);
+        self.handle.call(&mut self.store, params).map_err(|error| self.explain(&error))
     }
 
     pub fn stop(&mut self) -> Result<(), Exit> {
@@ -137,8 +137,19 @@ impl<H: Host> Instance<H> {
     }
 
     /// Writes a body into the guest, and returns where.
-    #[inline]
-    fn place(&mut self, body: &[u8]) -> wasmtime::Result<u32> {
+    #[inline(always)]
+    fn place(&mut self, body: &Body) -> wasmtime::Result<u32> {
+        if let (Body::Inline { bytes, .. }, Some((start, capacity))) = (body, self.store.data().inbox)
+            && capacity as usize >= INLINE_BYTES
+        {
+            View(self.memory.data_mut(&mut self.store)).write(start, bytes.0.as_flattened())?;
+            return Ok(start);
+        }
+        self.place_any(body)
+    }
+
+    #[inline(never)]
+    fn place_any(&mut self, body: &[u8]) -> wasmtime::Result<u32> {
         let start = match self.store.data().inbox {
             Some((start, capacity)) if body.len() <= capacity as usize => start,
             _ => self.allocate(body.len())?,
@@ -158,6 +169,7 @@ impl<H: Host> Instance<H> {
     }
 
     #[cold]
+    #[inline(never)]
     fn explain(&mut self, error: &wasmtime::Error) -> Exit {
         let scene = Scene {
             stack_pointer: self.stack_pointer(),

@@ -126,7 +126,7 @@ fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
 
 /// Compiled code looks for a tick only at loops and at the start of its own functions, which a long
 /// row of imports has none of.
-#[inline]
+#[inline(always)]
 fn enter<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> Result<(View<'a>, &'a mut Guest<H>), Exit> {
     if caller.data().ticks != ticks() {
         caller.data_mut().tick()?;
@@ -135,7 +135,7 @@ fn enter<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> Result<(View<'a>,
     Ok(view(caller))
 }
 
-#[inline]
+#[inline(always)]
 fn view<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> (View<'a>, &'a mut Guest<H>) {
     let memory = caller.data().memory.expect("no guest code runs while an instance is being made");
     let (bytes, guest) = memory.data_and_store_mut(caller);

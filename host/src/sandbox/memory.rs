@@ -70,7 +70,7 @@ impl View<'_> {
         str::from_utf8(&bytes[..end]).map_err(|_| Reason::Trapped.because("it gave the host text that is not UTF-8"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn target(&self, case: u32, value: u64, len: u32) -> Result<Target<'_>, Exit> {
         match case {
             0 => Ok(Target::Address(Address(value))),

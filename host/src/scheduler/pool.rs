@@ -169,6 +169,7 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// Runs a job and those that follow it, until they end or others have waited long enough.
+    #[inline(never)]
     fn chain(&self, world: &J::World, seat: &mut Seat<J>, mut job: J) {
         let began = seat.now;
         loop {

@@ -15,21 +15,21 @@ const EXCLUSIVE: u32 = 1;
 
 impl Context {
     /// This comes before any copy of the body is made.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_size(&self, payload: Payload<'_>) -> Outcome {
         let most = self.role.limits.message_size;
         if payload.body.len() > most.0 { Err(Failure::limit("message_size", most)) } else { Ok(()) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn mail(&mut self, to: Target<'_>, kind: Kind, id: u64, payload: Payload<'_>) -> Outcome {
         self.check_size(payload)?;
-        let woken = self.node.mail(to, || Envelope::new(kind, self.address, id, payload.format, payload.body))?;
+        let woken = self.node.mail(to, kind, Ticket { caller: self.address, call: id }, payload)?;
         self.follow(woken);
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn redeem(&mut self, ticket: u64) -> Outcome<Ticket> {
         self.owed.remove(ticket, &mut self.charge).ok_or_else(|| {
             self.node.counters.discarded_replies.fetch_add(1, Relaxed);
@@ -39,7 +39,7 @@ impl Context {
 }
 
 impl Mail for Context {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, to: Target<'_>, message: Payload<'_>) -> Outcome {
         self.mail(to, Kind::Message, 0, message)
     }
@@ -50,7 +50,7 @@ impl Mail for Context {
             let mut admitted = Vec::new();
             let envelope = Envelope::new(Kind::Message, this.address, call, message.format, message.body);
             let (receiver, place, woken) = this.node.reach(to, |mailbox, receiver| {
-                let cost = Charge::new(&this.role.family.mail, envelope.weight());
+                let cost = Charge::new(&this.role.family.mail, envelope.load().weight);
                 let cost = cost.map_err(Refusal::Budget)?;
                 let (place, woken) = mailbox.join_line(receiver, envelope.clone(), cost, &mut admitted)?;
                 Ok((receiver, place, woken))
@@ -62,7 +62,7 @@ impl Mail for Context {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, to: Target<'_>, request: Payload<'_>, wait: Wait, options: u32) -> Outcome {
         if options & !EXCLUSIVE != 0 {
             return Err(Status::INVALID.because("an option of this call is not known"));
@@ -73,11 +73,11 @@ impl Mail for Context {
         self.with_call(wait, |this, call| this.mail(to, Kind::Request, call, request))
     }
 
-    #[inline]
+    #[inline(always)]
     fn reply(&mut self, ticket: u64, answer: Payload<'_>) -> Outcome {
         let ticket = self.redeem(ticket)?;
         self.check_size(answer).inspect_err(|failure| self.node.fail(ticket, self.address, failure))?;
-        self.answer(ticket.caller, Envelope::new(Kind::Reply, self.address, ticket.call, answer.format, answer.body));
+        self.follow(self.node.reply(ticket, self.address, answer));
         Ok(())
     }
 
@@ -90,7 +90,7 @@ impl Mail for Context {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn hold(&mut self, held: bool) {
         self.holding = held;
     }
