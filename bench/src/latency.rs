@@ -1,4 +1,4 @@
-//! How long a healthy actor's answer takes, for a client on TCP, while other actors spin.
+//! How long an answer takes while other actors keep the workers busy.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -12,6 +12,14 @@ const SPINNERS: usize = 8;
 
 /// The pause is not a multiple of the node's slice, so calls come at every point of one.
 const PAUSE: Duration = Duration::from_micros(1300);
+
+pub fn of_calls(bench: &Bench) {
+    for pairs in [1, 100] {
+        let times = bench.node(2).call(&format!("bench latency {pairs} 100000"));
+        let times = [0, 1, 2].map(|index| Duration::from_secs_f64(times[index].as_f64().unwrap()));
+        println!("a call's latency, p50, p99 and p99.9, as one of {pairs} pairs: {times:.2?}");
+    }
+}
 
 pub fn beside_spinners(bench: &Bench) {
     let node = bench.place().with("LISTEN", "127.0.0.1:0").run("@/actors/echo --workers 2");
@@ -28,7 +36,8 @@ pub fn beside_spinners(bench: &Bench) {
     assert!((0..SPINNERS).all(|n| node.actor(&format!("s{n}"))["state"] == "running-long"));
 }
 
-fn measure(node: &Node) -> [Duration; 2] {
+/// The 50th and 99th percentile of a round trip to `actors/echo`.
+pub fn measure(node: &Node) -> [Duration; 2] {
     let mut stream = TcpStream::connect(node.listening_at()).unwrap();
     stream.set_nodelay(true).unwrap();
     let call = |_| {

@@ -1,5 +1,6 @@
 //! `waspnest-bench BINARY [PART…]`: the figures of `docs/performance.md`, which has the method.
 
+mod chart;
 mod echo;
 mod erlang;
 mod idle;
@@ -7,6 +8,7 @@ mod latency;
 mod scale;
 mod soak;
 mod speed;
+mod weights;
 
 use std::path::PathBuf;
 
@@ -46,6 +48,9 @@ fn main() {
     let bench = Bench { binary, only: args.collect(), erlang: Erlang::find() };
     speed::run(&bench);
     let parts: [(_, fn(&Bench)); _] = [
+        ("workers", speed::workers),
+        ("latency", latency::of_calls),
+        ("weights", weights::run),
         ("idle", idle::run),
         ("spinning", latency::beside_spinners),
         ("soak", soak::run),

@@ -1,17 +1,18 @@
 //! The rates that are compared with Erlang's. Runs of the two alternate, each in a new process.
 
-use waspnest_harness::Node;
+use waspnest_harness::{Node, root};
 
-use crate::{Bench, echo, erlang, median};
+use crate::{Bench, chart, echo, erlang, median};
 
 pub const RUNS: usize = 5;
 
-const WORKLOADS: [(&str, &str); 4] = [
-    ("call", "calls 1000000"),
-    ("pairs", "pairs 100 20000"),
-    ("ring", "ring 1000 100 50000"),
-    ("spawn", "spawn 10000"),
-];
+const CHART: &str = "target/performance.svg";
+
+const PAIRS: &str = "pairs 100 20000";
+pub const RING: &str = "ring 1000 100 50000";
+
+const WORKLOADS: [(&str, &str); 4] =
+    [("call", "calls 1000000"), ("pairs", PAIRS), ("ring", RING), ("spawn", "spawn 10000")];
 
 /// Runs a method of the `bench` actor.
 pub fn rate(node: &Node, method: &str) -> f64 {
@@ -21,18 +22,42 @@ pub fn rate(node: &Node, method: &str) -> f64 {
 
 pub fn run(bench: &Bench) {
     println!("{:<8}{:>14}{:>14}{:>8}", "", "waspnest /s", "Erlang /s", "ratio");
+    let mut ratios = Vec::new();
     for (name, method) in WORKLOADS.into_iter().filter(|(name, _)| bench.wants(name)) {
-        compare(bench, name, || rate(&bench.node(2), method), |peer| erlang::rate(&mut peer.command(name)));
+        ratios.push(compare(
+            bench,
+            name,
+            || rate(&bench.node(2), method),
+            |peer| erlang::rate(&mut peer.command(name)),
+        ));
     }
     if bench.wants("echo") {
         let load = echo::Load::build();
-        compare(bench, "echo", || load.on_ours(bench), |peer| load.on_theirs(peer));
+        ratios.push(compare(bench, "echo", || load.on_ours(bench), |peer| load.on_theirs(peer)));
+    }
+    if let Some(ratios) = ratios.into_iter().collect::<Option<Vec<_>>>().filter(|all| all.len() > WORKLOADS.len()) {
+        std::fs::write(root().join(CHART), chart::draw(&ratios)).unwrap();
+        println!("the chart is in {CHART}");
     }
 }
 
-fn compare(bench: &Bench, name: &str, ours: impl Fn() -> f64, theirs: impl Fn(&erlang::Erlang) -> f64) {
+pub fn workers(bench: &Bench) {
+    let pairs = |workers| rate(&bench.node(workers), PAIRS);
+    let (one, two): (Vec<_>, Vec<_>) = (0..RUNS).map(|_| (pairs(1), pairs(2))).unzip();
+    let (one, two) = (median(one), median(two));
+    println!("pairs: {one:.0} /s on one worker, {two:.0} /s on two, which is {:.2} times as many", two / one);
+}
+
+/// Returns the name with the ratio.
+fn compare<'a>(
+    bench: &Bench,
+    name: &'a str,
+    ours: impl Fn() -> f64,
+    theirs: impl Fn(&erlang::Erlang) -> f64,
+) -> Option<(&'a str, f64)> {
     let (ours, theirs): (Vec<_>, Vec<_>) = (0..RUNS).map(|_| (ours(), bench.erlang.as_ref().map(&theirs))).unzip();
     let (ours, theirs) = (median(ours), theirs.into_iter().collect::<Option<_>>().map(median));
     let beside = theirs.map(|theirs| format!("{theirs:>14.0}{:>8.2}", ours / theirs));
     println!("{name:<8}{ours:>14.0}{}", beside.unwrap_or_default());
+    theirs.map(|theirs| (name, ours / theirs))
 }

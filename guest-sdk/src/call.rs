@@ -25,18 +25,6 @@ pub struct Call<T> {
     raw: Option<fn(Vec<u8>) -> T>,
 }
 
-/// What is left of a call that has ended is so little that dropping it is inlined.
-impl<T> Drop for Call<T> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        #[inline(never)]
-        fn discard(_: Result<Unsent>) {}
-        if let Some(unsent) = self.unsent.take() {
-            discard(unsent);
-        }
-    }
-}
-
 struct Unsent {
     to: Target,
     body: Vec<u8>,

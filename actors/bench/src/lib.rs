@@ -16,6 +16,8 @@ pub trait Bench {
     async fn calls(&mut self, n: u64) -> Result<Run>;
     /// That many pairs do so at once.
     async fn pairs(&mut self, pairs: u32, n: u64) -> Result<Run>;
+    /// Times `n` calls of one pair among `pairs`: the 50th, 99th and 99.9th percentile, in seconds.
+    async fn latency(&mut self, pairs: u32, n: u32) -> Result<[f64; 3]>;
     /// Tokens, evenly spread over a ring of actors, each make `hops` hops.
     async fn ring(&mut self, actors: u32, tokens: u32, hops: u64, reply: Reply<Run>);
     /// Spawns an actor and calls it once, `n` times in sequence. All stay alive.
@@ -110,6 +112,14 @@ impl Bench for Driver {
         let peers = Peers::spawn(2 * u64::from(pairs)).await?;
         let counts = try_join_all(peers.0.chunks(2).map(|pair| pair[0].call(pair[1].clone(), n))).await?;
         Ok(Run::since(began, counts.iter().sum()))
+    }
+
+    async fn latency(&mut self, pairs: u32, n: u32) -> Result<[f64; 3]> {
+        let peers = Peers::spawn(2 * u64::from(pairs.max(1))).await?;
+        for pair in peers.0[2..].chunks(2) {
+            pair[0].call(pair[1].clone(), u64::MAX).send().await?;
+        }
+        Ok(peers.0[0].time(peers.0[1].clone(), n).await?.map(|time| time.as_secs_f64()))
     }
 
     async fn ring(&mut self, actors: u32, tokens: u32, hops: u64, reply: Reply<Run>) {

@@ -23,6 +23,9 @@ const PROFILE: [&str; 4] = [
     "profile.actor.package.zmij.opt-level='s'",
 ];
 
+/// With this much more stack, the part that a small handler uses shares a page with the module's data.
+const SHARED_STACK: usize = 2 << 10;
+
 /// Build the crates that a manifest names, check each module, and print its path
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  waspnest build actors/counter")]
@@ -68,7 +71,7 @@ fn build(folder: &Path, stack: usize) -> Result<PathBuf> {
         .args(["rustc", "--lib", "--crate-type=cdylib", "--profile=actor", "--target", TARGET])
         .args(PROFILE.iter().flat_map(|setting| ["--config", setting]))
         .args(["--message-format=json-render-diagnostics", "--"])
-        .arg(format!("-Clink-arg=-zstack-size={}", stack.next_multiple_of(16)))
+        .arg(format!("-Clink-arg=-zstack-size={}", stack.next_multiple_of(16) + SHARED_STACK))
         .stderr(Stdio::inherit())
         .output()
         .context("cannot run cargo")?;

@@ -1,6 +1,6 @@
-//! Sockets, and the thread that waits for them on epoll.
+//! Sockets, on epoll.
 //!
-//! That thread moves no bytes for a guest. It notes that a socket is ready and tells whoever asked.
+//! The thread that gets an event moves no bytes for a guest. It notes that a socket is ready and tells whoever asked.
 //! The actor then reads or writes on its own worker, straight between the kernel and its memory. So
 //! what a guest has not asked for stays in the kernel, where TCP holds the peer back, and a socket can
 //! change hands with nothing in any mailbox.
@@ -13,6 +13,7 @@ mod datagram;
 mod frames;
 mod listener;
 mod opening;
+mod poller;
 mod readiness;
 mod resolver;
 mod socket;
@@ -23,7 +24,8 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use mio::{Events, Poll, Registry};
+use mio::event::Event;
+use mio::{Poll, Registry};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -31,6 +33,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use self::frames::Framing;
 pub use self::listener::Accepted;
 pub use self::opening::{Opening, Purpose};
+use self::poller::Poller;
 use self::resolver::Resolver;
 pub use self::socket::{Interest, Io, Setting, Socket};
 use crate::actor::address::Address;
@@ -48,7 +51,7 @@ pub struct SocketId(pub u64);
 pub type Shared = Arc<Mutex<Socket>>;
 
 /// What sockets need from the node.
-pub trait Outlet: Send + Sync + 'static {
+pub trait Outlet {
     fn net(&self) -> &Net;
     /// Posts the socket event that an actor has asked for.
     fn tell(&self, actor: Address, wait: u64);
@@ -73,7 +76,7 @@ impl Account {
 }
 
 pub struct Net {
-    poll: Mutex<Poll>,
+    pub poller: Poller,
     registry: Registry,
     /// Every socket that has a descriptor, or is about to.
     sockets: RwLock<FxHashMap<SocketId, Shared>>,
@@ -92,21 +95,11 @@ impl Net {
             Budget::counting(if usable < most { "ulimit -Hn" } else { "node.sockets" }, most.min(usable), None);
         let poll = Poll::new()?;
         let registry = poll.registry().try_clone()?;
-        Ok(Self { poll: Mutex::new(poll), registry, sockets: RwLock::default(), last_id: AtomicU64::new(0), budget })
+        Ok(Self { poller: Poller::new(poll), registry, sockets: RwLock::default(), last_id: AtomicU64::new(0), budget })
     }
 
-    /// The socket thread.
-    pub fn run(&self, outlet: &impl Outlet) -> ! {
-        let (mut poll, mut events) = (self.poll.lock(), Events::with_capacity(1024));
-        loop {
-            if let Err(error) = poll.poll(&mut events, None) {
-                assert_eq!(error.kind(), io::ErrorKind::Interrupted, "epoll failed: {error}");
-                continue;
-            }
-            for event in &events {
-                self.visit(SocketId(event.token().0 as u64), outlet, |socket| socket.notice(event, &self.registry));
-            }
-        }
+    pub fn notice(&self, event: &Event, outlet: &impl Outlet) {
+        self.visit(SocketId(event.token().0 as u64), outlet, |socket| socket.notice(event, &self.registry));
     }
 
     pub fn get(&self, id: SocketId) -> Option<Shared> {
@@ -144,7 +137,7 @@ impl Net {
         opening: Opening,
         owner: Address,
         account: &Arc<Account>,
-        outlet: &Arc<impl Outlet>,
+        outlet: &Arc<impl Outlet + Send + Sync + 'static>,
     ) -> Result<(SocketId, Shared), Failure> {
         let name = opening.name();
         let (id, socket) = self.add(Io::Opening(Box::new(opening)), owner, account)?;

@@ -36,7 +36,12 @@ impl Resolver {
     }
 }
 
-pub fn look_up(account: &Arc<Account>, id: SocketId, name: (String, u16), outlet: &Arc<impl Outlet>) {
+pub fn look_up(
+    account: &Arc<Account>,
+    id: SocketId,
+    name: (String, u16),
+    outlet: &Arc<impl Outlet + Send + Sync + 'static>,
+) {
     let mut state = account.resolver.0.lock();
     state.waiting.insert(id, name);
     if state.threads == THREADS {

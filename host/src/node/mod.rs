@@ -5,6 +5,7 @@
 
 mod context;
 mod death;
+mod events;
 mod family;
 mod hibernate;
 mod household;
@@ -129,7 +130,8 @@ impl Node {
         let node = Arc::new(node);
         node.scheduler.start(&node)?;
         node.thread("timers", |node| node.timers.run(|due| node.fire(due)))?;
-        node.thread("sockets", |node| node.net.run(&**node))?;
+        node.thread("sockets", |node| node.wait_for_sockets())?;
+        node.thread("pages", |node| node.sandbox.prepare_memories())?;
         node.thread("hibernation", |node| node.hibernate_the_idle())?;
         node.thread("watchdog", |node| node.scheduler.watch(|| node.sandbox.tick()))?;
         Ok(node)

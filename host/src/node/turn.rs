@@ -25,6 +25,10 @@ pub type Remains = Box<(Context, Exit)>;
 impl Job for Actor {
     type World = Node;
 
+    fn gather(node: &Node, found: &mut Vec<Self>) -> bool {
+        node.look_at_sockets(found)
+    }
+
     #[inline(always)]
     fn turn(mut self, node: &Node, seat: &mut Seat<Self>) -> Option<Self> {
         if self.context().role.family.has_its_share() {

@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
 use wasmtime::{LinearMemory, MemoryCreator, MemoryType};
 
+use super::nursery::Nursery;
 use super::pages::{PAGE, touched};
 
 /// Each class of slot is four times the last, up to the 4 GiB that a guest can address.
@@ -23,9 +25,19 @@ const SMALLEST_MAPPING: usize = 1 << 30;
 
 const TRIMMED_AT_ONCE: usize = 1024;
 
-/// For each class, the addresses of its free slots. Mappings last as long as the process.
+/// A module whose data is spread wider than this gets no pages ahead of time.
+const MOST_PREPARED: usize = 64 << 10;
+
+/// Its mappings last as long as the process.
 #[derive(Clone, Default)]
-pub struct Arena(Arc<[Mutex<Vec<usize>>; CLASSES]>);
+pub struct Arena(Arc<Slots>);
+
+#[derive(Default)]
+struct Slots {
+    /// For each class, their addresses.
+    free: [Mutex<Vec<usize>>; CLASSES],
+    nursery: Nursery,
+}
 
 struct Slot {
     arena: Arena,
@@ -42,10 +54,32 @@ fn capacity(class: usize) -> usize {
 impl Arena {
     fn take(&self, len: usize) -> io::Result<Slot> {
         let class = (0..CLASSES).find(|&class| len <= capacity(class)).ok_or(io::ErrorKind::OutOfMemory)?;
-        let mut free = self.0[class].lock();
+        let prepared = if class == 0 { self.0.nursery.take() } else { None };
+        Ok(Slot { arena: self.clone(), start: prepared.map_or_else(|| self.take_free(class), Ok)?, class, len })
+    }
+
+    /// An instance has been made whose data is in these bytes.
+    pub fn expect_more(&self, data: Range<usize>) {
+        if data.end <= SMALLEST_SLOT && (1..=MOST_PREPARED).contains(&data.len()) {
+            self.0.nursery.expect_more(data);
+        }
+    }
+
+    pub fn prepare_slots(&self) -> ! {
+        self.0.nursery.fill(|data| {
+            let (slot, skew) = (self.take_free(0).ok()?, data.start % rustix::param::page_size());
+            let start = ptr::with_exposed_provenance_mut(slot + data.start - skew);
+            // SAFETY: this advice changes no contents. A kernel that lacks it says no.
+            _ = unsafe { madvise(start, skew + data.len(), Advice::LinuxPopulateWrite) };
+            Some(slot)
+        })
+    }
+
+    fn take_free(&self, class: usize) -> io::Result<usize> {
+        let mut free = self.0.free[class].lock();
         loop {
             if let Some(start) = free.pop() {
-                return Ok(Slot { arena: self.clone(), start, class, len });
+                return Ok(start);
             }
             let size = capacity(class).max(SMALLEST_MAPPING);
             let start = map(size)?;
@@ -56,7 +90,7 @@ impl Arena {
     /// Gives back what instances that are gone have left behind: the page tables of their slots, and the
     /// C library's free heap.
     pub fn trim(&self) {
-        for (class, free) in self.0.iter().enumerate() {
+        for (class, free) in self.0.free.iter().enumerate() {
             // The slots that are next in turn stay, so nobody need map more meanwhile.
             let mut spare: Vec<_> = {
                 let mut free = free.lock();
@@ -134,7 +168,7 @@ impl Drop for Slot {
         if unsafe { madvise(self.as_ptr().cast(), self.len, Advice::LinuxDontNeed) }.is_err() {
             self.bytes().fill(0);
         }
-        self.arena.0[self.class].lock().push(self.start);
+        self.arena.0.free[self.class].lock().push(self.start);
     }
 }
 

@@ -4,6 +4,7 @@
 //! little-endian `u16`s, and then those words.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::pages::{PAGE, touched};
 
@@ -20,6 +21,12 @@ impl Pristine {
                 .map(|(index, page)| (index, Box::new(*page)))
                 .collect(),
         )
+    }
+
+    /// From the first of its pages to the last.
+    pub fn span(&self) -> Range<usize> {
+        let ends = self.0.keys().next().zip(self.0.keys().next_back());
+        ends.map_or(0..0, |(first, last)| first * PAGE..(last + 1) * PAGE)
     }
 
     /// Leaves out all before `from`. Gives up beyond `most` bytes.

@@ -58,7 +58,7 @@ impl<H: Host> Sandbox<H> {
         if let Some(module) = self.modules.lock().get(&(hash, stack)) {
             return Ok(module.clone());
         }
-        let module = Arc::new(Module::compile(&self.engine(stack)?, file, &source, hash, stack)?);
+        let module = Arc::new(Module::compile(&self.engine(stack)?, self.arena.clone(), file, &source, hash, stack)?);
         let mut modules = self.modules.lock();
         if modules.len() >= KEPT_MODULES {
             modules.retain(|_, module| Arc::strong_count(module) > 1);
@@ -70,6 +70,11 @@ impl<H: Host> Sandbox<H> {
     pub fn tick(&self) {
         TICKS.fetch_add(1, Relaxed);
         self.engines.read().values().for_each(Engine::increment_epoch);
+    }
+
+    /// The loop of the thread that takes page faults ahead of new instances.
+    pub fn prepare_memories(&self) -> ! {
+        self.arena.prepare_slots()
     }
 
     /// Gives memory that no instance uses any more back to the system.

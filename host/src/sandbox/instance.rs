@@ -1,5 +1,7 @@
 //! One guest's instance, and the ways into it. After an error it must not be entered again.
 
+use std::cell::Cell;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use wasmtime::{Memory, ModuleExport, ResourceLimiter, Store, TypedFunc, UpdateDeadline, WasmParams, WasmResults};
@@ -59,6 +61,7 @@ impl<H: Host> Instance<H> {
             table_elements: 0,
             refusal: None,
         };
+        widen_heap();
         let mut store = Store::new(module.linked.module().engine(), guest);
         store.limiter(|guest| guest);
         store.epoch_deadline_callback(|mut store| Ok(store.data_mut().tick().map(|()| UpdateDeadline::Continue(1))?));
@@ -71,7 +74,7 @@ impl<H: Host> Instance<H> {
                 let handle = function(&mut store, instance, &module.exports.handle);
                 let mut new = Box::new(Self { store, handle, memory, instance, module: module.clone(), realloc: None });
                 if module.can_hibernate() {
-                    module.origin.get_or_init(|| new.origin());
+                    module.arena.expect_more(module.origin.get_or_init(|| new.origin()).memory.span());
                 }
                 Ok(new)
             }
@@ -178,6 +181,15 @@ impl<H: Host> Instance<H> {
             refusal: self.store.data_mut().refusal.take(),
         };
         fault::in_callback(error, scene)
+    }
+}
+
+/// The C library extends a thread's heap by just the pages that it lacks, with a system call each time. That
+/// is two for each instance, and they wait for the thread that prepares pages.
+fn widen_heap() {
+    thread_local!(static MADE: Cell<u8> = const { Cell::new(0) });
+    if MADE.replace((MADE.get() + 1) % 12) == 0 {
+        drop(black_box(Vec::<u8>::with_capacity(120 << 10)));
     }
 }
 

@@ -11,6 +11,7 @@ mod instance;
 mod linker;
 mod memory;
 mod module;
+mod nursery;
 mod pages;
 mod prepare;
 mod snapshot;

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use wasmtime::{Engine, ExternType, FuncType, InstancePre, ModuleExport, ValType};
 
+use super::arena::Arena;
 use super::compiled;
 use super::host::Host;
 use super::instance::Guest;
@@ -20,6 +21,7 @@ const MOST_GLOBALS: usize = 4096;
 
 pub struct Module<H: Host> {
     pub(super) linked: InstancePre<Guest<H>>,
+    pub(super) arena: Arena,
     pub(super) exports: Exports,
     pub(super) stack: usize,
     /// The lowest address that its data is put at.
@@ -46,7 +48,14 @@ pub(super) struct Exports {
 }
 
 impl<H: Host> Module<H> {
-    pub(super) fn compile(engine: &Engine, file: &Path, source: &[u8], hash: [u8; 32], stack: usize) -> Result<Self> {
+    pub(super) fn compile(
+        engine: &Engine,
+        arena: Arena,
+        file: &Path,
+        source: &[u8],
+        hash: [u8; 32],
+        stack: usize,
+    ) -> Result<Self> {
         ensure!(!source.is_empty(), "the file is empty");
         let wasm = wat::Parser::new().parse_bytes(Some(file), source);
         let wasm = wasm.map_err(|error| anyhow!("it is neither binary nor valid text: {error}"))?;
@@ -88,6 +97,7 @@ impl<H: Host> Module<H> {
         };
         Ok(Self {
             linked,
+            arena,
             exports,
             stack,
             first_data: facts.first_data,

@@ -27,7 +27,7 @@ pub struct Snapshot {
 
 /// What every new instance of a module has.
 pub(super) struct Origin {
-    memory: Pristine,
+    pub memory: Pristine,
     globals: Vec<u128>,
 }
 

@@ -25,12 +25,19 @@ pub const SLICE: u64 = 2 * MILLISECOND;
 
 const CHAIN: u64 = 50 * MICROSECOND;
 
+/// How often a worker that has work gathers more.
+const GATHERING: u64 = 200 * MICROSECOND;
+
 /// The watchdog sleeps once it has found every worker asleep this many times in a row.
 const IDLE_TICKS: u32 = 4;
 
 pub trait Job: Sized + Send + 'static {
     /// What every turn needs, the scheduler among it.
     type World: AsRef<Scheduler<Self>> + Send + Sync;
+
+    /// Looks for jobs that nobody will submit, without blocking. Returns whether to look again before
+    /// sleeping. It is called in between turns too.
+    fn gather(world: &Self::World, found: &mut Vec<Self>) -> bool;
 
     /// Takes one turn. If the job has more to do, it comes back.
     fn turn(self, world: &Self::World, seat: &mut Seat<Self>) -> Option<Self>;
@@ -148,9 +155,13 @@ impl<J: Job> Scheduler<J> {
     fn work(&self, world: &J::World, place: usize) {
         let mut seat = Seat::default();
         seat.take(place);
-        let mut since = seat.now;
-        let mut global_first = false;
+        let (mut since, mut gathered) = (seat.now, seat.now);
+        let (mut global_first, mut found) = (false, Vec::new());
         loop {
+            if seat.now >= gathered + GATHERING {
+                self.gather(world, seat.place(), &mut found);
+                gathered = seat.now;
+            }
             global_first = !global_first;
             let owes_a_slice = seat.now >= since + SLICE && !self.aside.is_empty();
             if !owes_a_slice && let Some(job) = self.find(seat.place(), global_first) {
@@ -161,11 +172,27 @@ impl<J: Job> Scheduler<J> {
             } else if let Some(thread) = self.aside.pop() {
                 return thread.give(seat.place());
             } else {
-                self.workers.sleep_unless(|| self.has_work());
-                self.watchdog.wake_one();
+                if !self.gather(world, seat.place(), &mut found) {
+                    self.workers.sleep_unless(|| self.has_work());
+                    self.watchdog.wake_one();
+                }
                 seat.take(seat.place());
+                gathered = seat.now;
             }
         }
+    }
+
+    fn gather(&self, world: &J::World, place: usize, found: &mut Vec<J>) -> bool {
+        let again = J::gather(world, found);
+        if !found.is_empty()
+            && self.with_queue(place, |queue| {
+                queue.extend(found.drain(..));
+                queue.len()
+            }) > 1
+        {
+            self.workers.wake_one();
+        }
+        again
     }
 
     /// Runs a job and those that follow it, until they end or others have waited long enough.

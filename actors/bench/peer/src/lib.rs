@@ -2,6 +2,7 @@
 
 use bench_protocol::{FinishRef, Peer, PeerRef};
 use waspnest_sdk::prelude::*;
+use waspnest_sdk::time::Instant;
 
 struct Worker {
     ring: Option<(PeerRef, FinishRef)>,
@@ -28,6 +29,17 @@ impl Peer for Worker {
             right += u64::from(other.echo(bytes).await? == bytes);
         }
         Ok(right)
+    }
+
+    async fn time(&self, other: PeerRef, n: u32) -> Result<[Duration; 3]> {
+        let mut times = Vec::new();
+        for _ in 0..n.max(1) {
+            let began = Instant::now();
+            other.echo([0; 16]).await?;
+            times.push(began.elapsed());
+        }
+        times.sort_unstable();
+        Ok([500, 990, 999].map(|thousandths| times[(times.len() as u64 * thousandths / 1000) as usize]))
     }
 
     async fn link(&mut self, next: PeerRef, finish: FinishRef) {

@@ -8,6 +8,8 @@ pub trait Peer {
     async fn echo(&self, bytes: [u8; 16]) -> [u8; 16];
     /// Calls `echo` on the other peer `n` times in sequence, and returns how many answers were right.
     async fn call(&self, other: PeerRef, n: u64) -> Result<u64>;
+    /// Times `n` such calls, and returns the 50th, 99th and 99.9th percentile.
+    async fn time(&self, other: PeerRef, n: u32) -> Result<[Duration; 3]>;
     /// Joins a ring.
     async fn link(&mut self, next: PeerRef, finish: FinishRef);
     /// Takes a token that has this many hops to go.

@@ -7,18 +7,15 @@ use rustc_hash::FxHashMap;
 
 use crate::actor::address::Address;
 use crate::actor::endpoint::Endpoint;
-use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Status};
 use crate::actor::grants::Deed;
 use crate::actor::table::{MOST_ENTRIES, Table};
 use crate::clock;
 use crate::log::Level;
-use crate::net::{Framing, Interest, Net, Opening, Outlet, Purpose, Setting, Shared, Socket, SocketId};
+use crate::net::{Framing, Interest, Opening, Purpose, Setting, Shared, Socket, SocketId};
 use crate::node::Node;
 use crate::node::context::Context;
-use crate::node::post::Due;
 use crate::sandbox::host::{Outcome, Sockets};
-use crate::timer::Key;
 
 /// What a socket costs the actor that holds it, with the free part of its buffers.
 const SOCKET_BYTES: usize = 2560;
@@ -44,24 +41,6 @@ impl Held {
 
     pub fn release(self, actor: Address, node: &Node) {
         self.sockets.values().for_each(|socket| node.net.with(socket, node, |socket| socket.release(actor)));
-    }
-}
-
-impl Outlet for Node {
-    fn net(&self) -> &Net {
-        &self.net
-    }
-
-    fn tell(&self, actor: Address, wait: u64) {
-        self.wake(self.answer(actor, Envelope::empty(Kind::Socket, actor, wait)));
-    }
-
-    fn set_alarm(&self, at: u64, socket: SocketId) -> Key {
-        self.timers.add(at, Due::Socket(socket))
-    }
-
-    fn cancel_alarm(&self, key: Key) {
-        self.timers.cancel(key);
     }
 }
 
