@@ -1,6 +1,7 @@
 //! End-to-end tests: real guests in the real binary, driven through the CLI. They are one test
 //! program, because each would link wasmtime again.
 
+mod batches;
 mod calls;
 mod cli;
 mod contract;

@@ -5,20 +5,8 @@ use waspnest_harness::{Node, root};
 use crate::speed::{RING, RUNS, rate};
 use crate::{Bench, latency, median};
 
-const SETTINGS: [(&str, usize); 12] = [
-    ("[-1]", 16),
-    ("[0]", 16),
-    ("[1]", 16),
-    ("[2]", 16),
-    ("[3]", 16),
-    ("'spread'", 16),
-    ("[0]", 4),
-    ("[0]", 8),
-    ("[0]", 32),
-    ("[0]", 64),
-    ("[0]", 256),
-    ("'spread'", 256),
-];
+const SETTINGS: [(&str, usize); 8] =
+    [("[-1]", 32), ("[0]", 32), ("[1]", 32), ("[2]", 32), ("[3]", 32), ("'spread'", 32), ("[0]", 8), ("[0]", 256)];
 
 fn node(bench: &Bench, (weights, throughput): (&str, usize)) -> Node {
     let (node, actors) = (bench.place(), root().join("actors"));

@@ -129,11 +129,15 @@ impl<T: DeserializeOwned + 'static> Future for Call<T> {
                 call.operation.insert(Operation::start(ask)?)
             }
         };
-        let short = |answer: Answer<&[u8]>| match (raw, answer.format) {
-            (None, format::BINARY) => codec::decode_short(answer.body),
-            _ => read(raw, answer.keep()?).map(|value| *value),
-        };
-        operation.poll_with(context, short, |answer| read(raw, answer).map(|value| *value))
+        operation.poll_with(
+            context,
+            #[inline(always)]
+            |answer| match (raw, answer.format) {
+                (None, format::BINARY) => codec::decode_short(answer.body),
+                _ => read(raw, answer.keep()?).map(|value| *value),
+            },
+            |answer| read(raw, answer).map(|value| *value),
+        )
     }
 }
 

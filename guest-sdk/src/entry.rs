@@ -56,7 +56,11 @@ pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u
         true
     } else if is_short && format == abi::format::BINARY && (kind == kind::MESSAGE || kind == kind::REQUEST) {
         executor::set_sender(source);
-        inbox::read(len, |body| Request::short(id, body).is_some_and(|request| M::dispatch(&request)))
+        inbox::read(
+            len,
+            #[inline(always)]
+            |body| matches!(Request::short(id, body), Some(request) if M::dispatch(&request)),
+        )
     } else {
         false
     };
@@ -64,6 +68,15 @@ pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u
         handle_any::<M>(kind, source, id, format, body);
     }
     settle::<M>();
+}
+
+/// One message of the `handle-batch` export.
+#[inline(always)]
+pub fn handle_in_batch<M: Module>(source: u64, format: u32, body: &[u8]) {
+    handle::<M>(kind::MESSAGE, source, 0, format, body);
+    if executor::has_exclusive() {
+        abi::batch::end();
+    }
 }
 
 #[inline(never)]

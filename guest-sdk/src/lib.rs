@@ -95,9 +95,9 @@ pub mod prelude {
 pub mod __private {
     pub use serde;
 
-    pub use crate::abi::{concat, total_len, with_body};
+    pub use crate::abi::{batch, concat, total_len, with_body};
     pub use crate::call::call;
-    pub use crate::entry::{Module, handle, init, signal, stop};
+    pub use crate::entry::{Module, handle, handle_in_batch, init, signal, stop};
     pub use crate::executor::{exclusive, interleaved};
     pub use crate::request::Request;
     pub use crate::state::{Alone, Home};

@@ -140,7 +140,11 @@ fn take_arrival(tag: usize) -> bool {
 #[inline(always)]
 fn read_arrival<T>(read: impl FnOnce(Answer<&[u8]>) -> T) -> T {
     let Answer { source, format, body } = *ARRIVAL.borrow();
-    inbox::read(body, |body| read(Answer { source, format, body }))
+    inbox::read(
+        body,
+        #[inline(always)]
+        |body| read(Answer { source, format, body }),
+    )
 }
 
 #[inline(never)]

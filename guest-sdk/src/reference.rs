@@ -31,6 +31,7 @@ pub trait Reference: Sized {
     /// and on those that its `kill` grant names.
     fn kill(&self) -> Result<()> {
         let (case, whom, len) = abi::lower(self.target());
+        abi::batch::end();
         abi::check(raw::kill(case, whom, len))
     }
 
@@ -43,6 +44,7 @@ pub trait Reference: Sized {
     /// Runs the actor's `signal`, ahead of its mail.
     fn signal(&self, number: u32) -> Result<()> {
         let (case, whom, len) = abi::lower(self.target());
+        abi::batch::end();
         abi::check(raw::signal_actor(case, whom, len, number))
     }
 }

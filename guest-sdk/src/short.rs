@@ -40,7 +40,7 @@ impl<T, F: ser_flavors::Flavor> ser_flavors::Flavor for For<T, F> {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub fn write<'a, T: Serialize>(value: &T, room: &'a mut [u8]) -> Option<&'a mut [u8]> {
     serialize_with_flavor(value, For::<T, _>(ser_flavors::Slice::new(room), PhantomData)).ok()
 }
@@ -70,7 +70,7 @@ impl ser_flavors::Flavor for Capped {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub fn request<T: Serialize>(method: u64, args: &T) -> Option<Vec<u8>> {
     let mut body = Vec::with_capacity(SHORT_BYTES);
     body.extend_from_slice(&method.to_le_bytes());
@@ -103,7 +103,7 @@ impl<'a, T: 'a> de_flavors::Flavor<'a> for For<T, de_flavors::Slice<'a>> {
 }
 
 /// Each level of a value takes at least a byte, so a short body cannot be nested too deeply.
-#[inline(always)]
+#[inline]
 pub fn take_from_bytes<'a, T: DeserializeOwned + 'a>(body: &'a [u8]) -> Result<(T, &'a [u8])> {
     let mut reader = Deserializer::from_flavor(For::<T, _>(de_flavors::Slice::new(body), PhantomData));
     Ok((T::deserialize(&mut reader)?, reader.finalize()?))

@@ -10,6 +10,7 @@ mod actor {
     pub mod envelope;
     pub mod failure;
     pub mod mailbox;
+    mod queue;
 }
 
 #[path = "../src/scheduler/sleep.rs"]

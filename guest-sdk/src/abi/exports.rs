@@ -69,6 +69,13 @@ macro_rules! __export {
             // SAFETY: only the host calls this, with a list that it has just written.
             unsafe { $crate::__private::with_body(start, len, handle) }
         }
+
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(export_name = "handle-batch"))]
+        unsafe extern "C" fn handle_batch(batch: *mut $crate::__private::batch::Word) {
+            // SAFETY: only the host calls this, with the buffer that it has just filled.
+            unsafe { $crate::__private::batch::each(batch, $crate::__private::handle_in_batch::<$module>) }
+        }
     };
     ($module:ty, stop) => {
         #[allow(dead_code)]

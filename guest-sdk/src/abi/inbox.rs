@@ -27,6 +27,6 @@ pub fn holds(body: &[u8]) -> bool {
 /// Lends its first bytes. Their address is a constant, so reading them needs no bounds check.
 #[inline(always)]
 pub fn read<T>(len: usize, read: impl FnOnce(&[u8]) -> T) -> T {
-    // SAFETY: only the host writes to the inbox, and this callback cannot end while `read` runs.
+    // SAFETY: the inbox is written only between envelopes, and the next cannot come while `read` runs.
     read(&unsafe { &*INBOX.get() }[..len])
 }

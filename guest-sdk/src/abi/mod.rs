@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod batch;
 pub mod exclusive;
 mod exports;
 #[cfg(all(target_family = "wasm", feature = "allocator"))]

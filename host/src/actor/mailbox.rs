@@ -7,13 +7,14 @@
 //!
 //! No other lock is taken while a mailbox's is held.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque, vec_deque};
 use std::sync::Arc;
 
 use super::address::{Address, Target};
 use super::budget::{Budget, Charge};
 use super::envelope::{Envelope, Kind, Load, Ticket};
 use super::failure::{Exit, Failure, Status};
+use super::queue::{self, Queue};
 use crate::sync::Mutex;
 
 /// This much mail is part of an actor's own price, so small messages touch no shared counter. Above
@@ -66,7 +67,7 @@ struct Open<R> {
     /// Whether the resident was parked with its mail held.
     holding: bool,
     stop_asked: bool,
-    queue: VecDeque<Envelope>,
+    queue: Queue,
     /// How many in `queue` pass held mail.
     passing: u32,
     /// The count and weight of messages and requests, and the weight of all.
@@ -84,7 +85,7 @@ struct Rare {
     doom: Option<Box<Exit>>,
     signals: VecDeque<u32>,
     /// Mail that others have passed. It is older than all in the queue.
-    held: VecDeque<Envelope>,
+    held: Queue,
     /// Messages that wait for room, at their senders' cost.
     line: BTreeMap<u64, (Envelope, Charge)>,
 }
@@ -194,8 +195,8 @@ impl<R> Mailbox<R> {
         let mut guard = self.0.lock();
         let open = guard.as_mut().filter(|open| open.rare.is_none())?;
         open.queue.front().filter(|first| !(holding && first.kind.is_held()))?;
-        *envelope = pop_and_shrink(&mut open.queue)?;
-        open.count_out(envelope.load());
+        *envelope = queue::pop(&mut open.queue)?;
+        open.count_out(envelope.load(), 1);
         Some(open.queue.len())
     }
 
@@ -217,6 +218,24 @@ impl<R> Mailbox<R> {
         }
         open.rare.take_if(|rare| rare.is_empty());
         Some((work, open.queue.len() + open.rare.as_ref().map_or(0, |rare| rare.held.len())))
+    }
+
+    /// For the holder of the resident: shows the queue, if nothing can come before it.
+    pub fn peek(&self, look: impl FnOnce(vec_deque::Iter<'_, Envelope>) -> usize) -> usize {
+        self.0.lock().as_ref().filter(|open| open.rare.is_none()).map_or(0, |open| look(open.queue.iter()))
+    }
+
+    /// Drops messages that [`peek`](Self::peek) has shown.
+    pub fn discard(&self, count: usize, admitted: &mut Admitted) {
+        let mut guard = self.0.lock();
+        let Some(open) = guard.as_mut() else { return };
+        let (len, weight) = (0, open.queue.range(..count).map(|message| message.load().weight).sum());
+        open.queue.drain(..count);
+        open.count_out(Load { kind: Kind::Message, len, weight }, count as u32);
+        queue::trim(&mut open.queue);
+        if open.has_line() {
+            open.admit(admitted);
+        }
     }
 
     /// Makes the actor idle. If it has work after all, the resident comes straight back.
@@ -358,30 +377,27 @@ impl<R> Open<R> {
     #[inline(always)]
     fn push(&mut self, envelope: Envelope) {
         self.count_in(envelope.load());
-        if self.queue.capacity() == 0 {
-            self.queue.reserve_exact(1);
-        }
-        self.queue.push_back(envelope);
+        queue::push(&mut self.queue, envelope);
     }
 
     fn pop(&mut self, holding: bool) -> Option<Envelope> {
         let envelope = match &mut self.rare {
             _ if holding => self.pop_passing()?,
-            Some(rare) if !rare.held.is_empty() => pop_and_shrink(&mut rare.held)?,
-            _ => pop_and_shrink(&mut self.queue)?,
+            Some(rare) if !rare.held.is_empty() => queue::pop(&mut rare.held)?,
+            _ => queue::pop(&mut self.queue)?,
         };
-        self.count_out(envelope.load());
+        self.count_out(envelope.load(), 1);
         Some(envelope)
     }
 
     #[inline(always)]
-    fn count_out(&mut self, Load { kind, weight, .. }: Load) {
+    fn count_out(&mut self, Load { kind, weight, .. }: Load, count: u32) {
         self.weight -= weight;
         if kind.is_bounded() {
-            self.count -= 1;
+            self.count -= count;
             self.bytes -= weight;
         }
-        self.passing -= u32::from(!kind.is_held());
+        self.passing -= count * u32::from(!kind.is_held());
         if self.charge.bytes() > 0 {
             let spare = self.charge.bytes().saturating_sub(self.weight.next_multiple_of(FREE_BYTES));
             if spare > 0 {
@@ -392,7 +408,7 @@ impl<R> Open<R> {
 
     fn pop_passing(&mut self) -> Option<Envelope> {
         while self.passing > 0 {
-            let envelope = pop_and_shrink(&mut self.queue)?;
+            let envelope = queue::pop(&mut self.queue)?;
             if !envelope.kind.is_held() {
                 return Some(envelope);
             }
@@ -415,15 +431,6 @@ impl<R> Open<R> {
         }
         self.rare = Some(rare);
     }
-}
-
-/// Only what is queued is charged, so a queue gives back the room that a burst took.
-#[inline(always)]
-fn pop_and_shrink(queue: &mut VecDeque<Envelope>) -> Option<Envelope> {
-    if queue.capacity() > 64 && queue.len() < queue.capacity() / 8 {
-        queue.shrink_to(queue.capacity() / 4);
-    }
-    queue.pop_front()
 }
 
 impl Refusal {

@@ -12,6 +12,7 @@ pub mod limits;
 pub mod lineage;
 pub mod mailbox;
 pub mod names;
+mod queue;
 pub mod supervision;
 pub mod table;
 

@@ -53,7 +53,7 @@ impl Default for Settings {
         Self {
             workers: None,
             weights: Weights::default(),
-            throughput: Count(256),
+            throughput: Count(32),
             spare_threads: Count(512),
             hibernate_after: Delay(30 * SECOND),
             awake: Count(131_072),

@@ -177,9 +177,14 @@ impl Context {
         };
         let Some(id) = id else { return false };
         envelope.id = id;
-        slot.meters.messages.add(1);
-        self.node.delivered[self.seat.place()].add(1);
+        self.count_delivered(1, slot);
         true
+    }
+
+    #[inline(always)]
+    pub fn count_delivered(&self, count: u64, slot: &Slot) {
+        slot.meters.messages.add(count);
+        self.node.delivered[self.seat.place()].add(count);
     }
 
     /// Returns the guest's tag.

@@ -12,6 +12,9 @@ use crate::actor::mailbox::Work;
 use crate::sandbox::Instance;
 use crate::scheduler::{Job, Seat};
 
+/// Fewer messages are not worth an entry of their own kind.
+const LEAST_BATCH: usize = 3;
+
 /// The right to run an actor, and all of it that only its runner touches.
 pub enum Actor {
     Awake(Box<Instance<Context>>),
@@ -100,6 +103,28 @@ impl Actor {
                 return Ok(self);
             }
             context.seat.time_this_turn();
+            if quota >= LEAST_BATCH && envelope.kind == Kind::Message && !context.holds_mail() {
+                (self, quota) = self.take_messages(quota, node, slot)?;
+                if mem::take(&mut self.context().yielding) || quota == 0 {
+                    return Ok(self);
+                }
+            }
+        }
+    }
+
+    /// Hands the guest a row of short messages at once, if it takes them so. Returns what is left of `quota`.
+    #[inline(never)]
+    fn take_messages(mut self, quota: usize, node: &Node, slot: &Slot) -> Result<(Self, usize), Remains> {
+        let Self::Awake(instance) = &mut self else { return Ok((self, quota)) };
+        let (begun, result) =
+            instance.handle_batch(|records| slot.mailbox.peek(|queue| records.fill(queue.take(quota))));
+        let (context, mut admitted) = (self.context(), Vec::new());
+        slot.mailbox.discard(begun, &mut admitted);
+        node.tell_admitted(context.address, &mut admitted);
+        context.count_delivered(begun as u64, slot);
+        match result {
+            Ok(()) => self.leave(node, slot).map(|actor| (actor, quota - begun)),
+            Err(exit) => Err(self.end(exit)),
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use wasmtime::{Memory, ModuleExport, ResourceLimiter, Store, TypedFunc, UpdateDeadline, WasmParams, WasmResults};
 
+use super::batch::{self, HandleBatch};
 use super::engine::ticks;
 use super::fault::{self, Scene};
 use super::host::Host;
@@ -20,6 +21,8 @@ pub struct Guest<H> {
     pub memory: Option<Memory>,
     /// The start and capacity of the guest's standing buffer.
     pub inbox: Option<(u32, u32)>,
+    /// Where the buffer for batches is.
+    pub batch: Option<u32>,
     pub last_error: Option<Failure>,
     /// The last tick that the host has been told of, or that came before this turn.
     pub ticks: u32,
@@ -47,6 +50,7 @@ pub struct Instance<H: Host> {
     pub(super) module: Arc<Module<H>>,
     /// Looked up when the first body does not fit the inbox.
     realloc: Option<Box<Realloc>>,
+    pub(super) handle_batch: Option<Box<HandleBatch>>,
 }
 
 impl<H: Host> Instance<H> {
@@ -56,6 +60,7 @@ impl<H: Host> Instance<H> {
             host,
             memory: None,
             inbox: None,
+            batch: None,
             last_error: None,
             ticks: ticks(),
             table_elements: 0,
@@ -64,7 +69,10 @@ impl<H: Host> Instance<H> {
         widen_heap();
         let mut store = Store::new(module.linked.module().engine(), guest);
         store.limiter(|guest| guest);
-        store.epoch_deadline_callback(|mut store| Ok(store.data_mut().tick().map(|()| UpdateDeadline::Continue(1))?));
+        store.epoch_deadline_callback(|mut store| {
+            batch::cut_short(&mut store);
+            Ok(store.data_mut().tick().map(|()| UpdateDeadline::Continue(1))?)
+        });
         store.set_epoch_deadline(1);
         match module.linked.instantiate(&mut store) {
             Ok(instance) => {
@@ -72,7 +80,15 @@ impl<H: Host> Instance<H> {
                 let memory = memory.and_then(wasmtime::Extern::into_memory).expect("checked at load");
                 store.data_mut().memory = Some(memory);
                 let handle = function(&mut store, instance, &module.exports.handle);
-                let mut new = Box::new(Self { store, handle, memory, instance, module: module.clone(), realloc: None });
+                let mut new = Box::new(Self {
+                    store,
+                    handle,
+                    memory,
+                    instance,
+                    module: module.clone(),
+                    realloc: None,
+                    handle_batch: None,
+                });
                 if module.can_hibernate() {
                     module.arena.expect_more(module.origin.get_or_init(|| new.origin()).memory.span());
                 }
@@ -130,7 +146,7 @@ impl<H: Host> Instance<H> {
     }
 
     #[inline]
-    fn enter(&mut self, run: impl FnOnce(&mut Self) -> wasmtime::Result<()>) -> Result<(), Exit> {
+    pub(super) fn enter(&mut self, run: impl FnOnce(&mut Self) -> wasmtime::Result<()>) -> Result<(), Exit> {
         self.store.data_mut().refusal = None;
         run(self).map_err(|error| self.explain(&error))
     }
@@ -161,7 +177,7 @@ impl<H: Host> Instance<H> {
         Ok(start)
     }
 
-    fn allocate(&mut self, len: usize) -> wasmtime::Result<u32> {
+    pub(super) fn allocate(&mut self, len: usize) -> wasmtime::Result<u32> {
         let find = || Box::new(function(&mut self.store, self.instance, &self.module.exports.realloc));
         self.realloc.get_or_insert_with(find).call(&mut self.store, (0, 0, 1, len.try_into()?))
     }
@@ -193,7 +209,7 @@ fn widen_heap() {
     }
 }
 
-fn function<T, P: WasmParams, R: WasmResults>(
+pub(super) fn function<T, P: WasmParams, R: WasmResults>(
     store: &mut Store<T>,
     instance: wasmtime::Instance,
     export: &ModuleExport,

@@ -2,6 +2,7 @@
 
 use wasmtime::{AsContextMut, Caller, Engine, Extern, Linker, Result};
 
+use super::batch;
 use super::engine::ticks;
 use super::host::{Host, Outcome, Wait};
 use super::instance::Guest;
@@ -129,6 +130,7 @@ fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
 #[inline(always)]
 fn enter<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> Result<(View<'a>, &'a mut Guest<H>), Exit> {
     if caller.data().ticks != ticks() {
+        batch::cut_short(caller);
         caller.data_mut().tick()?;
         caller.as_context_mut().set_epoch_deadline(1);
     }

@@ -2,6 +2,7 @@
 //! the traits of [`host`].
 
 mod arena;
+mod batch;
 mod compiled;
 mod difference;
 mod engine;

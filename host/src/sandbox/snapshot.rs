@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use wasmtime::{Global, V128, Val};
 
+use super::batch;
 use super::difference::{self, Pristine};
 use super::engine::ticks;
 use super::host::Host;
@@ -22,6 +23,7 @@ pub struct Snapshot {
     /// Those that have changed, by their place among the mutable ones.
     globals: Box<[(usize, u128)]>,
     inbox: Option<(u32, u32)>,
+    batch: Option<u32>,
     last_error: Option<Failure>,
 }
 
@@ -49,6 +51,7 @@ impl<H: Host> Instance<H> {
 
     /// Returns nothing if the actor must stay awake.
     pub fn snapshot(&mut self) -> Option<Snapshot> {
+        batch::wipe(&mut self.store);
         let (globals, dead_stack) = (self.globals(), self.dead_stack());
         let origin = self.module.origin.get()?;
         let guest = self.store.data();
@@ -57,6 +60,7 @@ impl<H: Host> Instance<H> {
             pages: (self.memory_size() / WASM_PAGE) as u32,
             globals: globals.into_iter().enumerate().filter(|&(index, bits)| bits != origin.globals[index]).collect(),
             inbox: guest.inbox,
+            batch: guest.batch,
             last_error: guest.last_error.clone(),
         })
     }
@@ -87,7 +91,7 @@ impl<H: Host> Instance<H> {
             global.set(&mut self.store, value).map_err(failed)?;
         }
         let (memory, guest) = self.memory.data_and_store_mut(&mut self.store);
-        (guest.inbox, guest.last_error) = (snapshot.inbox, snapshot.last_error);
+        (guest.inbox, guest.batch, guest.last_error) = (snapshot.inbox, snapshot.batch, snapshot.last_error);
         for (at, bytes) in difference::runs(&snapshot.memory) {
             memory[at..][..bytes.len()].copy_from_slice(bytes);
             if guest.ticks != ticks() {

@@ -18,15 +18,21 @@ impl Weight {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Weights {
     /// One worker of −1, and then 0 to 3 in turn.
-    #[default]
     Spread,
     /// skynet's table, whose workers beyond the 32nd have 0.
     Skynet,
     /// Repeated if there are more workers.
     Listed(Vec<i8>),
+}
+
+/// `docs/performance.md` has the measurements that this is chosen from.
+impl Default for Weights {
+    fn default() -> Self {
+        Self::Listed(vec![0])
+    }
 }
 
 impl Weights {

@@ -2,6 +2,7 @@
 
 use futures_util::future::try_join_all;
 use waspnest_sdk::prelude::*;
+use waspnest_sdk::time::Instant;
 
 use crate::calls::CallsRef;
 use crate::{Probe, outcome};
@@ -20,6 +21,10 @@ pub trait Traffic {
     /// Sends notes without waiting until that fails. Says how many went, and what went wrong.
     async fn flood(&self, to: CallsRef, len: usize) -> (u64, String);
     async fn note_within(&self, to: CallsRef, text: String, ms: u64) -> String;
+    /// Sends `obey` with each word.
+    async fn tell(&self, to: TrafficRef, words: Vec<String>) -> Result<()>;
+    /// Naps, works, kills itself or panics if the word says so, and then notes it.
+    async fn obey(&mut self, word: String) -> Result<()>;
     /// Sends itself back, for ever.
     async fn bounce(&mut self, back: TrafficRef) -> Result<()>;
 }
@@ -67,6 +72,23 @@ impl Traffic for Probe {
 
     async fn note_within(&self, to: CallsRef, text: String, ms: u64) -> String {
         outcome(to.note(text).timeout(Duration::from_millis(ms)).send().await)
+    }
+
+    async fn tell(&self, to: TrafficRef, words: Vec<String>) -> Result<()> {
+        words.into_iter().try_for_each(|word| to.obey(word).try_send())
+    }
+
+    async fn obey(&mut self, word: String) -> Result<()> {
+        let began = Instant::now();
+        match word.as_str() {
+            "nap" => sleep(Duration::from_millis(1)).await,
+            "work" => while began.elapsed() < Duration::from_millis(50) {},
+            "kill" => TrafficRef::at(waspnest_sdk::me()).kill()?,
+            "panic" => panic!("as told"),
+            _ => {}
+        }
+        self.notes.push(word);
+        Ok(())
     }
 
     async fn bounce(&mut self, back: TrafficRef) -> Result<()> {
