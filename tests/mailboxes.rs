@@ -6,9 +6,9 @@ use crate::setup::*;
 fn sixteen_senders_lose_double_and_reorder_nothing() {
     for workers in [1, 2, 8] {
         let node = prepare("boss sink", "limits.mailbox = 1000").run(&format!("--workers {workers}"));
-        node.call("boss fan_in sink 16 100000");
+        node.call(&format!("boss fan_in sink 16 {}", many(100_000)));
         node.await_actor("sink", "mailbox", json!(0));
-        assert_eq!(node.call("sink streams"), json!(vec![100_000; 16]));
+        assert_eq!(node.call("sink streams"), json!(vec![many(100_000); 16]));
     }
 }
 
@@ -36,7 +36,7 @@ fn a_fast_sender_learns_of_a_slow_receiver_and_memory_stays_flat() {
 
 #[test]
 fn a_sender_that_waits_for_room_learns_of_the_receivers_death() {
-    let node = probes_with("gate fast slow", "limits.mailbox = 1");
+    let node = probes_with("gate fast", "[[actor]]\nname = 'slow'\nmodule = 'probe'\nlimits.mailbox = 1");
     let holder = hold(&node, "slow");
     node.ok("send slow note first");
     let waiting = node.begin("call fast note_within slow second 600000");

@@ -92,3 +92,8 @@ pub fn text(node: &Node, words: &str) -> String {
 pub fn await_note(node: &Node, actor: &str, part: &str) {
     wait_until(part, || node.call(&format!("{actor} notes")).to_string().contains(part));
 }
+
+/// A count of messages. It is lower in the run in which each message wakes its actor.
+pub fn many(count: u64) -> u64 {
+    if std::env::var_os("WASPNEST_HIBERNATE_AFTER").is_some() { count / 20 } else { count }
+}

@@ -13,7 +13,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::Node;
-use super::context::Context;
+use super::context::{Context, Phase};
 use super::slot::State;
 use super::turn::{Actor, Remains};
 use crate::actor::address::Address;
@@ -143,7 +143,9 @@ impl Actor {
         owed.shrink(charge);
         timers.shrink(charge);
         context.meters().memory.set(snapshot.bytes() as u64);
-        context.meters().show(State::Hibernated);
+        if context.phase == Phase::Started {
+            context.meters().show(State::Hibernated);
+        }
         (context.snapshot, context.is_listed) = (Some(snapshot), false);
         node.unlist(context.address);
         node.dormitory.hibernated.fetch_add(1, Relaxed);
