@@ -51,7 +51,7 @@ fn a_million_cancelled_deadlines_leave_memory_flat() {
     let node = probes("a b");
     node.call("a deadlines b 10000");
     let before = node.memory();
-    node.call("a deadlines b 1000000");
+    node.call(&format!("a deadlines b {}", many(1_000_000)));
     assert!(node.memory() < before + (4 << 20));
     assert_eq!(node.stat("timers"), 0);
 }
