@@ -56,7 +56,7 @@ impl Default for Settings {
             throughput: Count(32),
             spare_threads: Count(512),
             hibernate_after: Delay(30 * SECOND),
-            awake: Count(131_072),
+            awake: Count(120_000),
             log: Level::default(),
             actors: Count(1_000_000),
             memory: Size(16 << 30),

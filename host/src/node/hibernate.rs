@@ -20,8 +20,12 @@ use crate::actor::address::Address;
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::sandbox::Instance;
 
-/// A worker that makes an instance above the limit takes this many steps to hibernate others, so the
-/// limit holds however fast actors wake.
+/// The hibernating thread may fall this far behind. It should do most of the work: what a worker keeps of
+/// an actor lies among instances in the heap, and holds their pages once they are gone.
+const BACKLOG: usize = 4096;
+
+/// A worker that makes an instance beyond that takes this many steps to hibernate others, so the limit
+/// holds however fast actors wake.
 const STEPS_FOR_A_WORKER: usize = 3;
 
 /// It leaves larger memories to the hibernating thread.
@@ -108,7 +112,7 @@ impl Node {
         }
         awake.gone += usize::from(was_listed && time.is_none());
         let has_come = !was_listed && time.is_some();
-        if (has_come && [1, self.settings.awake.0 + 2].contains(&awake.list.len())) || awake.gone == GONE_FOR_A_TRIM {
+        if (has_come && [1, self.settings.awake.0 + 1].contains(&awake.list.len())) || awake.gone == GONE_FOR_A_TRIM {
             self.dormitory.changed.notify_one();
         }
     }
@@ -120,10 +124,14 @@ impl Node {
 
     /// The actor has an instance, and is running.
     #[cold]
-    pub(super) fn list(&self, address: Address) {
-        let is_crowded = || self.dormitory.awake.lock().list.len() > self.settings.awake.0;
-        self.relist(&mut self.dormitory.awake.lock(), address, Some(clock::now()));
-        (0..STEPS_FOR_A_WORKER).all(|_| is_crowded() && self.hibernate_one(LARGEST_FOR_A_WORKER));
+    pub(super) fn list(&self, context: &Context) {
+        let (count, most) = (|| self.dormitory.awake.lock().list.len(), self.settings.awake.0);
+        self.relist(&mut self.dormitory.awake.lock(), context.address, Some(clock::now()));
+        // Near the limit, a spare core is better left to the hibernating thread.
+        if count() + BACKLOG < most {
+            context.role.blueprint.module.expect_more();
+        }
+        (0..STEPS_FOR_A_WORKER).all(|_| count() > most + BACKLOG && self.hibernate_one(LARGEST_FOR_A_WORKER));
     }
 }
 

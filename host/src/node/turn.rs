@@ -208,7 +208,7 @@ impl Actor {
         let context = self.context();
         let is_new = !mem::replace(&mut context.is_listed, true);
         if is_new && context.role.blueprint.module.can_hibernate() {
-            node.list(context.address);
+            node.list(context);
         }
         match context.advance() {
             Ok(()) if node.settings.hibernate_after.0 == 0 => Ok(self.hibernate(node)),

@@ -90,7 +90,7 @@ impl<H: Host> Instance<H> {
                     handle_batch: None,
                 });
                 if module.can_hibernate() {
-                    module.arena.expect_more(module.origin.get_or_init(|| new.origin()).memory.span());
+                    module.origin.get_or_init(|| new.origin());
                 }
                 Ok(new)
             }

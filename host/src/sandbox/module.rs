@@ -21,7 +21,7 @@ const MOST_GLOBALS: usize = 4096;
 
 pub struct Module<H: Host> {
     pub(super) linked: InstancePre<Guest<H>>,
-    pub(super) arena: Arena,
+    arena: Arena,
     pub(super) exports: Exports,
     pub(super) stack: usize,
     /// The lowest address that its data is put at.
@@ -124,6 +124,13 @@ impl<H: Host> Module<H> {
     /// What each instance costs the host, apart from its memory and tables.
     pub fn instance_bytes(&self) -> usize {
         self.instance_bytes
+    }
+
+    /// Has memories prepared for more of its instances.
+    pub fn expect_more(&self) {
+        if let Some(origin) = self.origin.get() {
+            self.arena.expect_more(origin.memory.span());
+        }
     }
 
     pub fn can_hibernate(&self) -> bool {
