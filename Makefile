@@ -6,13 +6,16 @@ APPLICATIONS := $(dir $(wildcard actors/*/waspnest.toml))
 # Code for guests differs by target, so clippy sees it for both.
 NATIVE_ONLY := $(addprefix --exclude ,waspnest waspnest-bench waspnest-harness waspnest-macros)
 
-.PHONY: build binary demo test lint bench
+.PHONY: build binary dist demo test lint bench
 
 build: binary
 	@for application in $(APPLICATIONS); do $(WITH) $(BINARY) build $$application || exit 1; done
 
 binary:
 	$(CARGO) build --release --locked
+
+dist: binary
+	scripts/dist $(BINARY) $(TARGET)/dist
 
 demo: binary
 	@$(WITH) scripts/demo $(BINARY)

@@ -1,4 +1,4 @@
-//! The log: one line of plain text for each event, on standard error.
+//! The log: one line of plain text or JSON for each event, on standard error.
 //!
 //! A thread of its own does the writing, so a reader that is slow or gone holds up no worker. What
 //! does not fit in its queue is dropped and counted.
@@ -10,13 +10,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, SystemTime};
 
+use clap::ValueEnum;
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::clock::SECOND;
 
 const QUEUED_LINES: usize = 4096;
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, PartialOrd, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Error,
@@ -26,8 +28,17 @@ pub enum Level {
     Debug,
 }
 
+#[derive(Clone, Copy, Default, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
 enum Item {
-    Line(SystemTime, Level, String),
+    /// With who says it, and what.
+    Line(SystemTime, Level, String, String),
     Flush(SyncSender<()>),
 }
 
@@ -38,11 +49,11 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn start(level: Level) -> io::Result<Self> {
+    pub fn start(level: Level, format: Format) -> io::Result<Self> {
         let (queue, items) = sync_channel(QUEUED_LINES);
         let log = Self { level, queue, dropped: Arc::default() };
         let dropped = log.dropped.clone();
-        std::thread::Builder::new().name("log".into()).spawn(move || write_all(&items, &dropped))?;
+        std::thread::Builder::new().name("log".into()).spawn(move || write_all(&items, format, &dropped))?;
         Ok(log)
     }
 
@@ -52,7 +63,7 @@ impl Log {
 
     pub fn line(&self, level: Level, who: impl Display, text: impl Display) {
         if self.shows(level)
-            && self.queue.try_send(Item::Line(SystemTime::now(), level, format!("[{who}] {text}"))).is_err()
+            && self.queue.try_send(Item::Line(SystemTime::now(), level, who.to_string(), text.to_string())).is_err()
         {
             self.dropped.fetch_add(1, Relaxed);
         }
@@ -67,29 +78,34 @@ impl Log {
     }
 }
 
-fn write_all(items: &Receiver<Item>, dropped: &AtomicU64) {
-    let write = |time, level, text: &str| {
-        let level = ["ERROR", "WARN ", "INFO ", "DEBUG"][level as usize];
-        let line = format!("{} {level} {}\n", humantime::format_rfc3339_millis(time), plain(text));
-        _ = io::stderr().write_all(line.as_bytes());
+fn write_all(items: &Receiver<Item>, format: Format, dropped: &AtomicU64) {
+    let write = |time, level, who: &str, text: &str| {
+        let time = humantime::format_rfc3339_millis(time).to_string();
+        let level = ["error", "warn", "info", "debug"][level as usize];
+        let line = match format {
+            Format::Text => plain(&format!("{time} {:<5} [{who}] {text}", level.to_uppercase())),
+            Format::Json => plain_json(&json!({"time": time, "level": level, "actor": who, "text": text}).to_string()),
+        };
+        _ = io::stderr().write_all((line + "\n").as_bytes());
     };
     for item in items {
         match item {
-            Item::Line(time, level, text) => write(time, level, &text),
+            Item::Line(time, level, who, text) => write(time, level, &who, &text),
             Item::Flush(done) => _ = done.send(()),
         }
         if let lost @ 1.. = dropped.swap(0, Relaxed) {
             write(
                 SystemTime::now(),
                 Level::Warn,
-                &format!("[node] {lost} lines were dropped: the log is read too slowly"),
+                "node",
+                &format!("{lost} lines were dropped: the log is read too slowly"),
             );
         }
     }
 }
 
 /// Whether a character could end a line, steer a terminal or reorder the text around it.
-pub fn is_active(c: char) -> bool {
+fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -97,6 +113,19 @@ pub fn is_active(c: char) -> bool {
 pub fn plain(text: &str) -> String {
     text.chars().fold(String::with_capacity(text.len()), |mut line, c| {
         _ = if is_active(c) { write!(line, "{}", c.escape_default()) } else { line.write_char(c) };
+        line
+    })
+}
+
+/// The same value on one line that a terminal only shows. In valid JSON, a tab or line end is outside
+/// all strings, and any other control character is inside one.
+pub fn plain_json(json: &str) -> String {
+    json.chars().fold(String::new(), |mut line, c| {
+        match c {
+            '\t' | '\n' | '\r' => line.push(' '),
+            c if is_active(c) => line += &format!("\\u{:04x}", u32::from(c)),
+            c => line.push(c),
+        }
         line
     })
 }

@@ -10,6 +10,7 @@ use super::failure::Failure;
 pub mod format {
     pub const RAW: u32 = 0;
     pub const JSON: u32 = 1;
+    pub const BINARY: u32 = 2;
 }
 
 /// The kinds below 100 are those of `wit/`. The host keeps the others to itself.

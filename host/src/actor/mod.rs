@@ -11,6 +11,7 @@ pub mod grants;
 pub mod limits;
 pub mod lineage;
 pub mod mailbox;
+pub mod methods;
 pub mod names;
 mod queue;
 pub mod supervision;

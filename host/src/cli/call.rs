@@ -37,21 +37,10 @@ impl Call {
             true => Ok(out.write_all(&reply).and_then(|()| out.flush())?),
             false if reply.is_empty() => print("null"),
             false => {
-                print(plain_json(serde_json::from_slice(&reply).ok().context("the reply is not JSON: use --raw")?))
+                let reply: &RawValue =
+                    serde_json::from_slice(&reply).ok().context("the reply is not JSON: use --raw")?;
+                print(log::plain_json(reply.get()))
             }
         }
     }
-}
-
-/// The same value on one line that a terminal only shows. In valid JSON, a tab or line end is outside
-/// all strings, and any other control character is inside one.
-pub fn plain_json(json: &RawValue) -> String {
-    json.get().chars().fold(String::new(), |mut line, c| {
-        match c {
-            '\t' | '\n' | '\r' => line.push(' '),
-            c if log::is_active(c) => line += &format!("\\u{:04x}", u32::from(c)),
-            c => line.push(c),
-        }
-        line
-    })
 }

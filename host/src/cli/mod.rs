@@ -2,8 +2,11 @@
 
 mod build;
 mod call;
+mod completions;
+mod describe;
 mod kill;
 mod message;
+mod new;
 mod ps;
 mod run;
 mod send;
@@ -11,6 +14,9 @@ mod signal;
 mod spawn;
 mod stats;
 mod stop;
+mod terminal;
+mod top;
+mod trace;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -45,6 +51,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    New(new::New),
     Run(run::Run),
     Build(build::Build),
     Call(call::Call),
@@ -52,9 +59,13 @@ enum Command {
     Spawn(spawn::Spawn),
     Ps(ps::Ps),
     Stats(stats::Stats),
+    Top(top::Top),
+    Describe(describe::Describe),
+    Trace(trace::Trace),
     Kill(kill::Kill),
     Signal(signal::Signal),
     Stop(stop::Stop),
+    Completions(completions::Completions),
 }
 
 #[derive(clap::Args)]
@@ -82,6 +93,11 @@ fn print(line: impl std::fmt::Display) -> Result<()> {
 pub fn main() -> ExitCode {
     let Cli { command, control } = Cli::parse();
     let result = match command {
+        Command::New(new) => new.execute(),
+        Command::Completions(completions) => completions.execute(),
+        Command::Top(top) => top.execute(&control),
+        Command::Describe(describe) => describe.execute(&control),
+        Command::Trace(trace) => trace.execute(&control),
         Command::Run(run) => run.execute(&control),
         Command::Build(build) => build.execute(),
         Command::Call(call) => call.execute(&control),

@@ -4,12 +4,12 @@ use std::io::{BufRead, BufWriter, Write};
 
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
+use serde_json::value::RawValue;
 
 use super::Control;
-use super::call::plain_json;
 use crate::control::Request;
 use crate::control::client::CUT_OFF;
-use crate::log::plain;
+use crate::log::{plain, plain_json};
 use crate::node::ActorReport;
 
 /// List the actors
@@ -33,7 +33,7 @@ impl Ps {
                 write!(out, "{}", if self.json { "]\n" } else { "" })?;
                 return Ok(out.flush()?);
             } else if self.json {
-                let actor = plain_json(serde_json::from_str(&line).context(CUT_OFF)?);
+                let actor = plain_json(serde_json::from_str::<&RawValue>(&line).context(CUT_OFF)?.get());
                 write!(out, "{}{actor}", if index == 0 { "" } else { ",\n " })?;
             } else {
                 write!(out, "{}", describe(&serde_json::from_str(&line).context(CUT_OFF)?))?;

@@ -1,17 +1,18 @@
 //! `waspnest run`
 
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::Control;
 use super::build::build_crates;
 use crate::actor::limits::{Count, Delay};
-use crate::control::{server, socket};
-use crate::log::Level;
+use crate::control::{metrics, server, socket};
+use crate::log::{Format, Level};
 use crate::manifest::{MOST_WORKERS, Manifest};
 use crate::node::Node;
 
@@ -31,6 +32,15 @@ pub struct Run {
     /// How long an actor is idle before it hibernates; 0 is after every message [default: the manifest's, or 30s]
     #[arg(long, value_name = "TIME", env = "WASPNEST_HIBERNATE_AFTER")]
     hibernate_after: Option<Delay>,
+    /// Serve metrics for Prometheus at this address, such as 127.0.0.1:9090
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+    /// The least that is logged [default: the manifest's, or info]
+    #[arg(long, value_name = "LEVEL", env = "WASPNEST_LOG")]
+    log: Option<Level>,
+    /// The form of the log's lines [default: the manifest's, or text]
+    #[arg(long, value_name = "FORMAT", env = "WASPNEST_LOG_FORMAT")]
+    log_format: Option<Format>,
 }
 
 impl Run {
@@ -38,14 +48,22 @@ impl Run {
         let mut manifest = Manifest::open(&self.path)?;
         manifest.node.workers = self.workers.map(|workers| Count(workers.into())).or(manifest.node.workers);
         manifest.node.hibernate_after = self.hibernate_after.unwrap_or(manifest.node.hibernate_after);
+        manifest.node.log = self.log.unwrap_or(manifest.node.log);
+        manifest.node.log_format = self.log_format.unwrap_or(manifest.node.log_format);
         let socket = control.path()?;
         let (listener, _claim) = socket::claim(&socket)?;
+        let bind = |at: String| TcpListener::bind(&at).with_context(|| format!("cannot serve metrics at {at}"));
+        let scrapes = self.metrics.map(bind).transpose()?;
         build_crates(&mut manifest)?;
 
         abort_on_panic();
         let node = Node::start(&manifest)?;
         forward_signals(node.clone())?;
         let running = (|| {
+            if let Some(scrapes) = &scrapes {
+                metrics::serve(scrapes, &node)?;
+                node.log.line(Level::Info, "node", format_args!("metrics at http://{}/metrics", scrapes.local_addr()?));
+            }
             for entry in &manifest.actor {
                 node.launch(entry, None)?;
                 if node.is_stop_requested() {

@@ -5,15 +5,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::actor::methods;
+
 /// A longer type is not checked, which bounds the depth of [`may_be`].
 const TYPE_BYTES: usize = 128;
-
-#[derive(Deserialize)]
-struct Method {
-    name: String,
-    /// Each one's name, and its type as the guest's source spells it.
-    args: Vec<(String, String)>,
-}
 
 #[derive(Deserialize)]
 struct Message {
@@ -23,7 +18,7 @@ struct Message {
 
 /// A module that does not describe its methods is sent anything.
 pub fn check(description: &str, message: &[u8]) -> Result<()> {
-    let methods: Vec<Method> = description.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    let methods = methods::read(description);
     if methods.is_empty() {
         return Ok(());
     }
@@ -32,9 +27,8 @@ pub fn check(description: &str, message: &[u8]) -> Result<()> {
         let known: Vec<_> = methods.iter().map(|method| method.name.as_str()).collect();
         bail!("no method {name}; the methods are: {}", known.join(", "));
     };
-    let wanted: Vec<_> = method.args.iter().map(|(name, kind)| format!("{name}: {kind}")).collect();
-    let wrong = format!("wrong arguments for {name}({})", wanted.join(", "));
-    ensure!(args.len() == wanted.len(), "{wrong}: it got {}", args.len());
+    let wrong = format!("wrong arguments for {method}");
+    ensure!(args.len() == method.args.len(), "{wrong}: it got {}", args.len());
     for (arg, (name, kind)) in args.iter().zip(&method.args) {
         ensure!(kind.len() > TYPE_BYTES || may_be(kind, arg.get()), "{wrong}: {name} cannot be {:.200}", arg.get());
     }

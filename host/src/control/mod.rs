@@ -5,8 +5,10 @@
 
 pub mod client;
 mod methods;
+pub mod metrics;
 pub mod server;
 pub mod socket;
+pub mod trace;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -41,6 +43,16 @@ pub enum Request {
     /// The answer's body is a line of JSON for each actor, and then an empty line.
     Ps,
     Stats,
+    /// The answer's body is the module's description of its methods.
+    Describe {
+        target: String,
+    },
+    /// The answer's body is a line of JSON for each envelope, and an empty line when the actor ends.
+    Trace {
+        target: String,
+    },
+    /// The answer's body is a line of JSON each second.
+    Top,
     Kill {
         target: String,
     },

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{GREETING, REQUEST_BYTES, Request, Verdict, methods};
+use super::{GREETING, REQUEST_BYTES, Request, Verdict, methods, trace};
 use crate::actor::address::Target;
 use crate::actor::envelope::format;
 use crate::actor::limits::Size;
 use crate::manifest::{ActorEntry, Arguments};
-use crate::node::Node;
+use crate::node::{Node, Ranking, Trace};
 use crate::sandbox::host::Payload;
 
 const MOST_CONNECTIONS: usize = 512;
@@ -24,9 +24,12 @@ struct Server {
     node: Arc<Node>,
 }
 
-enum Outcome {
+enum Outcome<'a> {
     Body(Vec<u8>),
     Actors,
+    /// With the description of the actor's methods.
+    Trace(Trace<'a>, String),
+    Top,
     Stop,
 }
 
@@ -56,7 +59,7 @@ pub fn serve(listener: UnixListener, node: Arc<Node>) -> io::Result<()> {
     std::thread::Builder::new().name("control".into()).spawn(accept).map(drop)
 }
 
-fn write_line(to: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+pub(super) fn write_line(to: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *to, value)?;
     to.write_all(b"\n")
 }
@@ -97,6 +100,18 @@ impl Server {
                 self.node.actors().try_for_each(|actor| write_line(&mut out, &actor))?;
                 out.write_all(b"\n")?;
             }
+            Ok(Outcome::Trace(trace, description)) => {
+                write_line(&mut out, &Verdict::Done(None))?;
+                trace::stream(&trace, &description, &mut out)?;
+            }
+            Ok(Outcome::Top) => {
+                write_line(&mut out, &Verdict::Done(None))?;
+                let mut ranking = Ranking::default();
+                loop {
+                    write_line(&mut out, &ranking.look(&self.node)).and_then(|()| out.flush())?;
+                    std::thread::sleep(Duration::from_secs(1));
+                }
+            }
             Ok(Outcome::Stop) => {
                 write_line(&mut out, &Verdict::Done(None))?;
                 _ = out.flush();
@@ -110,7 +125,7 @@ impl Server {
         out.flush()
     }
 
-    fn perform(&self, request: Request, body: &[u8]) -> Result<Outcome> {
+    fn perform(&self, request: Request, body: &[u8]) -> Result<Outcome<'_>> {
         let node = &self.node;
         let done = |()| Vec::new();
         Ok(Outcome::Body(match request {
@@ -132,6 +147,12 @@ impl Server {
             Request::Stats => serde_json::to_vec(&node.stats())?,
             Request::Kill { target } => node.kill(Target::parse(&target)).map(done)?,
             Request::Signal { target, number } => node.signal(Target::parse(&target), number).map(done)?,
+            Request::Describe { target } => node.methods(Target::parse(&target))?.into(),
+            Request::Trace { target } => {
+                let target = Target::parse(&target);
+                return Ok(Outcome::Trace(node.trace(target)?, node.methods(target).unwrap_or_default()));
+            }
+            Request::Top => return Ok(Outcome::Top),
             Request::Ps => return Ok(Outcome::Actors),
             Request::Stop => return Ok(Outcome::Stop),
         }))

@@ -14,7 +14,7 @@ use crate::actor::grants::Granted;
 use crate::actor::limits::{Count, Delay, Overrides, Size, Time};
 use crate::actor::supervision::{Policy, Restart};
 use crate::clock::SECOND;
-use crate::log::Level;
+use crate::log::{Format, Level};
 use crate::scheduler::Weights;
 
 pub use read::{is_module_file, module_name};
@@ -41,6 +41,7 @@ pub struct Settings {
     pub hibernate_after: Delay,
     pub awake: Count,
     pub log: Level,
+    pub log_format: Format,
     pub actors: Count,
     pub memory: Size,
     pub sockets: Count,
@@ -58,6 +59,7 @@ impl Default for Settings {
             hibernate_after: Delay(30 * SECOND),
             awake: Count(120_000),
             log: Level::default(),
+            log_format: Format::default(),
             actors: Count(1_000_000),
             memory: Size(16 << 30),
             sockets: Count(1_000_000),

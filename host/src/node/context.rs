@@ -177,6 +177,9 @@ impl Context {
         };
         let Some(id) = id else { return false };
         envelope.id = id;
+        if slot.meters.is_traced.load(Relaxed) {
+            self.node.show_tracers(self.address, envelope);
+        }
         self.count_delivered(1, slot);
         true
     }
@@ -184,7 +187,7 @@ impl Context {
     #[inline(always)]
     pub fn count_delivered(&self, count: u64, slot: &Slot) {
         slot.meters.messages.add(count);
-        self.node.delivered[self.seat.place()].add(count);
+        self.node.tallies[self.seat.place()].delivered.add(count);
     }
 
     /// Returns the guest's tag.

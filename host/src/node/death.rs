@@ -57,6 +57,7 @@ impl Node {
     fn clear_away(&self, context: Context, exit: &Exit, heir: Option<Address>) {
         let address = context.address;
         let ties = self.slot(address).ties.lock().take().expect("an actor ends once");
+        ties.role.blueprint.departed.lock().add_dead(context.meters(), exit.reason.is_failure());
         ties.names().iter().for_each(|name| self.names.unregister(name, address));
         let (mut queued, in_line) = self.slot(address).mailbox.close();
         if let Some(heir) = heir {

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Node;
 use super::context::Context;
+use super::metrics::Totals;
 use super::turn::Actor;
 use crate::actor::address::Address;
 use crate::actor::budget::Budget;
@@ -26,6 +27,8 @@ pub struct Blueprint {
     pub module: Arc<Module<Context>>,
     pub limits: Limits,
     pub granted: Granted,
+    /// Of its actors that have ended.
+    pub departed: Arc<Mutex<Totals>>,
 }
 
 pub struct Family {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Node;
 use super::slot::{Slot, State};
 use crate::actor::address::Target;
+use crate::actor::failure::Failure;
 use crate::actor::mailbox::Activity;
 use crate::clock::SECOND;
 
@@ -23,18 +24,18 @@ pub struct ActorReport {
     pub memory_bytes: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Stats {
-    actors: usize,
-    hibernated: usize,
-    messages: u64,
-    sockets: usize,
-    timers: usize,
-    spawned: u64,
-    dead_letters: u64,
-    discarded_replies: u64,
-    memory_bytes: usize,
-    workers: usize,
+    pub actors: usize,
+    pub hibernated: usize,
+    pub messages: u64,
+    pub sockets: usize,
+    pub timers: usize,
+    pub spawned: u64,
+    pub dead_letters: u64,
+    pub discarded_replies: u64,
+    pub memory_bytes: usize,
+    pub workers: usize,
 }
 
 impl Node {
@@ -42,11 +43,16 @@ impl Node {
         self.directory.slots().filter_map(report)
     }
 
+    /// The envelopes that have been handed to guests.
+    pub(super) fn delivered(&self) -> u64 {
+        self.tallies.iter().map(|worker| worker.delivered.get()).sum()
+    }
+
     pub fn stats(&self) -> Stats {
         Stats {
             actors: self.directory.living(),
             hibernated: self.dormitory.hibernated.load(Relaxed),
-            messages: self.delivered.iter().map(|meter| meter.get()).sum(),
+            messages: self.delivered(),
             sockets: self.net.count(),
             timers: self.counters.timers.load(Relaxed),
             spawned: self.counters.spawned.load(Relaxed),
@@ -58,13 +64,12 @@ impl Node {
     }
 
     /// The description that an actor's module gives of its methods.
-    pub fn methods(&self, of: Target<'_>) -> Option<String> {
-        let role = self.with_target(of, |ties| ties.role.clone()).ok()?;
-        Some(role.blueprint.module.methods().into())
+    pub fn methods(&self, of: Target<'_>) -> Result<String, Failure> {
+        self.with_target(of, |ties| ties.role.clone()).map(|role| role.blueprint.module.methods().into())
     }
 }
 
-fn report(slot: &Slot) -> Option<ActorReport> {
+pub(super) fn report(slot: &Slot) -> Option<ActorReport> {
     let ties = slot.ties.lock();
     let (ties, (mailbox, activity)) = (ties.as_ref()?, slot.mailbox.inspect()?);
     let state = match slot.meters.state() {

@@ -11,13 +11,16 @@ mod hibernate;
 mod household;
 mod imports;
 mod inspect;
+mod metrics;
 mod outside;
 mod post;
 mod preempt;
+mod ranking;
 mod shutdown;
 mod slot;
 mod spawn;
 mod supervisor;
+mod trace;
 mod turn;
 
 use std::collections::BTreeMap;
@@ -33,11 +36,14 @@ use self::context::Context;
 use self::family::Blueprint;
 use self::hibernate::Dormitory;
 pub use self::inspect::ActorReport;
+use self::metrics::Ledger;
 use self::outside::Outside;
 use self::post::Due;
+pub use self::ranking::{ActorLoad, Frame, Ranking};
 use self::shutdown::StopRequest;
 use self::slot::{Meter, Slot};
 use self::supervisor::Supervisor;
+pub use self::trace::{Sighting, Trace};
 use self::turn::Actor;
 use crate::actor::address::Address;
 use crate::actor::budget::Budget;
@@ -70,8 +76,15 @@ pub struct Node {
     stop_request: StopRequest,
     stopping: AtomicBool,
     counters: CachePadded<Counters>,
-    /// For each worker, the envelopes that it has handed to guests.
-    delivered: Box<[CachePadded<Meter>]>,
+    tallies: Box<[CachePadded<WorkerTally>]>,
+    ledger: Ledger,
+}
+
+#[derive(Default)]
+struct WorkerTally {
+    /// The envelopes that it has handed to guests.
+    delivered: Meter,
+    busy_time: Meter,
 }
 
 #[derive(Default)]
@@ -115,12 +128,13 @@ impl Node {
                 .collect(),
             memory: Budget::new("node.memory", settings.memory.0, None),
             limits: Limits::default().with(&manifest.limits),
-            log: Log::start(settings.log)?,
+            log: Log::start(settings.log, settings.log_format)?,
             settings,
             stop_request: StopRequest::default(),
             stopping: AtomicBool::new(false),
             counters: CachePadded::default(),
-            delivered: (0..workers).map(|_| CachePadded::default()).collect(),
+            ledger: Ledger::default(),
+            tallies: (0..workers).map(|_| CachePadded::default()).collect(),
         };
         for (name, entry) in &manifest.module {
             let file = entry.file.as_deref().context("a crate has not been built")?;
@@ -150,7 +164,13 @@ impl Node {
     fn load(&self, name: &str, file: &Path, entry: &ModuleEntry) -> Result<Arc<Blueprint>> {
         let module = compile(&self.sandbox, file, entry, &self.settings)?;
         let limits = self.limits.with(&entry.limits);
-        Ok(Arc::new(Blueprint { name: name.into(), module, limits, granted: entry.grants.clone() }))
+        Ok(Arc::new(Blueprint {
+            name: name.into(),
+            module,
+            departed: self.ledger.of(name),
+            limits,
+            granted: entry.grants.clone(),
+        }))
     }
 }
 

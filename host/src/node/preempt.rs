@@ -48,6 +48,7 @@ impl Context {
     pub fn account(&mut self) {
         let lap = self.seat.lap();
         self.meters().busy_time.add(lap);
+        self.node.tallies[self.seat.place()].busy_time.add(lap);
     }
 
     #[inline]

@@ -55,10 +55,9 @@ impl Node {
     /// Whether no actor has mail, runs or owes an answer. A message that moves during the look shows in
     /// the count.
     fn is_drained(&self) -> bool {
-        let delivered = || self.delivered.iter().map(|meter| meter.get()).sum::<u64>();
         let is_done = |actor: &mut Actor| actor.context().owed.len() == 0 && !actor.context().holding;
-        let before = delivered();
-        self.directory.slots().all(|slot| slot.mailbox.rests(is_done)) && delivered() == before
+        let before = self.delivered();
+        self.directory.slots().all(|slot| slot.mailbox.rests(is_done)) && self.delivered() == before
     }
 
     /// Asks each actor to stop, and waits for it before the next: for `time` in all, and for half of

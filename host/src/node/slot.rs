@@ -1,7 +1,7 @@
 //! The part of an actor that other threads can reach: its mailbox, its ties and its meters.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
@@ -11,6 +11,7 @@ use super::family::Role;
 use super::household::Household;
 use super::post::Due;
 use super::supervisor::Ward;
+use super::trace::Tap;
 use super::turn::Actor;
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::Ticket;
@@ -44,6 +45,7 @@ pub struct MoreTies {
     /// Those that end with it.
     pub children: FxHashSet<Address>,
     pub watchers: FxHashSet<Ticket>,
+    pub taps: Vec<Tap>,
     pub ward: Option<Ward>,
     pub stop_deadline: Option<Key>,
     pub restart_timer: Option<Key>,
@@ -75,6 +77,8 @@ pub struct Meters {
     pub last_ran: Meter,
     /// Written under the lock of the list of those that are awake, by whoever has that.
     pub listed: Meter,
+    /// Written under the lock of its ties.
+    pub is_traced: AtomicBool,
     state: AtomicU8,
 }
 
@@ -110,6 +114,7 @@ pub enum State {
 impl Meters {
     pub fn reset(&self) {
         [&self.messages, &self.busy_time, &self.memory].iter().for_each(|meter| meter.set(0));
+        self.is_traced.store(false, Relaxed);
         self.show(State::Starting);
     }
 

@@ -1,6 +1,7 @@
 //! One turn of an actor on a worker: a batch of envelopes from its mailbox, each to the guest.
 
 use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Node;
 use super::context::{Context, Phase};
@@ -64,7 +65,6 @@ impl Job for Actor {
 impl Node {
     #[cold]
     #[inline(never)]
-    #[expect(clippy::boxed_local, reason = "the caller's frame stays small")]
     fn end_turn_with_death(&self, remains: Remains, seat: &mut Seat<Actor>) {
         let (mut context, exit) = *remains;
         context.account();
@@ -115,7 +115,9 @@ impl Actor {
     /// Hands the guest a row of short messages at once, if it takes them so. Returns what is left of `quota`.
     #[inline(never)]
     fn take_messages(mut self, quota: usize, node: &Node, slot: &Slot) -> Result<(Self, usize), Remains> {
-        let Self::Awake(instance) = &mut self else { return Ok((self, quota)) };
+        let (Self::Awake(instance), false) = (&mut self, slot.meters.is_traced.load(Relaxed)) else {
+            return Ok((self, quota));
+        };
         let (begun, result) =
             instance.handle_batch(|records| slot.mailbox.peek(|queue| records.fill(queue.take(quota))));
         let (context, mut admitted) = (self.context(), Vec::new());

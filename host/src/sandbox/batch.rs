@@ -60,7 +60,7 @@ impl<H: Host> Instance<H> {
     }
 }
 
-fn buffer<'a, H: Host>(store: &'a mut impl AsContextMut<Data = Guest<H>>) -> Option<&'a mut [u8]> {
+fn buffer<H: Host>(store: &mut impl AsContextMut<Data = Guest<H>>) -> Option<&mut [u8]> {
     let store = store.as_context_mut();
     let (memory, start) = store.data().memory.zip(store.data().batch)?;
     memory.data_mut(store).get_mut(start as usize..start as usize + BYTES)

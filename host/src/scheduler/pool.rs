@@ -83,6 +83,11 @@ impl<J: Job> Scheduler<J> {
         self.places.len()
     }
 
+    /// The length of a worker's own queue.
+    pub fn queued(&self, place: usize) -> usize {
+        self.places[place].len.load(Relaxed)
+    }
+
     #[inline]
     pub fn weight(&self, seat: &Seat<J>) -> Weight {
         self.places[seat.place()].weight

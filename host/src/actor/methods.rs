@@ -1,0 +1,38 @@
+//! What a module says about its methods: a line of JSON for each. It is the guest's own word, so a
+//! line that is malformed is skipped.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+pub struct Method {
+    pub name: String,
+    /// Each one's name, and its type as the guest's source spells it.
+    pub args: Vec<(String, String)>,
+    #[serde(default)]
+    pub returns: String,
+}
+
+pub fn read(description: &str) -> Vec<Method> {
+    description.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+impl Method {
+    /// What names it in the binary format: 64-bit FNV-1a of `name(type,type)->type`.
+    pub fn hash(&self) -> u64 {
+        let types: Vec<_> = self.args.iter().map(|(_, kind)| kind.as_str()).collect();
+        let signature = format!("{}({})->{}", self.name, types.join(","), self.returns);
+        signature
+            .bytes()
+            .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    }
+}
+
+/// Its name and arguments.
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let args: Vec<_> = self.args.iter().map(|(name, kind)| format!("{name}: {kind}")).collect();
+        write!(f, "{}({})", self.name, args.join(", "))
+    }
+}
