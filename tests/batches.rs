@@ -54,3 +54,10 @@ fn a_guest_that_lies_about_its_progress_or_its_buffer_harms_only_itself() {
         }
     }
 }
+
+#[test]
+fn those_that_have_been_handled_leave_room_in_a_small_mailbox() {
+    let node = prepare("sender a", "limits.mailbox = 8").run("--workers 1");
+    node.call(&format!("sender tell a {}", json!(vec!["again"; 8])));
+    node.await_actor("a", "messages", json!(16));
+}

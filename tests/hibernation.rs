@@ -94,3 +94,27 @@ fn the_memory_of_many_goes_back_to_the_system() {
     wait_until("the memory to go back", || node.memory() < empty + COUNT * 3000);
     assert_eq!(node.call("bench verify"), COUNT);
 }
+
+#[test]
+fn data_that_it_has_zeroed_stays_so_when_its_memory_moves() {
+    let node = prepare("", "").run("--hibernate-after 0s");
+    let handle = "(i64.store (i32.const 0) (i64.load (i32.const 8192))) (i64.store (i32.const 8192) (i64.const 0))
+        (drop (memory.grow (i32.const 8)))";
+    wat::spawn(&node, "a", r#"(data (i32.const 8192) "\07")"#, &(handle.to_string() + &wat::reply(0, 8)));
+    assert_eq!([(); 2].map(|()| wat::call(&node, "a", &[])[0]), [7, 0]);
+}
+
+#[test]
+fn waking_is_no_part_of_the_time_budget() {
+    let node = prepare("", "[module.large]\nfile = 'large.wat'\nlimits.time = '5ms'");
+    let fill = "(memory.fill (global.get $at) (i32.const 1) (i32.const 262144))
+        (global.set $at (i32.add (global.get $at) (i32.const 262144)))";
+    let definitions = r#"(memory (export "memory") 512) (global $at (mut i32) (i32.const 0))"#;
+    node.write("large.wat", wat::module(definitions, &(fill.to_string() + &wat::reply(0, 8))));
+    let node = node.run("--hibernate-after 200ms");
+    node.ok("spawn large --name a");
+    let grow = |times| (0..times).for_each(|_| _ = wat::call(&node, "a", &[]));
+    grow(120);
+    await_hibernation(&node, "a");
+    grow(1);
+}

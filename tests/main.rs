@@ -24,5 +24,6 @@ mod stopping;
 mod streams;
 mod supervision;
 mod timers;
+mod upgrading;
 mod wat;
 mod watching;

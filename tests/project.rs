@@ -5,16 +5,24 @@ use std::process::Command;
 use crate::setup::*;
 
 #[test]
-fn a_new_project_runs_without_the_checkout() {
+fn a_new_project_runs_without_the_checkout_and_follows_its_source() {
     let node = place();
     node.ok("new app");
     let mut search = Command::new("grep");
     assert_eq!(search.arg("-rqF").arg(root()).arg(node.path("app")).status().unwrap().code(), Some(1));
     assert_has(node.error("new app"), "not empty");
     node.ok("build app");
-    let node = node.run("app");
+    let node = node.run("app --watch");
     assert_eq!(node.call("app greet world"), "hello, world");
-    assert_eq!(node.call("app count"), 1);
+    let source = std::fs::read_to_string(node.path("app/src/lib.rs")).unwrap();
+    node.write("app/src/lib.rs", "not Rust");
+    node.await_log("the old code goes on");
+    node.write(
+        "app/src/lib.rs",
+        source.replace("hello", "welcome").replace("greeted: u64,", "greeted: u64, added: u8,"),
+    );
+    node.await_log("1 upgraded");
+    assert_eq!((node.call("app greet back"), node.call("app count")), (json!("welcome, back"), json!(2)));
 }
 
 #[test]

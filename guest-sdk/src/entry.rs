@@ -6,7 +6,7 @@ use crate::operation::{self, Answer, YIELD_TAG};
 use crate::request::Request;
 use crate::short::SHORT_BYTES;
 use crate::state::{self, Alone};
-use crate::{Actor, Address, Error, codec, executor, net};
+use crate::{Actor, Address, Error, codec, executor, net, upgrading};
 
 /// What `#[actor]` knows about a module.
 pub trait Module: 'static {
@@ -21,8 +21,8 @@ pub trait Module: 'static {
     fn dispatch<const IS_SHORT: bool>(request: &Request<'_, IS_SHORT>) -> bool;
 }
 
-/// The `init` export.
-pub fn init<M: Module>(format: u32, args: &[u8]) {
+/// The first thing in a new instance.
+pub fn set_up() {
     std::panic::set_hook(Box::new(|panic| {
         let text = panic.payload_as_str().unwrap_or("no message");
         match panic.location() {
@@ -31,6 +31,11 @@ pub fn init<M: Module>(format: u32, args: &[u8]) {
         }
     }));
     inbox::announce();
+}
+
+/// The `init` export.
+pub fn init<M: Module>(format: u32, args: &[u8]) {
+    set_up();
     let args = codec::decode_args(format, args).unwrap_or_else(|error| {
         crate::fail(format_args!(
             "wrong arguments: {error} (they are {})",
@@ -43,7 +48,7 @@ pub fn init<M: Module>(format: u32, args: &[u8]) {
             Err(error) => crate::fail(error),
         }
     });
-    settle::<M>();
+    settle::<M::Actor>();
 }
 
 /// The `handle` export. Short binary bodies have a way of their own, on which nothing is copied.
@@ -67,7 +72,7 @@ pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u
     if !is_handled {
         handle_any::<M>(kind, source, id, format, body);
     }
-    settle::<M>();
+    settle::<M::Actor>();
 }
 
 /// One message of the `handle-batch` export.
@@ -110,23 +115,24 @@ pub fn stop<M: Module>() {
 /// The `signal` export.
 pub fn signal<M: Module>(number: u32) {
     executor::interleaved(M::Actor::signal(M::Actor::this(), number));
-    settle::<M>();
+    settle::<M::Actor>();
 }
 
 #[inline(always)]
-fn settle<M: Module>() {
+pub fn settle<A: Actor>() {
     executor::run();
     operation::keep_unread();
     if LEAVING.get() == Leaving::Wanted && !executor::has_exclusive() {
-        leave::<M>();
+        leave::<A>();
     }
+    upgrading::save_if_wanted();
 }
 
 #[cold]
-fn leave<M: Module>() {
+fn leave<A: Actor>() {
     LEAVING.set(Leaving::Begun);
     executor::exclusive(async {
-        Alone::<M::Actor>::enter().stop().await;
+        Alone::<A>::enter().stop().await;
         abi::exit(reason::EXITED, "");
     });
     executor::run();

@@ -27,6 +27,7 @@ type Boxed = Pin<Box<dyn Future<Output = ()>>>;
 struct Task {
     future: Boxed,
     sender: Address,
+    is_handler: bool,
 }
 
 /// What every message touches comes first, and shares a cache line.
@@ -38,6 +39,8 @@ struct Executor {
     yielding: Cell<bool>,
     sender: Cell<Address>,
     exclusive_sender: Cell<Address>,
+    /// How many of `tasks` are handlers.
+    handlers: Cell<usize>,
     ready: RefCell<VecDeque<usize>>,
     /// A task is `None` while it is being polled.
     tasks: RefCell<Slab<Option<Task>>>,
@@ -49,6 +52,7 @@ static EXECUTOR: Local<Executor> = Local::new(Executor {
     yielding: Cell::new(false),
     sender: Cell::new(Address(0)),
     exclusive_sender: Cell::new(Address(0)),
+    handlers: Cell::new(0),
     ready: RefCell::new(VecDeque::new()),
     tasks: RefCell::new(Slab::new()),
 });
@@ -95,16 +99,27 @@ fn poll_interleaved(index: usize) {
         EXECUTOR.tasks.borrow_mut()[index] = Some(task);
     } else {
         EXECUTOR.tasks.borrow_mut().remove(index);
+        EXECUTOR.handlers.update(|count| count - usize::from(task.is_handler));
     }
 }
 
-/// Starts a task that takes turns with the others.
-pub fn interleaved(task: impl Future<Output = ()> + 'static) {
-    add(Box::pin(task));
+/// Starts a handler that takes turns with the others.
+pub fn interleaved(handler: impl Future<Output = ()> + 'static) {
+    add(Box::pin(handler), true);
 }
 
-fn add(future: Boxed) {
-    let index = EXECUTOR.tasks.borrow_mut().insert(Some(Task { future, sender: sender() }));
+/// Starts a task that an upgrade does not wait for.
+pub fn background(task: impl Future<Output = ()> + 'static) {
+    add(Box::pin(task), false);
+}
+
+pub fn has_handlers() -> bool {
+    has_exclusive() || EXECUTOR.handlers.get() > 0
+}
+
+fn add(future: Boxed, is_handler: bool) {
+    EXECUTOR.handlers.update(|count| count + usize::from(is_handler));
+    let index = EXECUTOR.tasks.borrow_mut().insert(Some(Task { future, sender: sender(), is_handler }));
     wake(index);
 }
 

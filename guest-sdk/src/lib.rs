@@ -56,6 +56,7 @@ mod supervisor;
 pub mod system;
 pub mod task;
 pub mod time;
+mod upgrading;
 mod watch;
 
 pub use actor::{Actor, exit, fail, me, sender};
@@ -67,6 +68,7 @@ pub use request::Reply;
 pub use spawn::Spawn;
 pub use state::This;
 pub use supervisor::{Restart, Supervisor};
+pub use upgrading::{Saved, Upgrade};
 /// Makes an `impl Actor` the one actor of this module. Its arguments are the protocols that it
 /// serves: `#[actor(Counter, Admin)]`.
 pub use waspnest_macros::actor;
@@ -79,6 +81,8 @@ pub use waspnest_macros::actor;
 /// - One that returns `Result<T>` gives its caller a `T`, or fails the call with the error's text.
 /// - One whose last argument is a [`Reply<T>`] answers through that, now or later.
 pub use waspnest_macros::protocol;
+/// Marks the `impl Upgrade` of this module's actor.
+pub use waspnest_macros::upgrade;
 pub use watch::{Death, Reason, Watch};
 
 /// What nearly every actor needs.
@@ -86,8 +90,8 @@ pub mod prelude {
     pub use std::time::Duration;
 
     pub use crate::time::{interval, sleep, timeout};
-    pub use crate::{Actor, Address, Error, ErrorKind, Reference, Reply, Result, This};
-    pub use crate::{actor, debug, error, info, protocol, task, warn};
+    pub use crate::{Actor, Address, Error, ErrorKind, Reference, Reply, Result, This, Upgrade};
+    pub use crate::{actor, debug, error, info, protocol, task, upgrade, warn};
 }
 
 /// What the macros expand to. It changes without notice.
@@ -101,6 +105,7 @@ pub mod __private {
     pub use crate::executor::{exclusive, interleaved};
     pub use crate::request::Request;
     pub use crate::state::{Alone, Home};
+    pub use crate::upgrading::{restore, resume, save};
 }
 
 #[cfg(doctest)]
@@ -108,4 +113,5 @@ pub mod __private {
 #[doc = include_str!("../../docs/actors.md")]
 #[doc = include_str!("../../docs/networking.md")]
 #[doc = include_str!("../../docs/supervision.md")]
+#[doc = include_str!("../../docs/upgrading.md")]
 struct CodeInTheDocs;

@@ -23,7 +23,7 @@ pub struct Task<T>(Rc<RefCell<Shared<T>>>);
 pub fn spawn<T: 'static>(future: impl Future<Output = T> + 'static) -> Task<T> {
     let shared = Rc::new(RefCell::new(Shared { output: None, cancelled: false, task: None, joiner: None }));
     let task = Task(shared.clone());
-    executor::interleaved(async move {
+    executor::background(async move {
         let mut future = pin!(future);
         let output = poll_fn(|context| {
             if shared.borrow().cancelled {

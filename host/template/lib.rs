@@ -1,5 +1,6 @@
 //! An actor that greets people, and counts them.
 
+use serde::{Deserialize, Serialize};
 use waspnest_sdk::prelude::*;
 
 #[protocol]
@@ -9,7 +10,8 @@ pub trait Greeter {
     async fn count(&self) -> u64;
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 struct Doorman {
     greeted: u64,
 }
@@ -22,6 +24,10 @@ impl Actor for Doorman {
         Ok(Self::default())
     }
 }
+
+// `waspnest run --watch` swaps the code on each save, and keeps the state.
+#[upgrade]
+impl Upgrade for Doorman {}
 
 impl Greeter for Doorman {
     async fn greet(&mut self, name: String) -> String {

@@ -1,5 +1,6 @@
 //! An actor that adds up numbers.
 
+use serde::{Deserialize, Serialize};
 use waspnest_sdk::prelude::*;
 
 #[protocol]
@@ -12,7 +13,11 @@ pub trait Counter {
     async fn slow_total(this: This<Self>, ms: u64) -> i64;
 }
 
+#[derive(Serialize, Deserialize)]
 struct Total(i64);
+
+#[upgrade]
+impl Upgrade for Total {}
 
 #[actor(Counter)]
 impl Actor for Total {

@@ -21,3 +21,12 @@ pub fn actor(args: TokenStream, item: TokenStream) -> TokenStream {
     let item = syn::parse_macro_input!(item);
     actor::expand(&protocols, &item).unwrap_or_else(syn::Error::into_compile_error).into()
 }
+
+/// Exports what an `impl Upgrade` needs.
+#[proc_macro_attribute]
+pub fn upgrade(args: TokenStream, item: TokenStream) -> TokenStream {
+    syn::parse_macro_input!(args as syn::parse::Nothing);
+    let item: syn::ItemImpl = syn::parse_macro_input!(item);
+    let actor = &item.self_ty;
+    quote::quote!(#item const _: () = { ::waspnest_sdk::__export!(#actor, upgrade); };).into()
+}

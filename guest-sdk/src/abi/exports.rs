@@ -84,6 +84,26 @@ macro_rules! __export {
             $crate::__private::stop::<$module>()
         }
     };
+    ($actor:ty, upgrade) => {
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
+        extern "C" fn save() {
+            $crate::__private::save::<$actor>()
+        }
+
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
+        unsafe extern "C" fn restore(start: *mut u8, len: usize) {
+            // SAFETY: only the host calls this, with a list that it has just written.
+            unsafe { $crate::__private::with_body(start, len, $crate::__private::restore::<$actor>) }
+        }
+
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
+        extern "C" fn resume() {
+            $crate::__private::resume::<$actor>()
+        }
+    };
     ($module:ty, signal) => {
         #[allow(dead_code)]
         #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]

@@ -101,6 +101,10 @@ pub mod raw {
             "offer" safe fn offer(socket: u64, keep: u32) -> i64;
             "claim" safe fn claim(socket: u64, secret: u64) -> u32;
         }
+        "waspnest:actor/upgrades" {
+            "saved" safe fn saved(state: Ptr, len: usize) -> u32;
+            "refuse" safe fn refuse(cause: Ptr, len: usize) -> u32;
+        }
         "waspnest:actor/system" {
             "log" safe fn log_line(level: u32, text: Ptr, len: usize);
             "monotonic-time" safe fn monotonic_time() -> u64;

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Handover;
+use super::crossing::crosses;
 use super::handover::Portable;
 use super::socket::{Purpose, Setting, Socket};
 use super::waits::Interest;
@@ -26,13 +27,15 @@ pub enum Framing {
 
 /// A TCP port whose connections carry frames. The actor has no buffer for any of them, so one actor can
 /// serve tens of thousands, with a task for each.
-pub struct Gate(Socket);
+pub struct Gate(Rc<Socket>);
+
+crosses!(Gate, Connection);
 
 impl Gate {
     /// Listens at `address`.
     pub async fn bind(address: &str, framing: Framing) -> Result<Self> {
         let socket = Socket::open(Purpose::Listen, address, DEFAULT_TIMEOUT).await?;
-        socket.set(Setting::Framing, framing as u64).map(|()| Self(socket))
+        socket.set(Setting::Framing, framing as u64).map(|()| Self(Rc::new(socket)))
     }
 
     /// Closes a connection that sends a longer frame. The default is 64 KiB, and the most is the

@@ -1,7 +1,9 @@
 //! A TCP port.
 
 use std::net::SocketAddr;
+use std::rc::Rc;
 
+use super::crossing::crosses;
 use super::handover::Portable;
 use super::socket::{Purpose, Setting, Socket};
 use super::{Handover, TcpStream};
@@ -9,12 +11,14 @@ use crate::Result;
 use crate::abi::DEFAULT_TIMEOUT;
 
 /// A TCP port that takes connections.
-pub struct TcpListener(Socket);
+pub struct TcpListener(Rc<Socket>);
+
+crosses!(TcpListener);
 
 impl TcpListener {
     /// Listens at `address`. With port 0, the system picks one. `[::]` takes IPv4 as well as IPv6.
     pub async fn bind(address: &str) -> Result<Self> {
-        Socket::open(Purpose::Listen, address, DEFAULT_TIMEOUT).await.map(Self)
+        Socket::open(Purpose::Listen, address, DEFAULT_TIMEOUT).await.map(Rc::new).map(Self)
     }
 
     /// Waits for a connection. Nothing is read from it until its owner reads.
@@ -44,6 +48,6 @@ impl Portable for TcpListener {
     const KIND: u8 = 1;
 
     fn assemble(socket: Socket, _: Vec<u8>) -> Self {
-        Self(socket)
+        Self(Rc::new(socket))
     }
 }

@@ -4,12 +4,14 @@
 //! `listen` or `connect`. A socket closes when it is dropped or its actor ends, and what was written
 //! is still sent.
 
+pub(crate) mod crossing;
 mod gate;
 mod handover;
 mod listener;
 mod socket;
 mod stream;
 mod udp;
+mod unread;
 pub(crate) mod waits;
 
 pub use gate::{Connection, Framing, Gate};

@@ -7,6 +7,8 @@ use std::net::SocketAddr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use super::crossing::OPEN;
+use super::unread::Unread;
 use super::waits::{self, Interest};
 use crate::Result;
 use crate::abi::{self, raw};
@@ -38,11 +40,15 @@ pub struct Socket {
     /// Zero once it has been handed over.
     id: Cell<u64>,
     streak: Cell<u8>,
+    pub(super) unread: Unread,
+    /// The last attempt at an upgrade that found it in the state.
+    pub(super) saved_in: Cell<u32>,
 }
 
 impl Socket {
     pub(super) fn new(id: u64) -> Self {
-        Self { id: Cell::new(id), streak: Cell::new(0) }
+        OPEN.set(OPEN.get() + usize::from(id != 0));
+        Self { id: Cell::new(id), streak: Cell::new(0), unread: Unread::default(), saved_in: Cell::new(0) }
     }
 
     pub(super) async fn open(purpose: Purpose, address: &str, timeout: u64) -> Result<Self> {
@@ -138,11 +144,16 @@ impl Socket {
     /// Returns the id and the secret under which it can be claimed.
     pub(super) fn offer(&self, keep: bool) -> Result<(u64, u64)> {
         let secret = abi::check_id(raw::offer(self.id(), keep.into()))?;
-        Ok((if keep { self.id() } else { self.id.take() }, secret))
+        Ok((if keep { self.id() } else { self.give_up() }, secret))
+    }
+
+    fn give_up(&self) -> u64 {
+        OPEN.set(OPEN.get() - usize::from(self.id() != 0));
+        self.id.take()
     }
 
     pub(super) fn close(&self) {
-        if let id @ 1.. = self.id.take() {
+        if let id @ 1.. = self.give_up() {
             raw::close(id);
         }
     }

@@ -9,8 +9,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_io::{AsyncBufRead, AsyncRead, AsyncWrite};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Handover;
+use super::crossing::crosses;
 use super::handover::Portable;
 use super::socket::{Purpose, Setting, Socket};
 use super::waits::Interest;
@@ -25,15 +27,28 @@ const CHUNK: usize = 16 << 10;
 /// part written.
 pub struct TcpStream {
     socket: Rc<Socket>,
-    buffer: Vec<u8>,
-    /// How much of `buffer` has been given out.
-    taken: usize,
+    buffer: Rc<Vec<u8>>,
 }
 
 /// Writes to a [`TcpStream`] from another task. The connection closes when the stream and all its
 /// writers have been dropped.
 #[derive(Clone)]
 pub struct TcpWriter(Rc<Socket>);
+
+crosses!(TcpWriter);
+
+/// Only in an [upgrade](crate::Upgrade).
+impl Serialize for TcpStream {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.writer().serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for TcpStream {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        TcpWriter::deserialize(from)?.take_stream().ok_or_else(|| de::Error::custom("a stream is in the state twice"))
+    }
+}
 
 impl TcpStream {
     /// Connects within the actor's `call_timeout`. Each address of a name is tried in turn.
@@ -59,7 +74,8 @@ impl TcpStream {
     pub async fn read_exact(&mut self, room: &mut [u8]) -> Result<()> {
         poll_fn(|context| self.socket.pace(context)).await?;
         if room.len() > CHUNK {
-            self.buffer.reserve_exact((room.len() + CHUNK).saturating_sub(self.unread().len()));
+            let more = (room.len() + CHUNK).saturating_sub(self.unread().len());
+            self.socket.unread.edit(&mut self.buffer, |buffer| buffer.reserve_exact(more));
         }
         while self.unread().len() < room.len() {
             if !poll_fn(|context| self.poll_more(context)).await? {
@@ -87,7 +103,7 @@ impl TcpStream {
             } else if end.is_some() || !has_more {
                 let line = str::from_utf8(line).map_err(|_| Error::new(ErrorKind::Invalid, "a line is not UTF-8"))?;
                 let line = (!unread.is_empty()).then(|| line.into());
-                self.taken += end.map_or(unread.len(), |end| end + 1);
+                self.advance(end.map_or(unread.len(), |end| end + 1));
                 return Ok(line);
             }
             searched = unread.len();
@@ -142,15 +158,30 @@ impl TcpStream {
     }
 
     fn unread(&self) -> &[u8] {
-        &self.buffer[self.taken..]
+        &self.buffer[self.socket.unread.taken.get()..]
+    }
+
+    fn advance(&self, count: usize) {
+        self.socket.unread.taken.update(|taken| taken + count);
+    }
+
+    fn with(socket: Rc<Socket>, unread: Vec<u8>) -> Self {
+        let mut stream = Self { socket, buffer: Rc::default() };
+        stream.replace_buffer(unread);
+        stream
+    }
+
+    fn replace_buffer(&mut self, unread: Vec<u8>) {
+        self.socket.unread.taken.set(0);
+        self.socket.unread.edit(&mut self.buffer, |buffer| *buffer = unread);
     }
 
     fn give(&mut self, room: &mut [u8]) -> usize {
         let count = room.len().min(self.unread().len());
         room[..count].copy_from_slice(&self.unread()[..count]);
-        self.taken += count;
+        self.advance(count);
         if self.unread().is_empty() || count > CHUNK {
-            (self.buffer, self.taken) = (self.unread().into(), 0);
+            self.replace_buffer(self.unread().into());
         }
         count
     }
@@ -165,12 +196,14 @@ impl TcpStream {
 
     /// Adds to the buffer, and says false at the end of input.
     fn poll_more(&mut self, context: &Context<'_>) -> Poll<Result<bool>> {
-        self.buffer.drain(..std::mem::take(&mut self.taken));
-        let read = self.socket.poll(context, Interest::Readable, |id| abi::read_more(id, &mut self.buffer, CHUNK));
-        if read.is_pending() && (self.buffer.is_empty() || self.buffer.capacity() <= 2 * CHUNK) {
-            self.buffer.shrink_to_fit();
-        }
-        read.map_ok(|count| count.is_some())
+        self.socket.unread.edit(&mut self.buffer, |buffer| {
+            buffer.drain(..self.socket.unread.taken.take());
+            let read = self.socket.poll(context, Interest::Readable, |id| abi::read_more(id, buffer, CHUNK));
+            if read.is_pending() && (buffer.is_empty() || buffer.capacity() <= 2 * CHUNK) {
+                buffer.shrink_to_fit();
+            }
+            read.map_ok(|count| count.is_some())
+        })
     }
 }
 
@@ -178,11 +211,17 @@ impl Portable for TcpStream {
     const KIND: u8 = 2;
 
     fn assemble(socket: Socket, unread: Vec<u8>) -> Self {
-        Self { socket: Rc::new(socket), buffer: unread, taken: 0 }
+        Self::with(Rc::new(socket), unread)
     }
 }
 
 impl TcpWriter {
+    /// After an [upgrade](crate::Upgrade): the stream that a task of the old code had, with its unread bytes.
+    /// It is there once.
+    pub fn take_stream(&self) -> Option<TcpStream> {
+        self.0.unread.take_left().map(|unread| TcpStream::with(self.0.clone(), unread))
+    }
+
     /// Writes all of `bytes`. It waits while the peer is behind, and another writer may then get between.
     pub async fn write_all(&self, bytes: &[u8]) -> Result<()> {
         self.0.write_all(bytes).await
@@ -211,8 +250,8 @@ impl AsyncBufRead for TcpStream {
         Poll::Ready(Ok(stream.unread()))
     }
 
-    fn consume(mut self: Pin<&mut Self>, count: usize) {
-        self.taken += count.min(self.unread().len());
+    fn consume(self: Pin<&mut Self>, count: usize) {
+        self.advance(count.min(self.unread().len()));
     }
 }
 

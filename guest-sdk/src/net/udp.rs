@@ -1,8 +1,10 @@
 //! Datagrams.
 
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 use super::Handover;
+use super::crossing::crosses;
 use super::handover::Portable;
 use super::socket::{Purpose, Socket};
 use super::waits::Interest;
@@ -11,17 +13,19 @@ use crate::abi::{self, DEFAULT_TIMEOUT, Endpoint, raw};
 
 /// A UDP socket. What does not fit the room given to a receive is lost, as is what the kernel has no
 /// room for while nobody receives.
-pub struct UdpSocket(Socket);
+pub struct UdpSocket(Rc<Socket>);
+
+crosses!(UdpSocket);
 
 impl UdpSocket {
     /// Takes datagrams at `address`, which the `listen` grant must name.
     pub async fn bind(address: &str) -> Result<Self> {
-        Socket::open(Purpose::BindUdp, address, DEFAULT_TIMEOUT).await.map(Self)
+        Socket::open(Purpose::BindUdp, address, DEFAULT_TIMEOUT).await.map(Rc::new).map(Self)
     }
 
     /// Talks only with `address`, which the `connect` grant must name.
     pub async fn connect(address: &str) -> Result<Self> {
-        Socket::open(Purpose::ConnectUdp, address, DEFAULT_TIMEOUT).await.map(Self)
+        Socket::open(Purpose::ConnectUdp, address, DEFAULT_TIMEOUT).await.map(Rc::new).map(Self)
     }
 
     /// Waits for a datagram, and returns its length and its sender.
@@ -60,6 +64,6 @@ impl Portable for UdpSocket {
     const KIND: u8 = 3;
 
     fn assemble(socket: Socket, _: Vec<u8>) -> Self {
-        Self(socket)
+        Self(Rc::new(socket))
     }
 }

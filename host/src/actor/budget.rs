@@ -111,6 +111,11 @@ impl Charge {
         Ok(())
     }
 
+    /// Takes on what another holds of the same budget.
+    pub fn absorb(&mut self, other: &mut Self) {
+        self.bytes += std::mem::take(&mut other.bytes);
+    }
+
     pub fn shrink(&mut self, bytes: usize) {
         self.bytes -= bytes;
         self.budget.give(bytes);

@@ -87,7 +87,7 @@ impl Calls {
         self.open.shrink(charge);
     }
 
-    pub fn into_purposes(self) -> impl Iterator<Item = Purpose> {
-        self.open.into_values().map(|call| call.purpose)
+    pub fn drain(&mut self, charge: &mut Charge) -> impl Iterator<Item = Purpose> + use<> {
+        self.open.drain(charge).map(|call| call.purpose)
     }
 }

@@ -45,6 +45,8 @@ pub struct Woken<R>(pub Option<R>);
 pub enum Work {
     Envelope(Envelope),
     Signal(u32),
+    /// An upgrade has been asked for, or given up.
+    Upgrade,
     Doom(Box<Exit>),
 }
 
@@ -84,6 +86,7 @@ struct Open<R> {
 struct Rare {
     doom: Option<Box<Exit>>,
     signals: VecDeque<u32>,
+    upgrade: bool,
     /// Mail that others have passed. It is older than all in the queue.
     held: Queue,
     /// Messages that wait for room, at their senders' cost.
@@ -91,8 +94,12 @@ struct Rare {
 }
 
 impl Rare {
+    fn is_urgent(&self) -> bool {
+        self.doom.is_some() || !self.signals.is_empty() || self.upgrade
+    }
+
     fn is_empty(&self) -> bool {
-        self.doom.is_none() && self.signals.is_empty() && self.held.is_empty() && self.line.is_empty()
+        !self.is_urgent() && self.held.is_empty() && self.line.is_empty()
     }
 }
 
@@ -176,6 +183,13 @@ impl<R> Mailbox<R> {
         })
     }
 
+    pub fn review_upgrade(&self, to: Address) -> Result<Woken<R>, Refusal> {
+        self.with(to, |open| {
+            open.rare.get_or_insert_default().upgrade = true;
+            Ok(Woken(open.resident.take()))
+        })
+    }
+
     /// Has the actor end before it does anything else. The first cause stands.
     pub fn doom(&self, to: Address, exit: Exit) -> Result<Woken<R>, Refusal> {
         self.with(to, |open| {
@@ -211,6 +225,10 @@ impl<R> Mailbox<R> {
             {
                 Work::Signal(rare.signals.pop_front()?)
             }
+            Some(rare) if rare.upgrade => {
+                rare.upgrade = false;
+                Work::Upgrade
+            }
             _ => Work::Envelope(open.pop(holding)?),
         };
         if open.has_line() {
@@ -220,19 +238,24 @@ impl<R> Mailbox<R> {
         Some((work, open.queue.len() + open.rare.as_ref().map_or(0, |rare| rare.held.len())))
     }
 
-    /// For the holder of the resident: shows the queue, if nothing can come before it.
+    /// For the holder of the resident, while mail is not held: shows the oldest, if nothing can come before it.
+    /// Mail that is shown still takes room, so nothing is shown once half of that is gone.
     pub fn peek(&self, look: impl FnOnce(vec_deque::Iter<'_, Envelope>) -> usize) -> usize {
-        self.0.lock().as_ref().filter(|open| open.rare.is_none()).map_or(0, |open| look(open.queue.iter()))
+        let is_roomy = |open: &Open<R>| open.count <= open.bounds.count / 2 && open.bytes <= open.bounds.bytes / 2;
+        let mut guard = self.0.lock();
+        let open = guard.as_mut().filter(|open| is_roomy(open) && !open.rare.as_deref().is_some_and(Rare::is_urgent));
+        open.map_or(0, |open| look(open.oldest().iter()))
     }
 
     /// Drops messages that [`peek`](Self::peek) has shown.
     pub fn discard(&self, count: usize, admitted: &mut Admitted) {
         let mut guard = self.0.lock();
         let Some(open) = guard.as_mut() else { return };
-        let (len, weight) = (0, open.queue.range(..count).map(|message| message.load().weight).sum());
-        open.queue.drain(..count);
+        let oldest = open.oldest();
+        let (len, weight) = (0, oldest.range(..count).map(|message| message.load().weight).sum());
+        oldest.drain(..count);
+        queue::trim(oldest);
         open.count_out(Load { kind: Kind::Message, len, weight }, count as u32);
-        queue::trim(&mut open.queue);
         if open.has_line() {
             open.admit(admitted);
         }
@@ -306,12 +329,11 @@ impl<R> Open<R> {
 
     #[inline]
     fn has_work(&self) -> bool {
-        let urgent = |rare: &Rare| rare.doom.is_some() || !rare.signals.is_empty();
         let rare = self.rare.as_deref();
         if self.holding {
-            self.passing > 0 || rare.is_some_and(urgent)
+            self.passing > 0 || rare.is_some_and(Rare::is_urgent)
         } else {
-            !self.queue.is_empty() || rare.is_some_and(|rare| urgent(rare) || !rare.held.is_empty())
+            !self.queue.is_empty() || rare.is_some_and(|rare| rare.is_urgent() || !rare.held.is_empty())
         }
     }
 
@@ -380,12 +402,15 @@ impl<R> Open<R> {
         queue::push(&mut self.queue, envelope);
     }
 
+    fn oldest(&mut self) -> &mut Queue {
+        match &mut self.rare {
+            Some(rare) if !rare.held.is_empty() => &mut rare.held,
+            _ => &mut self.queue,
+        }
+    }
+
     fn pop(&mut self, holding: bool) -> Option<Envelope> {
-        let envelope = match &mut self.rare {
-            _ if holding => self.pop_passing()?,
-            Some(rare) if !rare.held.is_empty() => queue::pop(&mut rare.held)?,
-            _ => queue::pop(&mut self.queue)?,
-        };
+        let envelope = if holding { self.pop_passing()? } else { queue::pop(self.oldest())? };
         self.count_out(envelope.load(), 1);
         Some(envelope)
     }

@@ -88,8 +88,12 @@ impl<T> Table<T> {
         self.entries.iter_mut().map(|(_, (id, value))| (*id, value))
     }
 
-    pub fn into_values(self) -> impl Iterator<Item = T> {
-        self.entries.into_iter().map(|(_, (_, value))| value)
+    /// Takes all out. Ids go on from where they were.
+    pub fn drain(&mut self, charge: &mut Charge) -> impl Iterator<Item = T> + use<T> {
+        if self.entries.capacity() > 0 {
+            charge.shrink(self.entries.capacity() * ENTRY_BYTES);
+        }
+        std::mem::take(&mut self.entries).into_iter().map(|(_, (_, value))| value)
     }
 }
 

@@ -17,6 +17,8 @@ mod stop;
 mod terminal;
 mod top;
 mod trace;
+mod upgrade;
+mod watch;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -62,6 +64,7 @@ enum Command {
     Top(top::Top),
     Describe(describe::Describe),
     Trace(trace::Trace),
+    Upgrade(upgrade::Upgrade),
     Kill(kill::Kill),
     Signal(signal::Signal),
     Stop(stop::Stop),
@@ -105,6 +108,7 @@ pub fn main() -> ExitCode {
         Command::Spawn(spawn) => spawn.execute(&control),
         Command::Ps(ps) => ps.execute(&control),
         Command::Stats(stats) => stats.execute(&control),
+        Command::Upgrade(upgrade) => upgrade.execute(&control),
         Command::Kill(kill) => kill.execute(&control),
         Command::Signal(signal) => signal.execute(&control),
         Command::Stop(stop) => stop.execute(&control),

@@ -10,6 +10,7 @@ use signal_hook::iterator::Signals;
 
 use super::Control;
 use super::build::build_crates;
+use super::watch::Watch;
 use crate::actor::limits::{Count, Delay};
 use crate::control::{metrics, server, socket};
 use crate::log::{Format, Level};
@@ -32,6 +33,9 @@ pub struct Run {
     /// How long an actor is idle before it hibernates; 0 is after every message [default: the manifest's, or 30s]
     #[arg(long, value_name = "TIME", env = "WASPNEST_HIBERNATE_AFTER")]
     hibernate_after: Option<Delay>,
+    /// Build again and upgrade the actors whenever a source is saved
+    #[arg(long)]
+    watch: bool,
     /// Serve metrics for Prometheus at this address, such as 127.0.0.1:9090
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
@@ -54,6 +58,7 @@ impl Run {
         let (listener, _claim) = socket::claim(&socket)?;
         let bind = |at: String| TcpListener::bind(&at).with_context(|| format!("cannot serve metrics at {at}"));
         let scrapes = self.metrics.map(bind).transpose()?;
+        let watch = self.watch.then(|| Watch::new(&self.path, &manifest));
         build_crates(&mut manifest)?;
 
         abort_on_panic();
@@ -71,6 +76,7 @@ impl Run {
                 }
             }
             server::serve(listener, node.clone())?;
+            watch.map(|watch| watch.start(manifest, node.clone())).transpose()?;
             node.log.line(Level::Info, "node", format_args!("ready at {}", socket.display()));
             let request = node.await_stop_request();
             node.log.line(Level::Info, "node", "stopping");

@@ -1,6 +1,6 @@
 //! `waspnest spawn`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -28,11 +28,15 @@ pub struct Spawn {
 
 impl Spawn {
     pub fn execute(self, control: &Control) -> Result<()> {
-        let file =
-            Some(Path::new(&self.module)).filter(|path| is_module_file(path)).map(std::path::absolute).transpose()?;
-        let module = file.as_deref().map_or(self.module, module_name);
+        let (module, file) = name_and_file(self.module)?;
         let request = Request::Spawn { module, file, name: self.name };
         let address = control.ask(&request, json_list(&self.args)?.get().as_bytes())?.whole()?;
         print(String::from_utf8(address)?)
     }
+}
+
+/// Reads a MODULE argument.
+pub fn name_and_file(module: String) -> Result<(String, Option<PathBuf>)> {
+    let file = Some(Path::new(&module)).filter(|path| is_module_file(path)).map(std::path::absolute).transpose()?;
+    Ok((file.as_deref().map_or(module, module_name), file))
 }

@@ -53,6 +53,14 @@ pub enum Request {
     },
     /// The answer's body is a line of JSON each second.
     Top,
+    /// The answer's body is the number of actors that were upgraded.
+    Upgrade {
+        target: String,
+        module: String,
+        file: Option<PathBuf>,
+        all: bool,
+        timeout: Duration,
+    },
     Kill {
         target: String,
     },

@@ -12,7 +12,7 @@ use crate::actor::address::Target;
 use crate::actor::envelope::format;
 use crate::actor::limits::Size;
 use crate::manifest::{ActorEntry, Arguments};
-use crate::node::{Node, Ranking, Trace};
+use crate::node::{Code, Node, Ranking, Trace};
 use crate::sandbox::host::Payload;
 
 const MOST_CONNECTIONS: usize = 512;
@@ -151,6 +151,10 @@ impl Server {
             Request::Trace { target } => {
                 let target = Target::parse(&target);
                 return Ok(Outcome::Trace(node.trace(target)?, node.methods(target).unwrap_or_default()));
+            }
+            Request::Upgrade { target, module, file, all, timeout } => {
+                let code = file.as_deref().map_or(Code::Module(&module), Code::File);
+                node.upgrade(Target::parse(&target), code, all, timeout)?.to_string().into()
             }
             Request::Top => return Ok(Outcome::Top),
             Request::Ps => return Ok(Outcome::Actors),

@@ -35,6 +35,8 @@ pub enum Phase {
     Unborn,
     Starting,
     Started,
+    /// `save` has been called.
+    Upgrading,
     Stopping,
 }
 
@@ -79,6 +81,8 @@ pub struct Context {
     /// Made when it first spawns.
     pub lineage: Option<Lineage>,
     pub log_rate: Rate,
+    /// What it has just given for an upgrade, or why it refuses.
+    pub saved: Option<Box<Outcome<Vec<u8>>>>,
     /// While it is hibernated.
     pub snapshot: Option<Snapshot>,
     /// Whether it has been considered for the list of those that are awake.
@@ -110,6 +114,7 @@ impl Context {
             descent: None,
             lineage: None,
             log_rate: Rate::default(),
+            saved: None,
             snapshot: None,
             is_listed: false,
         }
@@ -124,6 +129,7 @@ impl Context {
         self.meters().show(match self.phase {
             Phase::Unborn | Phase::Starting => State::Starting,
             Phase::Started => State::Started,
+            Phase::Upgrading => State::Upgrading,
             Phase::Stopping => State::Stopping,
         });
     }
@@ -248,6 +254,9 @@ impl Context {
         if let Some(ward) = self.node.ward(self.address) {
             ward.started(self.address, &self.node);
         }
+        if self.node.upgrade_for(self.address).is_some() {
+            self.node.review_upgrade(self.address);
+        }
         if let Some(ticket) = self.starter.take() {
             self.answer(ticket.caller, Envelope::empty(Kind::Reply, self.address, ticket.call));
         }
@@ -308,9 +317,22 @@ impl Context {
     }
 }
 
+impl Context {
+    /// The part of its charge that is for its instance.
+    pub fn instance_bytes(&self) -> usize {
+        self.role.blueprint.module.instance_bytes() + self.memory + self.table_elements * ELEMENT_BYTES
+    }
+}
+
 impl Host for Context {
     fn tick(&mut self) -> Result<(), Exit> {
         self.preempt()
+    }
+
+    fn excuse_time(&mut self) {
+        if let Pace::Ticked(began) | Pace::Long(began) = &mut self.pace {
+            *began = clock::thread_time();
+        }
     }
 
     fn grow_memory(&mut self, bytes: usize) -> Outcome {

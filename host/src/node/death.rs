@@ -73,6 +73,7 @@ impl Node {
         }
         let requests = queued.iter().filter(|envelope| envelope.kind == Kind::Request);
         callers.extend(requests.chain(&in_line).map(Envelope::ticket));
+        callers.extend(ties.more.as_ref().and_then(|more| more.upgrade.as_ref()).map(|order| order.ticket));
         let lost = queued.iter().filter(|envelope| envelope.kind == Kind::Message).count();
         if !callers.is_empty() || lost > 0 {
             let failure = Status::DIED.because(format!("{} died: {exit}", ties.label()));
@@ -102,23 +103,32 @@ impl Node {
         } else if context.snapshot.is_some() {
             self.dormitory.hibernated.fetch_sub(1, Relaxed);
         }
-        context.cancel_alarm();
-        context.end_watches();
+        let callers = context.cancel_all();
         if let Some(held) = context.sockets {
             held.release(context.address, self);
-        }
-        self.counters.timers.fetch_sub(context.timers.len(), Relaxed);
-        for key in context.timers.into_values().filter_map(|timer| timer.key()) {
-            self.timers.cancel(key);
-        }
-        for purpose in context.calls.into_purposes() {
-            if let Purpose::Room(at, place) = purpose {
-                self.slot(at).mailbox.leave_line(at, place);
-            }
         }
         if let Some(lineage) = &context.lineage {
             lineage.end();
         }
-        context.owed.into_values().collect()
+        callers
+    }
+}
+
+impl Context {
+    /// Cancels all that its code waits for, and returns those who wait for its code.
+    pub(super) fn cancel_all(&mut self) -> Vec<Ticket> {
+        self.cancel_alarm();
+        self.end_watches();
+        self.forget_socket_waits();
+        self.node.counters.timers.fetch_sub(self.timers.len(), Relaxed);
+        for key in self.timers.drain(&mut self.charge).filter_map(|timer| timer.key()) {
+            self.node.timers.cancel(key);
+        }
+        for purpose in self.calls.drain(&mut self.charge) {
+            if let Purpose::Room(at, place) = purpose {
+                self.node.slot(at).mailbox.leave_line(at, place);
+            }
+        }
+        self.owed.drain(&mut self.charge).collect()
     }
 }

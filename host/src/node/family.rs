@@ -1,6 +1,7 @@
 //! What actors share. A family is an actor of the manifest or the CLI with all that descend from it,
 //! and a role is the module, limits and grants that some of its members have.
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
@@ -22,8 +23,11 @@ use crate::net::Account;
 use crate::sandbox::Module;
 
 /// A module under its name, with what the manifest says about it.
+#[derive(Clone)]
 pub struct Blueprint {
     pub name: String,
+    /// Where the manifest says that its code is.
+    pub file: PathBuf,
     pub module: Arc<Module<Context>>,
     pub limits: Limits,
     pub granted: Granted,
@@ -95,6 +99,13 @@ impl Role {
         offspring.retain(|role| role.strong_count() > 0);
         offspring.push(Arc::downgrade(&role));
         role
+    }
+
+    /// The same, with other code and limits.
+    pub fn with(&self, module: &Arc<Module<Context>>, limits: Limits) -> Arc<Self> {
+        let blueprint = Arc::new(Blueprint { module: module.clone(), ..(*self.blueprint).clone() });
+        let (grants, family) = (self.grants.clone(), self.family.clone());
+        Arc::new(Self { blueprint, limits, grants, family, offspring: Mutex::default() })
     }
 
     pub fn bounds(&self) -> Bounds {

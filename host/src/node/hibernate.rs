@@ -31,6 +31,9 @@ const STEPS_FOR_A_WORKER: usize = 3;
 /// It leaves larger memories to the hibernating thread.
 const LARGEST_FOR_A_WORKER: u64 = 1 << 20;
 
+/// It looks past this many of those.
+const MOST_PASSED: usize = 256;
+
 /// However many are awake, one that has run so lately stays.
 const LEAST_IDLE: u64 = MILLISECOND;
 
@@ -84,12 +87,12 @@ impl Node {
     fn hibernate_one(&self, largest: u64) -> bool {
         let (mut awake, now) = (self.dormitory.awake.lock(), clock::now());
         let is_due = self.first_due(&awake).is_some_and(|due| due <= now);
-        let Some(&(listed, address)) = awake.list.first().filter(|_| is_due) else { return false };
-        let slot = self.slot(address);
-        if slot.meters.memory.get() > largest {
-            self.dormitory.changed.notify_one();
+        let mut front = awake.list.iter().take(if is_due { MOST_PASSED } else { 0 });
+        let Some(&(listed, address)) = front.find(|&&(_, address)| self.slot(address).meters.memory.get() <= largest)
+        else {
             return false;
-        }
+        };
+        let slot = self.slot(address);
         let last_ran = slot.meters.last_ran.get();
         let idle = if last_ran <= listed { slot.mailbox.borrow(address) } else { None };
         // One that is busy goes to the back.
@@ -140,8 +143,7 @@ impl Actor {
     pub(super) fn hibernate(self, node: &Node) -> Self {
         let Self::Awake(mut instance) = self else { return self };
         let Some(snapshot) = instance.snapshot() else {
-            // It is not worth another look until it has run again.
-            instance.host().is_listed = false;
+            // A memory hardly ever gets emptier, and each look is dear. So it is not listed again.
             node.unlist(instance.host().address);
             return Self::Awake(instance);
         };

@@ -78,6 +78,7 @@ pub(super) fn report(slot: &Slot) -> Option<ActorReport> {
         State::Started if activity == Activity::Holding => "waiting",
         State::Started => "running",
         State::Long => "running-long",
+        State::Upgrading => "upgrading",
         State::Stopping => "stopping",
         State::Hibernated => "hibernated",
     };

@@ -16,12 +16,14 @@ mod outside;
 mod post;
 mod preempt;
 mod ranking;
+mod rollout;
 mod shutdown;
 mod slot;
 mod spawn;
 mod supervisor;
 mod trace;
 mod turn;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -30,7 +32,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use anyhow::{Context as _, Result, ensure};
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use self::context::Context;
 use self::family::Blueprint;
@@ -40,6 +42,7 @@ use self::metrics::Ledger;
 use self::outside::Outside;
 use self::post::Due;
 pub use self::ranking::{ActorLoad, Frame, Ranking};
+pub use self::rollout::Code;
 use self::shutdown::StopRequest;
 use self::slot::{Meter, Slot};
 use self::supervisor::Supervisor;
@@ -66,7 +69,7 @@ pub struct Node {
     sandbox: Sandbox<Context>,
     dormitory: Dormitory,
     outside: Outside,
-    blueprints: BTreeMap<String, Arc<Blueprint>>,
+    blueprints: RwLock<BTreeMap<String, Arc<Blueprint>>>,
     supervisors: BTreeMap<String, Arc<Supervisor>>,
     memory: Arc<Budget>,
     /// The limits of a module that sets none.
@@ -111,7 +114,7 @@ impl Node {
             .workers
             .map_or_else(|| std::thread::available_parallelism().map(usize::from), |count| Ok(count.0))?;
         let weights = (0..workers).map(|worker| settings.weights.of(worker, settings.throughput.0));
-        let mut node = Self {
+        let node = Self {
             directory: Directory::new(Address::origin(getrandom::u64()?)),
             scheduler: Scheduler::new(weights, settings.spare_threads.0),
             names: Names::default(),
@@ -120,7 +123,7 @@ impl Node {
             sandbox: Sandbox::default(),
             dormitory: Dormitory::default(),
             outside: Outside::default(),
-            blueprints: BTreeMap::new(),
+            blueprints: RwLock::default(),
             supervisors: manifest
                 .supervisor
                 .iter()
@@ -138,7 +141,8 @@ impl Node {
         };
         for (name, entry) in &manifest.module {
             let file = entry.file.as_deref().context("a crate has not been built")?;
-            node.blueprints.insert(name.clone(), node.load(name, file, entry)?);
+            let blueprint = node.load(name, file, entry)?;
+            node.blueprints.write().insert(name.clone(), blueprint);
         }
 
         let node = Arc::new(node);
@@ -153,7 +157,7 @@ impl Node {
 
     /// Compiles a module, only to see that a node would take it.
     pub fn check(file: &Path, entry: &ModuleEntry, settings: &Settings) -> Result<()> {
-        compile(&Sandbox::default(), file, entry, settings).map(drop)
+        compile(&Sandbox::default(), file, entry.stack().0, settings).map(drop)
     }
 
     fn thread(self: &Arc<Self>, name: &str, run: fn(&Arc<Self>)) -> std::io::Result<()> {
@@ -162,10 +166,11 @@ impl Node {
     }
 
     fn load(&self, name: &str, file: &Path, entry: &ModuleEntry) -> Result<Arc<Blueprint>> {
-        let module = compile(&self.sandbox, file, entry, &self.settings)?;
+        let module = compile(&self.sandbox, file, entry.stack().0, &self.settings)?;
         let limits = self.limits.with(&entry.limits);
         Ok(Arc::new(Blueprint {
             name: name.into(),
+            file: file.into(),
             module,
             departed: self.ledger.of(name),
             limits,
@@ -174,17 +179,12 @@ impl Node {
     }
 }
 
-fn compile(
-    sandbox: &Sandbox<Context>,
-    file: &Path,
-    entry: &ModuleEntry,
-    settings: &Settings,
-) -> Result<Arc<Module<Context>>> {
+fn compile(sandbox: &Sandbox<Context>, file: &Path, stack: usize, settings: &Settings) -> Result<Arc<Module<Context>>> {
     let load = || {
         let (found, most) = (std::fs::metadata(file)?, settings.module_size);
         ensure!(found.is_file(), "it is not a file");
         ensure!(found.len() <= most.0 as u64, "it is over the limit `node.module_size` ({most})");
-        sandbox.load(file, entry.stack().0)
+        sandbox.load(file, stack)
     };
     load().with_context(|| format!("cannot load {}", file.display()))
 }

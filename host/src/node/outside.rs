@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -26,6 +26,30 @@ use crate::sandbox::host::Payload;
 pub struct Outside {
     last_call: AtomicU64,
     waiting: Mutex<FxHashMap<u64, SyncSender<Envelope>>>,
+}
+
+/// A ticket, and the way to wait for what is posted to it.
+pub struct Question<'a> {
+    outside: &'a Outside,
+    pub ticket: Ticket,
+    answers: Receiver<Envelope>,
+}
+
+impl Question<'_> {
+    pub fn wait(&self, timeout: Duration) -> Option<Result<Envelope, Failure>> {
+        Some(match self.answers.recv_timeout(timeout).ok()? {
+            Envelope { kind: Kind::Failure, format, body, .. } => {
+                Err(Status(format).because(String::from_utf8_lossy(&body).into_owned()))
+            }
+            answer => Ok(answer),
+        })
+    }
+}
+
+impl Drop for Question<'_> {
+    fn drop(&mut self) {
+        self.outside.waiting.lock().remove(&self.ticket.call);
+    }
 }
 
 impl Node {
@@ -59,7 +83,7 @@ impl Node {
     pub fn launch(self: &Arc<Self>, entry: &ActorEntry, file: Option<&Path>) -> anyhow::Result<Address> {
         let blueprint = match file {
             Some(file) => self.load(&entry.module, file, &ModuleEntry::default())?,
-            None => self.blueprint(&entry.module)?.clone(),
+            None => self.blueprint(&entry.module)?,
         };
         let (limits, mut granted) = (blueprint.limits.with(&entry.limits), blueprint.granted.clone());
         granted.add(&entry.grants);
@@ -96,21 +120,18 @@ impl Node {
     }
 
     fn ask(&self, timeout: Duration, start: impl FnOnce(Ticket) -> Result<(), Failure>) -> Result<Envelope, Failure> {
+        let question = self.question();
+        start(question.ticket)?;
+        let timed_out =
+            || Status::TIMED_OUT.because(format!("timed out after {}", humantime::format_duration(timeout)));
+        question.wait(timeout).ok_or_else(timed_out)?
+    }
+
+    pub(super) fn question(&self) -> Question<'_> {
         let call = self.outside.last_call.fetch_add(1, Relaxed);
         let (sender, answers) = sync_channel(1);
         self.outside.waiting.lock().insert(call, sender);
-        let answer = start(Ticket { caller: self.directory.origin(), call }).and_then(|()| {
-            let timed_out =
-                |_| Status::TIMED_OUT.because(format!("timed out after {}", humantime::format_duration(timeout)));
-            answers.recv_timeout(timeout).map_err(timed_out)
-        });
-        self.outside.waiting.lock().remove(&call);
-        match answer? {
-            Envelope { kind: Kind::Failure, format, body, .. } => {
-                Err(Status(format).because(String::from_utf8_lossy(&body).into_owned()))
-            }
-            answer => Ok(answer),
-        }
+        Question { outside: &self.outside, ticket: Ticket { caller: self.directory.origin(), call }, answers }
     }
 
     #[cold]

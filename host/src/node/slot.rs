@@ -13,6 +13,7 @@ use super::post::Due;
 use super::supervisor::Ward;
 use super::trace::Tap;
 use super::turn::Actor;
+use super::upgrade::Order;
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::Ticket;
 use crate::actor::failure::Failure;
@@ -45,6 +46,7 @@ pub struct MoreTies {
     /// Those that end with it.
     pub children: FxHashSet<Address>,
     pub watchers: FxHashSet<Ticket>,
+    pub upgrade: Option<Order>,
     pub taps: Vec<Tap>,
     pub ward: Option<Ward>,
     pub stop_deadline: Option<Key>,
@@ -109,6 +111,7 @@ pub enum State {
     Long,
     Stopping,
     Hibernated,
+    Upgrading,
 }
 
 impl Meters {
@@ -123,7 +126,7 @@ impl Meters {
     }
 
     pub fn state(&self) -> State {
-        [State::Starting, State::Started, State::Long, State::Stopping, State::Hibernated]
+        [State::Starting, State::Started, State::Long, State::Stopping, State::Hibernated, State::Upgrading]
             [usize::from(self.state.load(Relaxed))]
     }
 }

@@ -47,9 +47,10 @@ fn price(role: &Role, name: Option<&Arc<str>>) -> usize {
 }
 
 impl Node {
-    pub(super) fn blueprint(&self, module: &str) -> Result<&Arc<Blueprint>, Failure> {
-        self.blueprints.get(module).ok_or_else(|| {
-            let known = self.blueprints.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+    pub(super) fn blueprint(&self, module: &str) -> Result<Arc<Blueprint>, Failure> {
+        let blueprints = self.blueprints.read();
+        blueprints.get(module).cloned().ok_or_else(|| {
+            let known = blueprints.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
             Status::NO_SUCH_MODULE.because(format!("no module {module}; the modules are: {known}"))
         })
     }

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::Node;
+use super::family::Role;
 use super::post::Due;
 use super::spawn::Recipe;
 use crate::actor::address::{Address, Target};
@@ -118,6 +119,13 @@ impl Ward {
         let member = state.members.get_mut(&self.key)?;
         member.restart = Restart::Never;
         Some(member.address)
+    }
+
+    /// Its successors have this role.
+    pub fn recast(&self, role: Arc<Role>) {
+        if let Some(member) = self.supervisor.state.lock().members.get_mut(&self.key) {
+            member.recipe.role = role;
+        }
     }
 
     /// The actor at `address` has started.

@@ -159,6 +159,8 @@ impl Actor {
         let context = self.context();
         match work {
             Work::Doom(exit) => Err(self.end(*exit)),
+            Work::Upgrade if context.review_upgrade() => self.enter(node, slot, Instance::save),
+            Work::Upgrade => Ok(self),
             Work::Signal(_) if context.phase == Phase::Unborn => Ok(self),
             Work::Signal(number) => self.enter(node, slot, |guest| guest.signal(number)),
             Work::Envelope(args @ Envelope { kind: Kind::Init, .. }) => {
@@ -179,7 +181,7 @@ impl Actor {
         }
     }
 
-    fn enter(
+    pub(super) fn enter(
         self,
         node: &Node,
         slot: &Slot,
@@ -201,19 +203,22 @@ impl Actor {
         let context = self.context();
         context.end_callback();
         slot.meters.last_ran.set(context.seat.now());
-        if context.is_listed && context.phase == Phase::Started { Ok(self) } else { self.settle(node) }
+        if context.is_listed && context.phase == Phase::Started { Ok(self) } else { self.settle(node, slot) }
     }
 
-    /// For an actor that has just started or woken, or is yet to start or stop.
+    /// For an actor that has just started or woken, or is in the middle of a start, an upgrade or a stop.
     #[inline(never)]
-    fn settle(mut self, node: &Node) -> Result<Self, Remains> {
+    fn settle(mut self, node: &Node, slot: &Slot) -> Result<Self, Remains> {
         let context = self.context();
+        if let Some(saved) = context.saved.take() {
+            return self.conclude_upgrade(*saved, node, slot);
+        }
         let is_new = !mem::replace(&mut context.is_listed, true);
         if is_new && context.role.blueprint.module.can_hibernate() {
             node.list(context);
         }
         match context.advance() {
-            Ok(()) if node.settings.hibernate_after.0 == 0 => Ok(self.hibernate(node)),
+            Ok(()) if is_new && node.settings.hibernate_after.0 == 0 => Ok(self.hibernate(node)),
             Ok(()) => Ok(self),
             Err(exit) => Err(self.end(exit)),
         }

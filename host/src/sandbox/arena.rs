@@ -150,7 +150,7 @@ unsafe impl LinearMemory for Slot {
             return Ok(());
         }
         let mut larger = self.arena.take(len)?;
-        for (index, page) in touched(self.bytes()).filter(|(_, page)| **page != [0; PAGE]) {
+        for (index, page) in touched(self.bytes(), |_| false).filter(|(_, page)| **page != [0; PAGE]) {
             larger.bytes().as_chunks_mut().0[index] = *page;
         }
         *self = larger;

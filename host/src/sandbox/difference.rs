@@ -16,7 +16,7 @@ pub struct Pristine(BTreeMap<usize, Box<[u8; PAGE]>>);
 impl Pristine {
     pub fn of(memory: &[u8]) -> Self {
         Self(
-            touched(memory)
+            touched(memory, |_| false)
                 .filter(|(_, page)| **page != [0; PAGE])
                 .map(|(index, page)| (index, Box::new(*page)))
                 .collect(),
@@ -32,7 +32,10 @@ impl Pristine {
     /// Leaves out all before `from`. Gives up beyond `most` bytes.
     pub fn difference(&self, memory: &[u8], from: usize, most: usize) -> Option<Box<[u8]>> {
         let (mut runs, mut done) = (Vec::with_capacity(PAGE), 0);
-        for (index, page) in touched(memory).filter(|(index, _)| (index + 1) * PAGE > from) {
+        // A page of data that the guest has zeroed is untouched once the memory has moved.
+        for (index, page) in
+            touched(memory, |index| self.0.contains_key(&index)).filter(|(index, _)| (index + 1) * PAGE > from)
+        {
             let before = self.0.get(&index).map_or(&[0; PAGE], |page| page);
             if page == before {
                 continue;

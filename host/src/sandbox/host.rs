@@ -23,9 +23,13 @@ pub struct Wait {
     pub timeout: u64,
 }
 
-pub trait Host: Mail + Actors + Watches + Names + Timers + Sockets + System + Send + Sized + 'static {
+pub trait Host:
+    Mail + Actors + Watches + Names + Timers + Sockets + Upgrades + System + Send + Sized + 'static
+{
     /// Runs once in each slice of a long callback. It may block.
     fn tick(&mut self) -> Result<(), Exit>;
+    /// The time so far is no callback's.
+    fn excuse_time(&mut self);
     /// Asks for a linear memory of this size.
     fn grow_memory(&mut self, bytes: usize) -> Outcome;
     /// Asks for tables that have this many elements in all.
@@ -81,6 +85,10 @@ pub trait Sockets {
     fn close(&mut self, socket: u64) -> Outcome;
     fn offer(&mut self, socket: u64, keep: bool) -> Outcome<u64>;
     fn claim(&mut self, socket: u64, secret: u64) -> Outcome;
+}
+
+pub trait Upgrades {
+    fn saved(&mut self, state: Result<&[u8], &str>) -> Outcome;
 }
 
 pub trait System {

@@ -120,12 +120,30 @@ impl<H: Host> Instance<H> {
     /// Runs the module's start function, and then `init`.
     pub fn init(&mut self, args: &Envelope) -> Result<(), Exit> {
         self.enter(|this| {
-            if let Some(start) = this.module.exports.start {
-                this.call(start, ())?;
-            }
-            let start = this.place(&args.body)?;
+            let start = this.start_with(&args.body)?;
             this.call(this.module.exports.init, (args.format, start, args.body.len() as u32))
         })
+    }
+
+    /// Runs the module's start function, and then `restore`.
+    pub fn take_state(&mut self, state: &[u8]) -> Result<(), Exit> {
+        self.enter(|this| {
+            let start = this.start_with(state)?;
+            this.call_if_any(this.module.exports.restore, (start, state.len() as u32))
+        })
+    }
+
+    fn start_with(&mut self, body: &[u8]) -> wasmtime::Result<u32> {
+        self.call_if_any(self.module.exports.start, ())?;
+        self.place_any(body)
+    }
+
+    pub fn save(&mut self) -> Result<(), Exit> {
+        self.enter(|this| this.call_if_any(this.module.exports.save, ()))
+    }
+
+    pub fn resume(&mut self) -> Result<(), Exit> {
+        self.enter(|this| this.call_if_any(this.module.exports.resume, ()))
     }
 
     #[inline(always)]
@@ -138,11 +156,11 @@ impl<H: Host> Instance<H> {
     }
 
     pub fn stop(&mut self) -> Result<(), Exit> {
-        self.enter(|this| this.module.exports.stop.map_or(Ok(()), |stop| this.call(stop, ())))
+        self.enter(|this| this.call_if_any(this.module.exports.stop, ()))
     }
 
     pub fn signal(&mut self, number: u32) -> Result<(), Exit> {
-        self.enter(|this| this.module.exports.signal.map_or(Ok(()), |signal| this.call(signal, number)))
+        self.enter(|this| this.call_if_any(this.module.exports.signal, number))
     }
 
     #[inline]
@@ -153,6 +171,10 @@ impl<H: Host> Instance<H> {
 
     fn call(&mut self, export: ModuleExport, params: impl WasmParams) -> wasmtime::Result<()> {
         function(&mut self.store, self.instance, &export).call(&mut self.store, params)
+    }
+
+    fn call_if_any(&mut self, export: Option<ModuleExport>, params: impl WasmParams) -> wasmtime::Result<()> {
+        export.map_or(Ok(()), |export| self.call(export, params))
     }
 
     /// Writes a body into the guest, and returns where.

@@ -84,6 +84,10 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
         "offer"(socket: u64, keep: u32) => host.offer(socket, keep != 0);
         "claim"(socket: u64, secret: u64) => host.claim(socket, secret);
     });
+    define!(linker, "upgrades", |host, memory| {
+        "saved"(state: u32, len: u32) => host.saved(Ok(memory.bytes(state, len)?));
+        "refuse"(cause: u32, len: u32) => host.saved(Err(memory.text(cause, len)?));
+    });
     define_the_rest(&mut linker)?;
     Ok(linker)
 }

@@ -43,6 +43,9 @@ pub(super) struct Exports {
     pub start: Option<ModuleExport>,
     pub stop: Option<ModuleExport>,
     pub signal: Option<ModuleExport>,
+    pub save: Option<ModuleExport>,
+    pub restore: Option<ModuleExport>,
+    pub resume: Option<ModuleExport>,
     pub stack_pointer: Option<ModuleExport>,
     /// The mutable ones.
     pub globals: Vec<ModuleExport>,
@@ -94,6 +97,9 @@ impl<H: Host> Module<H> {
             start: optional(START_EXPORT, &[], &[])?,
             stop: optional("stop", &[], &[])?,
             signal: optional("signal", &[I32], &[])?,
+            save: optional("save", &[], &[])?,
+            restore: optional("restore", &[I32, I32], &[])?,
+            resume: optional("resume", &[], &[])?,
             stack_pointer: facts.stack_pointer.and_then(global),
             globals: facts.mutable_globals.iter().copied().filter_map(global).collect(),
         };
@@ -139,6 +145,18 @@ impl<H: Host> Module<H> {
 
     pub fn has_signal(&self) -> bool {
         self.exports.signal.is_some()
+    }
+
+    pub fn stack(&self) -> usize {
+        self.stack
+    }
+
+    pub fn has_save(&self) -> bool {
+        self.exports.save.is_some()
+    }
+
+    pub fn has_restore(&self) -> bool {
+        self.exports.restore.is_some()
     }
 
     pub fn has_stop(&self) -> bool {

@@ -95,6 +95,7 @@ impl<H: Host> Instance<H> {
         for (at, bytes) in difference::runs(&snapshot.memory) {
             memory[at..][..bytes.len()].copy_from_slice(bytes);
             if guest.ticks != ticks() {
+                guest.host.excuse_time();
                 guest.tick()?;
             }
         }

@@ -67,7 +67,7 @@ impl Actors for Context {
         }
         self.role.grants.check(Deed::Spawn(module))?;
         self.check_size(args)?;
-        let role = self.role.of_child(self.node.blueprint(module)?);
+        let role = self.role.of_child(&self.node.blueprint(module)?);
         self.with_call(wait, |this, call| {
             let (parent, descent) = (this.address, Some(this.count_child()?));
             let (name, starter) = (Some(name).filter(|name| !name.is_empty()), Ticket { caller: parent, call });

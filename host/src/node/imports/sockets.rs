@@ -58,6 +58,13 @@ impl Context {
         self.sockets.as_mut()?.waits.remove(wait, &mut self.charge)
     }
 
+    /// The events that it has asked for then find nothing.
+    pub(in crate::node) fn forget_socket_waits(&mut self) {
+        if let Some(held) = &mut self.sockets {
+            drop(held.waits.drain(&mut self.charge));
+        }
+    }
+
     fn with_socket<T>(&self, id: u64, act: impl FnOnce(&mut Socket) -> Outcome<T>) -> Outcome<T> {
         let socket =
             self.sockets.as_ref().and_then(|held| held.sockets.get(&SocketId(id))).ok_or_else(no_such_socket)?;

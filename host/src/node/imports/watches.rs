@@ -19,9 +19,10 @@ impl Context {
     }
 
     pub(in crate::node) fn end_watches(&mut self) {
-        for (id, watch) in self.watches.take().iter_mut().flat_map(|watches| watches.iter_mut()) {
-            self.withdraw(watch.whom, id);
-        }
+        let Some(mut watches) = self.watches.take() else { return };
+        watches.iter_mut().for_each(|(id, watch)| _ = self.withdraw(watch.whom, id));
+        drop(watches.drain(&mut self.charge));
+        self.watches = Some(watches);
     }
 
     /// Returns false if the notice is under way.

@@ -23,7 +23,7 @@ pub trait Traffic {
     async fn note_within(&self, to: CallsRef, text: String, ms: u64) -> String;
     /// Sends `obey` with each word.
     async fn tell(&self, to: TrafficRef, words: Vec<String>) -> Result<()>;
-    /// Naps, works, kills itself or panics if the word says so, and then notes it.
+    /// Naps, works, sends to itself, kills itself or panics if the word says so, and then notes it.
     async fn obey(&mut self, word: String) -> Result<()>;
     /// Sends itself back, for ever.
     async fn bounce(&mut self, back: TrafficRef) -> Result<()>;
@@ -84,6 +84,7 @@ impl Traffic for Probe {
             "nap" => sleep(Duration::from_millis(1)).await,
             "work" => while began.elapsed() < Duration::from_millis(50) {},
             "kill" => TrafficRef::at(waspnest_sdk::me()).kill()?,
+            "again" => TrafficRef::at(waspnest_sdk::me()).obey("once".into()).try_send()?,
             "panic" => panic!("as told"),
             _ => {}
         }

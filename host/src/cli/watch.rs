@@ -1,0 +1,80 @@
+//! `run --watch`: builds and upgrades when a source changes. It looks at the times of files, which also
+//! works on shared folders, where the kernel tells of no change.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::build::build_crates;
+use crate::log::Level;
+use crate::manifest::Manifest;
+use crate::node::Node;
+
+const PAUSE: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_secs(5);
+
+type Times = BTreeMap<PathBuf, SystemTime>;
+
+pub struct Watch {
+    /// Module files, and folders of Rust source.
+    roots: Vec<PathBuf>,
+    times: Times,
+}
+
+fn add_times(path: &Path, times: &mut Times) {
+    let Ok(entries) = fs::read_dir(path) else {
+        return times.extend(fs::metadata(path).and_then(|found| found.modified()).map(|time| (path.into(), time)));
+    };
+    for entry in entries.flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        if !name.starts_with('.')
+            && if is_folder { name != "target" } else { name.ends_with(".rs") || name == "Cargo.toml" }
+        {
+            add_times(&entry.path(), times);
+        }
+    }
+}
+
+impl Watch {
+    /// Call this before the first build, so that no change is missed.
+    pub fn new(application: &Path, manifest: &Manifest) -> Self {
+        let modules = manifest.module.values().filter_map(|entry| entry.source.clone().or_else(|| entry.file.clone()));
+        let mut watch = Self { roots: modules.chain([application.into()]).collect(), times: Times::new() };
+        watch.has_changed();
+        watch
+    }
+
+    fn has_changed(&mut self) -> bool {
+        let mut times = Times::new();
+        self.roots.iter().for_each(|root| add_times(root, &mut times));
+        std::mem::replace(&mut self.times, times) != self.times
+    }
+
+    pub fn start(mut self, mut manifest: Manifest, node: Arc<Node>) -> std::io::Result<()> {
+        let watch = move || {
+            loop {
+                std::thread::sleep(PAUSE);
+                if self.has_changed() {
+                    renew(&mut manifest, &node);
+                }
+            }
+        };
+        std::thread::Builder::new().name("watch".into()).spawn(watch).map(drop)
+    }
+}
+
+fn renew(manifest: &mut Manifest, node: &Node) {
+    if let Err(error) = build_crates(manifest) {
+        return node.log.line(Level::Error, "node", format_args!("the old code goes on: {error:#}"));
+    }
+    for module in manifest.module.keys() {
+        match node.reload(module, PATIENCE) {
+            Ok(0) => {}
+            Ok(count) => node.log.line(Level::Info, "node", format_args!("module {module}: {count} upgraded")),
+            Err(error) => node.log.line(Level::Error, "node", format_args!("module {module}: {error:#}")),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Counts numbers that come by message, and echoes lines on TCP with its version.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+use waspnest_sdk::Saved;
+use waspnest_sdk::net::{TcpListener, TcpStream, TcpWriter};
+use waspnest_sdk::prelude::*;
+
+use crate::{Extra, VERSION};
+
+#[protocol]
+pub trait Tally {
+    async fn version(&self) -> u32;
+    /// Panics unless this is the next number.
+    async fn number(&mut self, number: u64);
+    /// The same, with a pause in which other handlers run.
+    async fn slow_number(this: This<Self>, number: u64, ms: u64);
+    async fn count(&self) -> u64;
+    /// Calls `slow_number` on another with each number, until `refuse` is set. Returns how many.
+    async fn drive(this: This<Self>, other: TallyRef) -> Result<u64>;
+    /// Whether new code will refuse the state.
+    async fn refuse(&mut self, refuses: bool);
+    async fn defer(&mut self, reply: Reply<()>);
+    /// Opens a port that the state does not have.
+    async fn hide_socket(&self) -> Result<()>;
+    async fn listen(&mut self) -> Result<String>;
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    count: u64,
+    refuses: bool,
+    extra: Extra,
+    listener: Option<Rc<TcpListener>>,
+    peers: Vec<TcpWriter>,
+    #[serde(skip)]
+    deferred: Vec<Reply<()>>,
+}
+
+#[actor(Tally)]
+impl Actor for State {
+    type Args = ();
+
+    async fn init((): ()) -> Result<Self> {
+        task::spawn(sleep(Duration::from_secs(3600)));
+        Ok(Self::default())
+    }
+}
+
+#[upgrade]
+impl Upgrade for State {
+    fn restore(saved: Saved<'_>) -> Result<Self> {
+        saved.read().and_then(|state: Self| if state.refuses { Err("as told".into()) } else { Ok(state) })
+    }
+
+    async fn resume(&mut self) -> Result<()> {
+        self.listener.clone().map(|listener| task::spawn(accept(listener)));
+        self.peers.iter().filter_map(TcpWriter::take_stream).for_each(|stream| _ = task::spawn(echo(stream)));
+        Ok(())
+    }
+}
+
+async fn accept(listener: Rc<TcpListener>) {
+    while let Ok(stream) = listener.accept().await {
+        State::this().with(|state| state.peers.push(stream.writer())).await;
+        task::spawn(echo(stream));
+    }
+}
+
+async fn echo(mut stream: TcpStream) -> Result<()> {
+    while let Some(line) = stream.read_line(100).await? {
+        stream.write_all(format!("{VERSION} {line}\n").as_bytes()).await?;
+    }
+    Ok(())
+}
+
+impl Tally for State {
+    async fn version(&self) -> u32 {
+        VERSION
+    }
+
+    async fn number(&mut self, number: u64) {
+        assert_eq!(number, self.count, "lost, doubled or out of order");
+        self.count += 1;
+    }
+
+    async fn slow_number(this: This<Self>, number: u64, ms: u64) {
+        sleep(Duration::from_millis(ms)).await;
+        assert_eq!(number, this.with(|state| std::mem::replace(&mut state.count, number + 1)).await);
+    }
+
+    async fn count(&self) -> u64 {
+        self.count
+    }
+
+    async fn drive(this: This<Self>, other: TallyRef) -> Result<u64> {
+        let mut next = 0;
+        while !this.with(|state| state.refuses).await {
+            for number in next..next + 9 {
+                other.number(number).send().await?;
+            }
+            other.slow_number(next + 9, 1).await?;
+            next += 10;
+        }
+        Ok(next)
+    }
+
+    async fn refuse(&mut self, refuses: bool) {
+        self.refuses = refuses;
+    }
+
+    async fn defer(&mut self, reply: Reply<()>) {
+        self.deferred.push(reply);
+    }
+
+    async fn hide_socket(&self) -> Result<()> {
+        TcpListener::bind("127.0.0.1:0").await.map(std::mem::forget)
+    }
+
+    async fn listen(&mut self) -> Result<String> {
+        let listener = self.listener.insert(Rc::new(TcpListener::bind("127.0.0.1:0").await?));
+        task::spawn(accept(listener.clone()));
+        Ok(listener.local_addr()?.to_string())
+    }
+}

@@ -1,0 +1,105 @@
+//! New code for actors that run.
+
+use crate::peer::*;
+use crate::setup::*;
+use crate::wat;
+
+fn tallies(more: &str) -> Node {
+    let (first, next) = (guest("tally.wasm"), guest("tally_next"));
+    let modules = format!(
+        "[module.v1]\nfile = '{first}'\ngrants.listen = ['127.0.0.1:0']\n[module.v2]\nfile = '{next}'\n\
+         [[actor]]\nname = 'a'\nmodule = 'v1'\nrestart = 'always'\n{more}"
+    );
+    probes_with("", &modules)
+}
+
+#[test]
+fn twenty_good_and_bad_upgrades_lose_and_double_nothing() {
+    let node = tallies("");
+    node.ok("spawn v1 --name driver");
+    node.write("broken.wasm", b"\0asm");
+    node.write("trap.wat", wat::module(r#"(func (export "restore") (param i32 i32) unreachable)"#, ""));
+    let (address, mut peer) = (node.actor("a")["address"].clone(), Peer::to(&text(&node, "a listen")));
+    let (driving, mut version) = (node.begin("call driver drive a"), 1);
+    for round in 0..20 {
+        // The old code has read the start of the second line, and not used it.
+        assert_eq!(peer.send(format!("whole {round}\nsplit ")).line(), format!("{version} whole {round}"));
+        match round % 5 {
+            1 => assert_has(node.error("upgrade a broken.wasm"), "cannot load"),
+            3 if round < 10 => assert_has(node.error("upgrade a trap.wat"), "the new code trapped"),
+            3 => {
+                node.call("a refuse true");
+                assert_has(node.error("upgrade a v2"), "cannot upgrade a: the new code failed: as told");
+                node.call("a refuse false");
+            }
+            _ => {
+                version = 3 - version;
+                node.ok(&format!("upgrade a v{version}"));
+            }
+        }
+        assert_eq!(peer.send(format!("{round}\n")).line(), format!("{version} split {round}"));
+    }
+    node.call("driver refuse true");
+    let count = driving.json();
+    assert!(count.as_u64() > Some(0) && node.call("a count") == count && node.actor("a")["address"] == address);
+    assert_eq!(node.stat("dead_letters"), 0);
+}
+
+#[test]
+fn the_old_codes_timers_go_its_deferred_replies_fail_and_its_port_stays() {
+    let node = tallies("");
+    let (port, deferred) = (text(&node, "a listen"), node.begin("call a defer"));
+    wait_until("the request to be put aside", || node.actor("a")["messages"].as_u64() >= Some(2));
+    node.await_stat("timers", 1);
+    let (old, charged) = (node.actor("a")["module_hash"].clone(), node.stat("memory_bytes"));
+    node.ok("upgrade a v2");
+    assert_has(deferred.error(), "upgraded before it answered");
+    assert!(node.stat("timers") == 0 && node.actor("a")["module_hash"] != old);
+    assert!(node.stat("memory_bytes").abs_diff(charged) < 10_000);
+    assert_eq!(Peer::to(&port).send("new\n").line(), "2 new");
+    node.ok("kill a");
+    assert_eq!(node.call("a version"), 2);
+}
+
+#[test]
+fn a_handler_that_does_not_end_in_time_fails_the_upgrade_and_mail_flows_again() {
+    let node = tallies("");
+    node.ok("send a slow_number 0 600000");
+    node.await_stat("timers", 2);
+    assert_has(node.error("upgrade a v2 --timeout 50ms"), "did not end within 50ms");
+    assert_eq!(node.call("a version"), 1);
+    let upgrade = node.begin("upgrade a v2 --timeout 10min");
+    node.await_actor("a", "state", json!("upgrading"));
+    assert_has(node.error("upgrade a v2"), "another upgrade is under way");
+    node.ok("kill a");
+    assert_has(upgrade.error(), "killed");
+}
+
+#[test]
+fn what_cannot_cross_is_refused_with_the_cause() {
+    let node = tallies("[[actor]]\nname = 'plain'\nmodule = 'probe'");
+    node.write("bare.wat", wat::module("", ""));
+    assert_has(node.error("upgrade plain v2"), "its code cannot be upgraded");
+    assert_has(node.error("upgrade a bare.wat"), "the new code has no `impl Upgrade`");
+    assert_has(node.error("upgrade a counter"), "cannot read the state");
+    assert_has(node.error("upgrade a v3"), "no module v3");
+    assert_has(node.error("upgrade b v2"), "no such actor");
+    node.call("a hide_socket");
+    assert_has(node.error("upgrade a v2"), "1 of its sockets are not in it");
+    assert_eq!((node.call("a version"), node.stat("timers")), (json!(1), 1));
+}
+
+#[test]
+fn all_of_a_module_are_upgraded_hibernated_or_not() {
+    let node = place().run("@/actors/bench --hibernate-after 100ms");
+    node.call("bench populate 1000");
+    node.await_stat("hibernated", 1001);
+    node.ok("spawn counter 7 --name first");
+    // A section with a name of one letter changes the hash, and nothing else.
+    node.write("next.wasm", [&std::fs::read(guest("counter")).unwrap()[..], &[0, 2, 1, b'x']].concat());
+    let old = node.actor("first")["module_hash"].clone();
+    assert_has(node.begin("upgrade first next.wasm --all").output().2, "1001 upgraded");
+    node.ok("spawn counter");
+    assert!(node.begin("ps --json").json().as_array().unwrap().iter().all(|actor| actor["module_hash"] != old));
+    assert_eq!((node.call("bench verify"), node.call("first total")), (json!(1000), json!(7)));
+}
