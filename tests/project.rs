@@ -5,13 +5,15 @@ use std::process::Command;
 use crate::setup::*;
 
 #[test]
-fn a_new_project_runs_without_the_checkout_and_follows_its_source() {
+fn a_new_project_passes_its_test_runs_without_the_checkout_and_follows_its_source() {
     let node = place();
     node.ok("new app");
     let mut search = Command::new("grep");
     assert_eq!(search.arg("-rqF").arg(root()).arg(node.path("app")).status().unwrap().code(), Some(1));
     assert_has(node.error("new app"), "not empty");
-    node.ok("build app");
+    let mut test = Command::new("cargo");
+    let tested = test.arg("test").env("WASPNEST", BINARY).current_dir(node.path("app")).output().unwrap();
+    assert_has(String::from_utf8_lossy(&[tested.stdout, tested.stderr].concat()), "test result: ok. 1 passed");
     let node = node.run("app --watch");
     assert_eq!(node.call("app greet world"), "hello, world");
     let source = std::fs::read_to_string(node.path("app/src/lib.rs")).unwrap();

@@ -74,7 +74,7 @@ impl<T> Call<T> {
     }
 
     #[inline(always)]
-    fn format(&self) -> u32 {
+    pub(crate) fn format(&self) -> u32 {
         if self.raw.is_some() { format::RAW } else { format::BINARY }
     }
 
@@ -82,6 +82,23 @@ impl<T> Call<T> {
     fn offer(&self, Unsent { to, body }: &Unsent) -> u32 {
         let (case, to, len) = abi::lower(to);
         raw::send(case, to, len, self.format(), body.as_ptr(), body.len())
+    }
+}
+
+/// For a simulation.
+#[cfg(not(target_family = "wasm"))]
+impl<T> Call<T> {
+    pub(crate) fn take_as_json(&mut self) -> Result<serde_json::Value> {
+        let Unsent { to, body } = self.take_unsent()?;
+        let timeout = (self.timeout != abi::DEFAULT_TIMEOUT).then(|| Duration::from_nanos(self.timeout));
+        Ok(serde_json::json!({"to": to.to_string(), "format": self.format(), "body": body, "timeout": timeout}))
+    }
+
+    pub(crate) fn read(&self, answer: Answer) -> Result<T>
+    where
+        T: DeserializeOwned,
+    {
+        read(self.raw, answer).map(|value| *value)
     }
 }
 

@@ -76,6 +76,10 @@ kinds! {
     AddressInUse = 21,
     /// Any other error of the network, or of a name's lookup.
     Network = 22,
+    /// No file has that path.
+    NoSuchFile = 23,
+    /// Any other error of the file system.
+    File = 24,
 }
 
 impl Error {
@@ -134,6 +138,7 @@ impl From<Error> for io::Error {
         let kind = match error.kind() {
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Denied => io::ErrorKind::PermissionDenied,
+            ErrorKind::NoSuchFile => io::ErrorKind::NotFound,
             ErrorKind::Invalid => io::ErrorKind::InvalidInput,
             ErrorKind::EndOfInput => io::ErrorKind::UnexpectedEof,
             ErrorKind::Closed => io::ErrorKind::ConnectionReset,

@@ -29,8 +29,8 @@
 //! # fn main() {}
 //! ```
 //!
-//! The crate also compiles for the machine that you work on, so that plain logic can have unit
-//! tests. There, anything that needs a node panics.
+//! The crate also compiles for the machine that you work on, for tests. There, `testing` runs the
+//! actors in a node, and anything else that needs one panics.
 
 #![warn(missing_docs)]
 
@@ -42,6 +42,7 @@ mod codec;
 mod entry;
 mod error;
 mod executor;
+pub mod files;
 pub mod log;
 pub mod names;
 mod nesting;
@@ -55,6 +56,8 @@ mod state;
 mod supervisor;
 pub mod system;
 pub mod task;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
 pub mod time;
 mod upgrading;
 mod watch;
@@ -114,4 +117,5 @@ pub mod __private {
 #[doc = include_str!("../../docs/networking.md")]
 #[doc = include_str!("../../docs/supervision.md")]
 #[doc = include_str!("../../docs/upgrading.md")]
+#[doc = include_str!("../../docs/testing.md")]
 struct CodeInTheDocs;

@@ -1,6 +1,7 @@
 //! The node's monotonic clock. Every instant and duration inside the host is nanoseconds in a `u64`.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -19,8 +20,24 @@ fn read(clock: ClockId) -> u64 {
     time.tv_sec as u64 * SECOND + time.tv_nsec as u64
 }
 
+/// The time, in a process that simulates. It is zero in any other.
+static VIRTUAL: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+pub fn is_virtual() -> bool {
+    VIRTUAL.load(Relaxed) > 0
+}
+
+/// From now on the clock moves only by this, and never back.
+pub fn advance_to(time: u64) {
+    VIRTUAL.fetch_max(time.max(1), Relaxed);
+}
+
 #[inline]
 pub fn now() -> u64 {
+    if is_virtual() {
+        return VIRTUAL.load(Relaxed);
+    }
     let start = *START;
     read(ClockId::Monotonic) - start
 }
@@ -30,7 +47,8 @@ pub fn now() -> u64 {
 #[inline]
 pub fn deadline(timeout: u64) -> u64 {
     let start = *START;
-    let now = if timeout < SECOND { now() } else { read(ClockId::MonotonicCoarse) - start + COARSE_LAG };
+    let now =
+        if timeout < SECOND || is_virtual() { now() } else { read(ClockId::MonotonicCoarse) - start + COARSE_LAG };
     now.saturating_add(timeout)
 }
 

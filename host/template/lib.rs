@@ -8,6 +8,8 @@ pub trait Greeter {
     async fn greet(&mut self, name: String) -> String;
     /// How many have been greeted.
     async fn count(&self) -> u64;
+    /// Starts the count again after this long.
+    async fn forget_after(this: This<Self>, seconds: u64);
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -38,4 +40,22 @@ impl Greeter for Doorman {
     async fn count(&self) -> u64 {
         self.greeted
     }
+
+    async fn forget_after(this: This<Self>, seconds: u64) {
+        sleep(Duration::from_secs(seconds)).await;
+        this.with(|doorman| doorman.greeted = 0).await;
+    }
+}
+
+#[test]
+fn it_forgets_after_an_hour() -> Result<()> {
+    let mut node = waspnest_sdk::testing::Simulation::start(".", 1);
+    let doorman = GreeterRef::at("NAME");
+    assert_eq!(node.call(doorman.greet("world".into()))?, "hello, world");
+    node.send(doorman.forget_after(3600))?;
+    node.advance(Duration::from_secs(3599));
+    assert_eq!(node.call(doorman.count())?, 1);
+    node.advance(Duration::from_secs(2));
+    assert_eq!(node.call(doorman.count())?, 0);
+    Ok(())
 }

@@ -101,6 +101,9 @@ pub mod raw {
             "offer" safe fn offer(socket: u64, keep: u32) -> i64;
             "claim" safe fn claim(socket: u64, secret: u64) -> u32;
         }
+        "waspnest:actor/files" {
+            "read" safe fn read_file(path: Ptr, len: usize, offset: u64, most: usize, tag: u64, timeout: u64) -> u32;
+        }
         "waspnest:actor/upgrades" {
             "saved" safe fn saved(state: Ptr, len: usize) -> u32;
             "refuse" safe fn refuse(cause: Ptr, len: usize) -> u32;

@@ -30,6 +30,8 @@ impl Status {
     pub const REFUSED: Self = Self(20);
     pub const ADDRESS_IN_USE: Self = Self(21);
     pub const NETWORK: Self = Self(22);
+    pub const NO_SUCH_FILE: Self = Self(23);
+    pub const FILE: Self = Self(24);
 
     pub fn because(self, text: impl Into<Cow<'static, str>>) -> Failure {
         Failure(Box::new((self, text.into())))

@@ -1,5 +1,7 @@
 //! What an actor may do. All is denied unless the manifest lists it.
 
+use std::path::{Path, PathBuf};
+
 use serde::Deserialize;
 
 use super::endpoint::{Endpoint, Pattern};
@@ -16,6 +18,8 @@ pub struct Granted {
     pub variables: Vec<String>,
     pub listen: Vec<Pattern>,
     pub connect: Vec<Pattern>,
+    /// Folders.
+    pub read: Vec<PathBuf>,
 }
 
 impl Granted {
@@ -25,6 +29,13 @@ impl Granted {
         self.variables.extend_from_slice(&more.variables);
         self.listen.extend_from_slice(&more.listen);
         self.connect.extend_from_slice(&more.connect);
+        self.read.extend_from_slice(&more.read);
+    }
+
+    /// The widest folder that `file` starts with.
+    fn folder_of(&self, file: &Path) -> Option<&Path> {
+        let around = self.read.iter().filter(|folder| file.starts_with(folder));
+        around.min_by_key(|folder| folder.components().count()).map(PathBuf::as_path)
     }
 }
 
@@ -35,6 +46,7 @@ pub enum Deed<'a> {
     Variable(&'a str),
     Listen(&'a Endpoint),
     Connect(&'a Endpoint),
+    Read(&'a Path),
 }
 
 impl Deed<'_> {
@@ -48,6 +60,7 @@ impl Deed<'_> {
             Self::Spawn(module) => listed(&granted.spawn, module),
             Self::Kill(name) => listed(&granted.kill, name),
             Self::Variable(name) => listed(&granted.variables, name),
+            Self::Read(file) => granted.folder_of(file).is_some(),
             Self::Listen(endpoint) => granted.listen.iter().any(|pattern| pattern.matches(endpoint)),
             Self::Connect(endpoint) => granted.connect.iter().any(|pattern| pattern.matches(endpoint)),
         }
@@ -58,6 +71,7 @@ impl Deed<'_> {
             Self::Spawn(module) => ("spawn", module.into()),
             Self::Kill(name) => ("kill", name.into()),
             Self::Variable(name) => ("variables", name.into()),
+            Self::Read(file) => ("read", file.parent().unwrap_or(file).display().to_string()),
             Self::Listen(endpoint) => ("listen", endpoint.to_string()),
             Self::Connect(endpoint) => ("connect", endpoint.to_string()),
         };
@@ -77,6 +91,13 @@ impl Grants {
 
     pub fn within(&self, parent: &Self) -> Self {
         Self(self.0.iter().chain(parent.0.iter().filter(|layer| !self.0.contains(layer))).cloned().collect())
+    }
+
+    /// The folder that a read must stay in: the narrowest that any ancestor is held to.
+    pub fn folder_of(&self, file: &Path) -> Result<&Path, Failure> {
+        let folders = self.0.iter().filter_map(|(_, granted)| granted.folder_of(file));
+        self.check(Deed::Read(file))
+            .map(|()| folders.max_by_key(|folder| folder.components().count()).expect("it is granted"))
     }
 
     /// A refusal names the line to add.

@@ -11,6 +11,7 @@ mod ps;
 mod run;
 mod send;
 mod signal;
+mod simulate;
 mod spawn;
 mod stats;
 mod stop;
@@ -68,6 +69,7 @@ enum Command {
     Kill(kill::Kill),
     Signal(signal::Signal),
     Stop(stop::Stop),
+    Simulate(simulate::Simulate),
     Completions(completions::Completions),
 }
 
@@ -111,6 +113,7 @@ pub fn main() -> ExitCode {
         Command::Upgrade(upgrade) => upgrade.execute(&control),
         Command::Kill(kill) => kill.execute(&control),
         Command::Signal(signal) => signal.execute(&control),
+        Command::Simulate(simulate) => simulate.execute(),
         Command::Stop(stop) => stop.execute(&control),
     };
     match result {

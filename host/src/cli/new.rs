@@ -11,14 +11,14 @@ use crate::log::plain;
 const SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
 const WORKSPACE: &str = include_str!("../../../Cargo.toml");
 
-const AS_THEY_ARE: [(&str, &str); 4] = [
-    ("src/lib.rs", include_str!("../../template/lib.rs")),
+const AS_THEY_ARE: [(&str, &str); 3] = [
     (".gitignore", "target/\n"),
     ("sdk/LICENSE-APACHE", include_str!("../../../LICENSE-APACHE")),
     ("sdk/LICENSE-MIT", include_str!("../../../LICENSE-MIT")),
 ];
 
-const NAMED: [(&str, &str); 2] = [
+const NAMED: [(&str, &str); 3] = [
+    ("src/lib.rs", include_str!("../../template/lib.rs")),
     ("Cargo.toml", include_str!("../../template/Cargo.toml.in")),
     ("waspnest.toml", include_str!("../../template/waspnest.toml.in")),
 ];

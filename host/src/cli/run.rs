@@ -62,7 +62,7 @@ impl Run {
         build_crates(&mut manifest)?;
 
         abort_on_panic();
-        let node = Node::start(&manifest)?;
+        let node = Node::start(&manifest, None)?;
         forward_signals(node.clone())?;
         let running = (|| {
             if let Some(scrapes) = &scrapes {

@@ -29,6 +29,9 @@ pub struct Manifest {
     pub module: BTreeMap<String, ModuleEntry>,
     pub supervisor: BTreeMap<String, Policy>,
     pub actor: Vec<ActorEntry>,
+    /// Where its paths start from.
+    #[serde(skip)]
+    pub folder: PathBuf,
 }
 
 #[derive(Clone, Deserialize)]

@@ -77,6 +77,7 @@ impl Manifest {
         for entry in manifest.actor.iter_mut().filter(|entry| entry.module.is_empty()) {
             entry.module = entry.name.clone().unwrap_or_default();
         }
+        manifest.folder = folder.into();
         manifest.check(Place(&root))?;
         Ok(manifest)
     }
@@ -120,6 +121,10 @@ impl Manifest {
     }
 
     fn check_grants(&self, granted: &Granted, place: Place<'_>) -> Result<(), Fault> {
+        for folder in &granted.read {
+            let is_there = !folder.as_os_str().is_empty() && self.folder.join(folder).is_dir();
+            place.at("read").ensure(is_there, format_args!("`{}` is not a folder", folder.display()))?;
+        }
         granted.spawn.iter().filter(|pattern| !pattern.ends_with('*')).try_for_each(|module| {
             let known = self.module.keys().map(String::as_str);
             place.at("spawn").ensure(self.module.contains_key(module), unknown("module", module, known))

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::Node;
 use super::context::Context;
+use super::imports::Reads;
 use super::metrics::Totals;
 use super::turn::Actor;
 use crate::actor::address::Address;
@@ -39,6 +40,7 @@ pub struct Family {
     pub memory: Arc<Budget>,
     pub mail: Arc<Budget>,
     pub net: Arc<Account>,
+    pub reads: Reads,
     /// The founder's, which outlasts it.
     pub lineage: Lineage,
     /// The founder's limits, which hold for the family as a whole.
@@ -72,6 +74,7 @@ impl Role {
             net: Account::new(sockets, bytes("family_buffers", limits.family_buffers), limits.linger.0),
             lineage: Lineage::found(limits.children.0),
             limits: limits.clone(),
+            reads: Reads::default(),
             log: Mutex::default(),
             obituaries: Mutex::default(),
             long_runners: AtomicUsize::new(0),

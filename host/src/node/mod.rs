@@ -18,6 +18,7 @@ mod preempt;
 mod ranking;
 mod rollout;
 mod shutdown;
+mod simulation;
 mod slot;
 mod spawn;
 mod supervisor;
@@ -26,7 +27,7 @@ mod turn;
 mod upgrade;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -44,6 +45,7 @@ use self::post::Due;
 pub use self::ranking::{ActorLoad, Frame, Ranking};
 pub use self::rollout::Code;
 use self::shutdown::StopRequest;
+use self::simulation::Simulation;
 use self::slot::{Meter, Slot};
 use self::supervisor::Supervisor;
 pub use self::trace::{Sighting, Trace};
@@ -81,6 +83,9 @@ pub struct Node {
     counters: CachePadded<Counters>,
     tallies: Box<[CachePadded<WorkerTally>]>,
     ledger: Ledger,
+    /// The manifest's.
+    folder: PathBuf,
+    simulation: Option<Simulation>,
 }
 
 #[derive(Default)]
@@ -107,15 +112,16 @@ impl AsRef<Scheduler<Actor>> for Node {
 
 impl Node {
     /// Compiles the manifest's modules, whose crates have been built, and starts the node's threads.
-    /// They last as long as the process.
-    pub fn start(manifest: &Manifest) -> Result<Arc<Self>> {
-        let settings = manifest.node.clone();
+    /// They last as long as the process. With a seed, the node is a simulation, and the only one there.
+    pub fn start(manifest: &Manifest, seed: Option<u64>) -> Result<Arc<Self>> {
+        let mut settings = manifest.node.clone();
+        let simulation = seed.map(|seed| Simulation::begin(seed, &mut settings));
         let workers = settings
             .workers
             .map_or_else(|| std::thread::available_parallelism().map(usize::from), |count| Ok(count.0))?;
         let weights = (0..workers).map(|worker| settings.weights.of(worker, settings.throughput.0));
         let node = Self {
-            directory: Directory::new(Address::origin(getrandom::u64()?)),
+            directory: Directory::new(Address::origin(seed.map_or_else(getrandom::u64, Ok)?)),
             scheduler: Scheduler::new(weights, settings.spare_threads.0),
             names: Names::default(),
             timers: Timers::default(),
@@ -137,6 +143,8 @@ impl Node {
             stopping: AtomicBool::new(false),
             counters: CachePadded::default(),
             ledger: Ledger::default(),
+            folder: std::path::absolute(manifest.folder.join("."))?,
+            simulation,
             tallies: (0..workers).map(|_| CachePadded::default()).collect(),
         };
         for (name, entry) in &manifest.module {
@@ -146,11 +154,13 @@ impl Node {
         }
 
         let node = Arc::new(node);
-        node.scheduler.start(&node)?;
-        node.thread("timers", |node| node.timers.run(|due| node.fire(due)))?;
+        if node.simulation.is_none() {
+            node.scheduler.start(&node)?;
+            node.thread("timers", |node| node.timers.run(|due| node.fire(due)))?;
+            node.thread("hibernation", |node| node.hibernate_the_idle())?;
+        }
         node.thread("sockets", |node| node.wait_for_sockets())?;
         node.thread("pages", |node| node.sandbox.prepare_memories())?;
-        node.thread("hibernation", |node| node.hibernate_the_idle())?;
         node.thread("watchdog", |node| node.scheduler.watch(|| node.sandbox.tick()))?;
         Ok(node)
     }

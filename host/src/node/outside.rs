@@ -30,14 +30,18 @@ pub struct Outside {
 
 /// A ticket, and the way to wait for what is posted to it.
 pub struct Question<'a> {
-    outside: &'a Outside,
+    node: &'a Node,
     pub ticket: Ticket,
     answers: Receiver<Envelope>,
 }
 
 impl Question<'_> {
     pub fn wait(&self, timeout: Duration) -> Option<Result<Envelope, Failure>> {
-        Some(match self.answers.recv_timeout(timeout).ok()? {
+        let answer = match &self.node.simulation {
+            Some(simulation) => simulation.run(self.node, timeout, || self.answers.try_recv().ok()),
+            None => self.answers.recv_timeout(timeout).ok(),
+        };
+        Some(match answer? {
             Envelope { kind: Kind::Failure, format, body, .. } => {
                 Err(Status(format).because(String::from_utf8_lossy(&body).into_owned()))
             }
@@ -48,7 +52,7 @@ impl Question<'_> {
 
 impl Drop for Question<'_> {
     fn drop(&mut self) {
-        self.outside.waiting.lock().remove(&self.ticket.call);
+        self.node.outside.waiting.lock().remove(&self.ticket.call);
     }
 }
 
@@ -131,7 +135,7 @@ impl Node {
         let call = self.outside.last_call.fetch_add(1, Relaxed);
         let (sender, answers) = sync_channel(1);
         self.outside.waiting.lock().insert(call, sender);
-        Question { outside: &self.outside, ticket: Ticket { caller: self.directory.origin(), call }, answers }
+        Question { node: self, ticket: Ticket { caller: self.directory.origin(), call }, answers }
     }
 
     #[cold]

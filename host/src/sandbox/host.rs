@@ -24,7 +24,7 @@ pub struct Wait {
 }
 
 pub trait Host:
-    Mail + Actors + Watches + Names + Timers + Sockets + Upgrades + System + Send + Sized + 'static
+    Mail + Actors + Watches + Names + Timers + Sockets + Files + Upgrades + System + Send + Sized + 'static
 {
     /// Runs once in each slice of a long callback. It may block.
     fn tick(&mut self) -> Result<(), Exit>;
@@ -85,6 +85,10 @@ pub trait Sockets {
     fn close(&mut self, socket: u64) -> Outcome;
     fn offer(&mut self, socket: u64, keep: bool) -> Outcome<u64>;
     fn claim(&mut self, socket: u64, secret: u64) -> Outcome;
+}
+
+pub trait Files {
+    fn read_file(&mut self, path: &str, offset: u64, most: u32, wait: Wait) -> Outcome;
 }
 
 pub trait Upgrades {

@@ -135,6 +135,7 @@ impl<H: Host> Instance<H> {
 
     fn start_with(&mut self, body: &[u8]) -> wasmtime::Result<u32> {
         self.call_if_any(self.module.exports.start, ())?;
+        self.call_if_any(self.module.exports.initialize, ())?;
         self.place_any(body)
     }
 

@@ -84,6 +84,10 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
         "offer"(socket: u64, keep: u32) => host.offer(socket, keep != 0);
         "claim"(socket: u64, secret: u64) => host.claim(socket, secret);
     });
+    define!(linker, "files", |host, memory| {
+        "read"(path: u32, len: u32, offset: u64, most: u32, tag: u64, timeout: u64) =>
+            host.read_file(memory.text(path, len)?, offset, most, Wait { tag, timeout });
+    });
     define!(linker, "upgrades", |host, memory| {
         "saved"(state: u32, len: u32) => host.saved(Ok(memory.bytes(state, len)?));
         "refuse"(cause: u32, len: u32) => host.saved(Err(memory.text(cause, len)?));
@@ -132,7 +136,7 @@ fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
 /// Compiled code looks for a tick only at loops and at the start of its own functions, which a long
 /// row of imports has none of.
 #[inline(always)]
-fn enter<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> Result<(View<'a>, &'a mut Guest<H>), Exit> {
+pub(super) fn enter<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> Result<(View<'a>, &'a mut Guest<H>), Exit> {
     if caller.data().ticks != ticks() {
         batch::cut_short(caller);
         caller.data_mut().tick()?;

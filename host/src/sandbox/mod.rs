@@ -16,6 +16,7 @@ mod nursery;
 mod pages;
 mod prepare;
 mod snapshot;
+mod wasi;
 
 pub use engine::Sandbox;
 pub use instance::Instance;

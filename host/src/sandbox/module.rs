@@ -41,6 +41,8 @@ pub(super) struct Exports {
     pub handle: ModuleExport,
     pub handle_batch: Option<ModuleExport>,
     pub start: Option<ModuleExport>,
+    /// That of a WASI reactor.
+    pub initialize: Option<ModuleExport>,
     pub stop: Option<ModuleExport>,
     pub signal: Option<ModuleExport>,
     pub save: Option<ModuleExport>,
@@ -70,7 +72,9 @@ impl<H: Host> Module<H> {
         wasmtime::Module::validate(engine, &wasm).map_err(anyhow::Error::from).context("it is not a valid module")?;
         let (wasm, facts) = prepare(&wasm)?;
         let module = compiled::compile(engine, &wasm)?;
-        let linked = super::linker::linker(engine)?.instantiate_pre(&module).map_err(anyhow::Error::from);
+        let mut linker = super::linker::linker(engine)?;
+        super::wasi::define(&mut linker, &module)?;
+        let linked = linker.instantiate_pre(&module).map_err(anyhow::Error::from);
         let linked = linked.context("it imports something that is not in wit/actor.wit")?;
 
         let optional = |name, params: &[ValType], results: &[ValType]| {
@@ -95,6 +99,7 @@ impl<H: Host> Module<H> {
             memory: memory.and(module.get_export_index("memory")).context("it does not export a memory as `memory`")?,
             handle_batch: optional("handle-batch", &[I32], &[])?,
             start: optional(START_EXPORT, &[], &[])?,
+            initialize: optional("_initialize", &[], &[])?,
             stop: optional("stop", &[], &[])?,
             signal: optional("signal", &[I32], &[])?,
             save: optional("save", &[], &[])?,

@@ -11,4 +11,5 @@ mod weights;
 
 pub use pool::{Job, Scheduler};
 pub use seat::Seat;
+pub use spares::STACK;
 pub use weights::Weights;

@@ -79,6 +79,18 @@ impl<J: Job> Scheduler<J> {
         (0..self.places.len()).try_for_each(|place| self.engage(world).map(|thread| thread.give(place)))
     }
 
+    /// For a scheduler of one worker that has not been started: has a job take a turn on this thread.
+    pub fn run_here(&self, world: &J::World, job: J) {
+        let mut seat = Seat::default();
+        seat.take(0);
+        job.turn(world, &mut seat).into_iter().chain(seat.next.take()).for_each(|job| self.global.push(job));
+    }
+
+    /// For the same: takes all jobs that wait.
+    pub fn take_all(&self) -> impl Iterator<Item = J> {
+        std::iter::from_fn(|| self.find(0, true))
+    }
+
     pub fn workers(&self) -> usize {
         self.places.len()
     }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::actor::limits::MOST_STACK;
 
 /// What a guest may use, and room for the host's own frames.
-const STACK: usize = MOST_STACK + (2 << 20);
+pub const STACK: usize = MOST_STACK + (2 << 20);
 
 /// A thread ends after this long in reserve.
 const RESERVE_TIME: Duration = Duration::from_secs(1);

@@ -45,6 +45,15 @@ impl<T> Timers<T> {
         self.state.lock().wheel.cancel(key).is_some()
     }
 
+    /// For a virtual clock: the next time at which [`pop`](Self::pop) has anything to do.
+    pub fn next_time(&self) -> Option<u64> {
+        self.state.lock().wheel.next_tick().map(|tick| tick.saturating_mul(TICK))
+    }
+
+    pub fn pop(&self, now: u64) -> Option<T> {
+        self.state.lock().wheel.pop(now / TICK)
+    }
+
     /// Gives each timer to `fire` when it is due, with no lock held.
     pub fn run(&self, mut fire: impl FnMut(T)) -> ! {
         let mut due = Vec::with_capacity(BATCH);

@@ -1,6 +1,7 @@
 //! What each import does, one file for each interface of `wit/actor.wit`.
 
 mod actors;
+mod files;
 mod mail;
 mod names;
 mod sockets;
@@ -8,6 +9,7 @@ mod system;
 mod timers;
 mod watches;
 
+pub use files::Reads;
 pub use sockets::Held;
 pub use timers::Timer;
 pub use watches::Watch;

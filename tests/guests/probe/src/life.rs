@@ -1,7 +1,7 @@
 //! Births, deaths, names and what the system supplies.
 
 use waspnest_sdk::prelude::*;
-use waspnest_sdk::{Target, names, system};
+use waspnest_sdk::{Target, files, names, system};
 
 use crate::calls::CallsRef;
 use crate::{Plan, Probe, outcome, spin_if};
@@ -35,6 +35,8 @@ pub trait Life {
     async fn log(&self, text: String, times: u32);
     async fn variable(&self, name: String) -> Result<String>;
     async fn random(&self) -> u64;
+    /// Returns the length of a file, and its last line.
+    async fn read(&self, path: String) -> Result<(usize, String)>;
 }
 
 impl Life for Probe {
@@ -124,6 +126,11 @@ impl Life for Probe {
 
     async fn variable(&self, name: String) -> Result<String> {
         system::variable(&name)
+    }
+
+    async fn read(&self, path: String) -> Result<(usize, String)> {
+        let bytes = files::read(&path).await.map_err(|error| outcome::<()>(Err(error)))?;
+        Ok((bytes.len(), String::from_utf8_lossy(&bytes).lines().last().unwrap_or_default().into()))
     }
 
     async fn random(&self) -> u64 {
