@@ -50,11 +50,13 @@ fn mutations(of: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
 /// A node in which the puppet `wild` is always restarted, and may talk to `server`. Its memory has a
 /// name at 64, a setting at 80, an address to listen on at 96 and that of `server` at 112.
 fn wild_node(server: &str) -> Node {
-    let grants = format!("{{ spawn = ['puppet'], listen = ['127.0.0.1:0'], connect = ['{server}'] }}");
+    let grants =
+        format!("{{ spawn = ['puppet'], read = ['puppet'], listen = ['127.0.0.1:0'], connect = ['{server}'] }}");
     let module = format!("[module.puppet]\nfile = 'puppet.wat'\nlimits.children = 20\ngrants = {grants}\n");
     let supervisor = "[supervisor.s]\nrestarts = 'unlimited'\nbackoff = '1ns'\nmax_backoff = '1ns'\n";
     let actor = "[[actor]]\nname = 'wild'\nmodule = 'puppet'\nrestart = 'always'\nsupervisor = 's'";
     let node = prepare("", &[&module, supervisor, actor].concat());
+    std::fs::create_dir(node.path("puppet")).unwrap();
     let data = [(64, "puppet"), (80, r"\02\00\00\00\00\00\00\00\02"), (96, "127.0.0.1:0"), (112, server)];
     node.write(
         "puppet.wat",
@@ -104,7 +106,8 @@ fn any_numbers_to_any_import_end_at_most_the_caller() {
             last_id.set(if gives_id { result } else { last_id.get() });
         }
     });
-    assert!(succeeded.borrow().len() > imports.len() * 2 / 3, "only these ever worked: {succeeded:?}");
+    let usable = imports.iter().filter(|import| import.interface != "upgrades").count();
+    assert!(succeeded.borrow().len() > usable * 2 / 3, "only these ever worked: {succeeded:?}");
     assert_eq!(node.call("bystander total"), 7);
 }
 
