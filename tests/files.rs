@@ -19,7 +19,7 @@ fn a_read_stays_below_its_folder() {
     symlink(node.path("data-secret"), node.path("data/absolute")).unwrap();
     mknodat(CWD, node.path("data/pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
     let node = node.run("");
-    for path in ["data/inner/large", "data/near", "data//inner/../near"] {
+    for path in ["data/inner/large", "./data/near", "data//inner/../near"] {
         assert_eq!(node.call(&format!("a read {path}")), json!([700_004, "end"]));
     }
     for (path, cause) in [

@@ -3,8 +3,10 @@
 
 mod batches;
 mod calls;
+mod checkpoints;
 mod cli;
 mod contract;
+mod embedding;
 mod faults;
 mod files;
 mod gate;

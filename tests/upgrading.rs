@@ -18,7 +18,7 @@ fn twenty_good_and_bad_upgrades_lose_and_double_nothing() {
     let node = tallies("");
     node.ok("spawn v1 --name driver");
     node.write("broken.wasm", b"\0asm");
-    node.write("trap.wat", wat::module(r#"(func (export "restore") (param i32 i32) unreachable)"#, ""));
+    node.write("trap.wat", wat::module(r#"(func (export "restore") (param i32 i32) (drop (call $actors.kill (i32.const 0) (call $actors.me) (i32.const 0))) unreachable)"#, ""));
     let (address, mut peer) = (node.actor("a")["address"].clone(), Peer::to(&text(&node, "a listen")));
     let (driving, mut version) = (node.begin("call driver drive a"), 1);
     for round in 0..20 {
@@ -102,4 +102,32 @@ fn all_of_a_module_are_upgraded_hibernated_or_not() {
     node.ok("spawn counter");
     assert!(node.begin("ps --json").json().as_array().unwrap().iter().all(|actor| actor["module_hash"] != old));
     assert_eq!((node.call("bench verify"), node.call("first total")), (json!(1000), json!(7)));
+}
+
+#[test]
+fn a_failure_in_resume_is_reported_and_spares_the_others() {
+    let node = tallies("[[actor]]\nname = 'b'\nmodule = 'v1'");
+    node.call("b doom");
+    assert_has(node.error("upgrade b v2 --all"), "the new code's `resume` panicked: as told");
+    assert_eq!(node.call("a version"), 1);
+}
+
+#[test]
+fn sockets_that_the_new_code_does_not_take_are_closed() {
+    let node = tallies("");
+    let mut peer = Peer::to(&text(&node, "a listen"));
+    assert_eq!(peer.send("x\n").line(), "1 x");
+    node.call("a forget");
+    node.ok("upgrade a v2");
+    node.await_stat("sockets", 0);
+}
+
+#[test]
+fn a_file_that_is_named_like_a_module_is_not_that_module() {
+    let node = tallies("");
+    node.write("v1.wasm", std::fs::read(guest("tally.wasm")).unwrap());
+    node.ok("spawn v1.wasm --name stranger");
+    node.ok("upgrade stranger v2 --all");
+    node.ok("spawn v1 --name b");
+    assert_eq!(["stranger", "a", "b"].map(|name| node.call(&format!("{name} version"))), [2, 1, 1]);
 }

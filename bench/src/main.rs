@@ -57,6 +57,7 @@ fn main() {
         ("actors", scale::actors),
         ("waking", scale::waking),
         ("timers", scale::timers),
+        ("checkpoint", scale::checkpoint),
     ];
     parts.iter().filter(|(name, _)| bench.wants(name)).for_each(|(_, run)| run(&bench));
 }

@@ -74,3 +74,17 @@ pub fn timers(bench: &Bench) {
         nanos(MILLION)
     );
 }
+
+pub fn checkpoint(bench: &Bench) {
+    let (node, _) = node(bench, "20s");
+    rate(&node, &format!("populate {MANY}"));
+    let save = |state| {
+        let saved = node.begin("checkpoint state --json").json();
+        let (pause, size) = (saved["pause_seconds"].as_f64().unwrap(), saved["bytes"].as_u64().unwrap() >> 20);
+        println!("a checkpoint of {MANY} actors, {state}: a pause of {pause:.2} s, and {size} MiB");
+    };
+    save("awake");
+    await_hibernation(&node);
+    save("hibernated");
+    verify(&bench.place().run(&format!("--restore {}", node.path("state").display())), MANY);
+}

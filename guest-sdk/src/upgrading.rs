@@ -1,4 +1,7 @@
 //! Carrying an actor's state over to new code.
+//!
+//! What crosses is a byte for the version of this form, the ids of the sockets in postcard, and then the state
+//! in CBOR. The two sides may have different SDKs, so a later one must read every version.
 
 use std::cell::Cell;
 
@@ -7,11 +10,11 @@ use serde::de::DeserializeOwned;
 
 use crate::abi::{Local, raw};
 use crate::state::{self, Alone};
-use crate::{Actor, Error, Result, entry, executor, net};
+use crate::{Actor, Error, Result, codec, entry, executor, net};
 
 /// An actor whose code `waspnest upgrade` can swap. Mark the `impl` with [`upgrade`](macro@crate::upgrade).
 ///
-/// The state crosses as JSON. Fields that the new code lacks are dropped, and those that it adds need
+/// The state crosses with the names of its fields. Fields that the new code lacks are dropped, and those that it adds need
 /// `#[serde(default)]` or an `Option`. Sockets can be part of it. Tasks do not cross.
 #[allow(async_fn_in_trait)]
 pub trait Upgrade: Actor + Serialize + DeserializeOwned {
@@ -28,6 +31,11 @@ pub trait Upgrade: Actor + Serialize + DeserializeOwned {
     }
 }
 
+const VERSION: u8 = 1;
+
+/// Those that the old code had, until `resume`.
+static SOCKETS: Local<Cell<Vec<u64>>> = Local::new(Cell::new(Vec::new()));
+
 /// The state of the old code.
 #[derive(Clone, Copy)]
 pub struct Saved<'a>(&'a [u8]);
@@ -35,7 +43,7 @@ pub struct Saved<'a>(&'a [u8]);
 impl Saved<'_> {
     /// Reads it as a `T`, which may be an earlier form of the state. Several can be tried.
     pub fn read<T: DeserializeOwned>(self) -> Result<T> {
-        let read = net::crossing::during(|| serde_json::from_slice(self.0));
+        let read = net::crossing::during(|| cbor4ii::serde::from_slice(self.0)).0;
         read.map_err(|error| Error::failed(format_args!("cannot read the state: {error}")))
     }
 }
@@ -64,9 +72,13 @@ fn try_to_save<A: Upgrade>() {
         return;
     }
     PENDING.set(None);
-    let state = net::crossing::during(|| serde_json::to_vec(&*Alone::<A>::enter())).map_err(Error::failed);
+    let (state, sockets) = net::crossing::during(|| cbor4ii::serde::to_vec(Vec::new(), &*Alone::<A>::enter()));
+    let whole = state.map_err(Error::failed).and_then(|state| {
+        net::crossing::check_all_saved(&sockets)?;
+        Ok([codec::append(vec![VERSION], &sockets)?, state].concat())
+    });
     // The host says no if it has given the upgrade up meanwhile.
-    _ = match state.and_then(|state| net::crossing::check_all_saved().map(|()| state)) {
+    _ = match whole {
         Ok(state) => raw::saved(state.as_ptr(), state.len()),
         Err(error) => raw::refuse(error.text().as_ptr(), error.text().len()),
     };
@@ -75,11 +87,16 @@ fn try_to_save<A: Upgrade>() {
 /// The `restore` export.
 pub fn restore<A: Upgrade>(state: &[u8]) {
     entry::set_up();
+    let Ok(((VERSION, sockets), state)) = postcard::take_from_bytes(state) else {
+        crate::fail("the state is not in a form that this SDK knows")
+    };
+    SOCKETS.set(sockets);
     state::put(A::restore(Saved(state)).unwrap_or_else(|error| crate::fail(error)));
 }
 
 /// The `resume` export.
 pub fn resume<A: Upgrade>() {
+    net::crossing::close_the_rest(SOCKETS.take());
     executor::exclusive(async { Alone::<A>::enter().resume().await.unwrap_or_else(|error| crate::fail(error)) });
     entry::settle::<A>();
 }

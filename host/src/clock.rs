@@ -14,6 +14,20 @@ const COARSE_LAG: u64 = 20 * MILLISECOND;
 
 static START: LazyLock<u64> = LazyLock::new(|| read(ClockId::MonotonicCoarse));
 
+/// The time at the start, which is zero unless a checkpoint has been restored.
+static EARLIER: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+fn since_start(clock: ClockId) -> u64 {
+    let start = *START;
+    read(clock) - start + EARLIER.load(Relaxed)
+}
+
+/// Has the clock go on from `time`, unless it is past that.
+pub fn resume_from(time: u64) {
+    EARLIER.fetch_add(time.saturating_sub(now()), Relaxed);
+}
+
 #[inline]
 fn read(clock: ClockId) -> u64 {
     let time = clock_gettime(clock);
@@ -38,17 +52,14 @@ pub fn now() -> u64 {
     if is_virtual() {
         return VIRTUAL.load(Relaxed);
     }
-    let start = *START;
-    read(ClockId::Monotonic) - start
+    since_start(ClockId::Monotonic)
 }
 
 /// The instant at which a timeout that starts now ends. One of a second or more may end up to 20 ms
 /// late, because it takes the coarse clock, which is a fifth as dear to read.
 #[inline]
 pub fn deadline(timeout: u64) -> u64 {
-    let start = *START;
-    let now =
-        if timeout < SECOND || is_virtual() { now() } else { read(ClockId::MonotonicCoarse) - start + COARSE_LAG };
+    let now = if timeout < SECOND || is_virtual() { now() } else { since_start(ClockId::MonotonicCoarse) + COARSE_LAG };
     now.saturating_add(timeout)
 }
 

@@ -9,7 +9,7 @@ pub trait Greeter {
     /// How many have been greeted.
     async fn count(&self) -> u64;
     /// Starts the count again after this long.
-    async fn forget_after(this: This<Self>, seconds: u64);
+    async fn forget_after(&self, seconds: u64);
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -41,9 +41,11 @@ impl Greeter for Doorman {
         self.greeted
     }
 
-    async fn forget_after(this: This<Self>, seconds: u64) {
-        sleep(Duration::from_secs(seconds)).await;
-        this.with(|doorman| doorman.greeted = 0).await;
+    async fn forget_after(&self, seconds: u64) {
+        task::spawn(async move {
+            sleep(Duration::from_secs(seconds)).await;
+            Self::this().with(|doorman| doorman.greeted = 0).await;
+        });
     }
 }
 

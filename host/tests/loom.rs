@@ -13,6 +13,11 @@ mod actor {
     mod queue;
 }
 
+#[path = "../src/checkpoint"]
+mod checkpoint {
+    pub mod records;
+}
+
 #[path = "../src/scheduler/sleep.rs"]
 mod sleep;
 

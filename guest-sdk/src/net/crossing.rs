@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::socket::Socket;
 use crate::Result;
-use crate::abi::Local;
+use crate::abi::{Local, raw};
 
 const ONLY_IN_UPGRADES: &str = "only an upgrade can write or read a socket: to send one, hand it over";
 
@@ -17,7 +17,7 @@ static IS_CROSSING: Local<Cell<bool>> = Local::new(Cell::new(false));
 
 /// Counts the crossings, so that a socket can tell whether it is in this one.
 static ROUND: Local<Cell<u32>> = Local::new(Cell::new(0));
-static SAVED: Local<Cell<usize>> = Local::new(Cell::new(0));
+static SAVED: Local<RefCell<Vec<u64>>> = Local::new(RefCell::new(Vec::new()));
 pub(super) static OPEN: Local<Cell<usize>> = Local::new(Cell::new(0));
 
 /// Handles that shared a socket in the old code do so in the new.
@@ -26,21 +26,32 @@ static RESTORED: Local<RefCell<BTreeMap<u64, Weak<Socket>>>> = Local::new(RefCel
 #[derive(Serialize, Deserialize)]
 struct Crossing {
     id: u64,
-    unread: Vec<u8>,
+    /// If a stream lives.
+    unread: Option<Vec<u8>>,
 }
 
-pub fn during<T>(cross: impl FnOnce() -> T) -> T {
+type Test = fn(u64) -> bool;
+
+/// Set by the first socket that is restored, so that a module without sockets has no code for the map.
+static IS_KEPT: Local<Cell<Test>> = Local::new(Cell::new(|_| false));
+
+/// Closes those of the old code's sockets that the new has no handle on.
+pub fn close_the_rest(old: Vec<u64>) {
+    old.into_iter().filter(|&id| !IS_KEPT.get()(id)).for_each(|id| _ = raw::close(id));
+}
+
+/// Also returns the ids of the open sockets that were saved.
+pub fn during<T>(cross: impl FnOnce() -> T) -> (T, Vec<u64>) {
     ROUND.set(ROUND.get() + 1);
-    SAVED.set(0);
     IS_CROSSING.set(true);
     let result = cross();
     IS_CROSSING.set(false);
-    result
+    (result, SAVED.take())
 }
 
 /// The new code could not reach a socket that only a task holds.
-pub fn check_all_saved() -> Result<()> {
-    match OPEN.get() - SAVED.get() {
+pub fn check_all_saved(saved: &[u64]) -> Result<()> {
+    match OPEN.get() - saved.len() {
         0 => Ok(()),
         lost => Err(format!("{lost} of its sockets are not in it: keep each there, or a writer or clone of it").into()),
     }
@@ -51,7 +62,7 @@ pub(super) fn save<S: Serializer>(socket: &Socket, to: S) -> Result<S::Ok, S::Er
         return Err(ser::Error::custom(ONLY_IN_UPGRADES));
     }
     if socket.id() != 0 && socket.saved_in.replace(ROUND.get()) != ROUND.get() {
-        SAVED.set(SAVED.get() + 1);
+        SAVED.borrow_mut().push(socket.id());
     }
     Crossing { id: socket.id(), unread: socket.unread.copy() }.serialize(to)
 }
@@ -61,6 +72,7 @@ pub(super) fn restore<'de, D: Deserializer<'de>>(from: D) -> Result<Rc<Socket>, 
         return Err(de::Error::custom(ONLY_IN_UPGRADES));
     }
     let Crossing { id, unread } = Crossing::deserialize(from)?;
+    IS_KEPT.set(|id| RESTORED.borrow().get(&id).is_some_and(|socket| socket.strong_count() > 0));
     let mut restored = RESTORED.borrow_mut();
     let known = restored.entry(id).or_default();
     Ok(known.upgrade().unwrap_or_else(|| {

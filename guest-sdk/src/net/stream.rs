@@ -217,7 +217,7 @@ impl Portable for TcpStream {
 
 impl TcpWriter {
     /// After an [upgrade](crate::Upgrade): the stream that a task of the old code had, with its unread bytes.
-    /// It is there once.
+    /// It is there once, and not if the old code had dropped it.
     pub fn take_stream(&self) -> Option<TcpStream> {
         self.0.unread.take_left().map(|unread| TcpStream::with(self.0.clone(), unread))
     }

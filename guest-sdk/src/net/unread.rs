@@ -23,13 +23,14 @@ impl Unread {
         result
     }
 
-    pub fn copy(&self) -> Vec<u8> {
+    /// There are none once the stream has been dropped.
+    pub fn copy(&self) -> Option<Vec<u8>> {
         let shown = self.shown.borrow().upgrade().map(|buffer| buffer[self.taken.get()..].into());
-        shown.or_else(|| self.left.borrow().clone()).unwrap_or_default()
+        shown.or_else(|| self.left.borrow().clone())
     }
 
-    pub fn leave(&self, bytes: Vec<u8>) {
-        self.left.replace(Some(bytes));
+    pub fn leave(&self, bytes: Option<Vec<u8>>) {
+        self.left.replace(bytes);
     }
 
     pub fn take_left(&self) -> Option<Vec<u8>> {

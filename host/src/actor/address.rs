@@ -20,6 +20,11 @@ impl Address {
         Self((random >> NODE_SHIFT).max(1) << NODE_SHIFT)
     }
 
+    /// The origin of the start of a node that made it.
+    pub fn origin_of(self) -> Self {
+        Self(self.0 >> NODE_SHIFT << NODE_SHIFT)
+    }
+
     /// The first address in `slot`, on the node whose origin this is.
     pub fn with_slot(self, slot: usize) -> Self {
         Self(self.0 | slot as u64)

@@ -103,6 +103,11 @@ impl Charge {
         self.budget.take(bytes).map(|()| self.bytes += bytes)
     }
 
+    /// For what a node has had room for before.
+    pub fn grow_regardless(&mut self, bytes: usize) {
+        self.absorb(&mut Self::regardless(&self.budget, bytes));
+    }
+
     /// On failure it stays where it is.
     pub fn move_to(&mut self, budget: &Arc<Budget>) -> Result<(), Failure> {
         if !Arc::ptr_eq(&self.budget, budget) {

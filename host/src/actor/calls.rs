@@ -8,6 +8,7 @@ use super::address::Address;
 use super::budget::Charge;
 use super::failure::Failure;
 use super::table::Table;
+use crate::checkpoint::records;
 
 /// What is waited for, which says what to undo at the deadline.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,6 +82,31 @@ impl Calls {
             }
         }
         next
+    }
+
+    pub fn save(&self) -> records::Table<records::Call> {
+        self.open.save(|call| records::Call {
+            tag: call.tag,
+            deadline: if let Deadline::At(at) = call.deadline { Some(at) } else { None },
+            purpose: match call.purpose {
+                Purpose::Reply => records::Purpose::Reply,
+                Purpose::Room(at, place) => records::Purpose::Room(at.0, place),
+                Purpose::Start(child) => records::Purpose::Start(child.0),
+            },
+        })
+    }
+
+    pub fn restore(saved: records::Table<records::Call>, charge: &mut Charge) -> Self {
+        let restore = |_, call: records::Call| Open {
+            tag: call.tag,
+            deadline: call.deadline.map_or(Deadline::Passed, Deadline::At),
+            purpose: match call.purpose {
+                records::Purpose::Reply => Purpose::Reply,
+                records::Purpose::Room(at, place) => Purpose::Room(Address(at), place),
+                records::Purpose::Start(child) => Purpose::Start(Address(child)),
+            },
+        };
+        Self { open: Table::restore(saved, charge, restore) }
     }
 
     pub fn shrink(&mut self, charge: &mut Charge) {

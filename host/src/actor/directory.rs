@@ -52,17 +52,40 @@ impl<S: Default> Directory<S> {
         });
         vacancies.living += 1;
         drop(vacancies);
-        let chunk = self.chunks[address.slot() / CHUNK].get_or_init(|| {
+        Some((address, self.make(address.slot())))
+    }
+
+    /// How many slots have been used.
+    pub fn extent(&self) -> usize {
+        self.vacancies.lock().fresh
+    }
+
+    /// For a new directory: these addresses of another start are taken, and no slot from `extent` on was used.
+    pub fn restore(&self, extent: usize, living: &[Address]) {
+        let mut is_taken = vec![false; extent];
+        living.iter().for_each(|address| is_taken[address.slot()] = true);
+        (0..extent).step_by(CHUNK).for_each(|slot| _ = self.make(slot));
+        let freed = (1..extent).rev().filter(|&slot| !is_taken[slot]).map(|slot| self.origin.with_slot(slot)).collect();
+        *self.vacancies.lock() = Vacancies { freed, fresh: extent, living: living.len() };
+    }
+
+    fn make(&self, slot: usize) -> &S {
+        let chunk = self.chunks[slot / CHUNK].get_or_init(|| {
             let slots: Box<[S]> = std::iter::repeat_with(S::default).take(CHUNK).collect();
             slots.try_into().unwrap_or_else(|_| unreachable!())
         });
-        Some((address, &chunk[address.slot() % CHUNK]))
+        &chunk[slot % CHUNK]
     }
 
     pub fn free(&self, address: Address) {
         let mut vacancies = self.vacancies.lock();
         vacancies.living -= 1;
-        vacancies.freed.extend(address.successor());
+        // The start that a restored address comes from may have gone on to use its successors.
+        vacancies.freed.extend(if address.origin_of() == self.origin {
+            address.successor()
+        } else {
+            Some(self.origin.with_slot(address.slot()))
+        });
     }
 
     pub fn living(&self) -> usize {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::failure::{Failure, Status};
 
@@ -62,7 +62,13 @@ enum Hosts {
 /// A name matches as it is written, before any lookup, so an actor cannot look up other names.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Pattern(Hosts, RangeInclusive<u16>);
+pub struct Pattern(Hosts, RangeInclusive<u16>, String);
+
+impl Serialize for Pattern {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.2.serialize(to)
+    }
+}
 
 /// The bits of an address from the top, and how many it has.
 fn bits(address: IpAddr) -> (u128, u32) {
@@ -98,7 +104,7 @@ impl TryFrom<String> for Pattern {
             let (low, high) =
                 if ports == "*" { ("0", "65535") } else { ports.split_once('-').unwrap_or((ports, ports)) };
             let ports = low.parse().ok()?..=high.parse().ok()?;
-            (!ports.is_empty()).then_some(Self(Hosts::parse(hosts)?, ports))
+            (!ports.is_empty()).then_some(Self(Hosts::parse(hosts)?, ports, text.clone()))
         };
         parse().ok_or_else(|| {
             format!("expected a host and a port, such as \"127.0.0.1:80\" or \"*:8000-8099\", found `{text}`")

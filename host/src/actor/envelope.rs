@@ -26,10 +26,10 @@ pub enum Kind {
     /// The arguments of `init`.
     Init = 100,
     /// Some open call may have reached its deadline. The id is the time at which the alarm fired.
-    Alarm,
+    Alarm = 101,
     /// The call with this id has reached its deadline.
-    Expired,
-    Stop,
+    Expired = 102,
+    Stop = 103,
 }
 
 impl Kind {

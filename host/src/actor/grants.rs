@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::endpoint::{Endpoint, Pattern};
 use super::failure::{Failure, Status};
 
 /// The grants of one table of a manifest. In a name, a `*` at the end stands for any text.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Granted {
     /// Modules.
@@ -20,6 +20,11 @@ pub struct Granted {
     pub connect: Vec<Pattern>,
     /// Folders.
     pub read: Vec<PathBuf>,
+}
+
+/// Without a `.` at its start.
+pub fn plain(path: &Path) -> &Path {
+    path.strip_prefix(".").unwrap_or(path)
 }
 
 impl Granted {
@@ -34,8 +39,8 @@ impl Granted {
 
     /// The widest folder that `file` starts with.
     fn folder_of(&self, file: &Path) -> Option<&Path> {
-        let around = self.read.iter().filter(|folder| file.starts_with(folder));
-        around.min_by_key(|folder| folder.components().count()).map(PathBuf::as_path)
+        let around = self.read.iter().filter(|folder| plain(file).starts_with(plain(folder)));
+        around.min_by_key(|folder| plain(folder).components().count()).map(PathBuf::as_path)
     }
 }
 
@@ -71,7 +76,10 @@ impl Deed<'_> {
             Self::Spawn(module) => ("spawn", module.into()),
             Self::Kill(name) => ("kill", name.into()),
             Self::Variable(name) => ("variables", name.into()),
-            Self::Read(file) => ("read", file.parent().unwrap_or(file).display().to_string()),
+            Self::Read(file) => (
+                "read",
+                file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new(".")).display().to_string(),
+            ),
             Self::Listen(endpoint) => ("listen", endpoint.to_string()),
             Self::Connect(endpoint) => ("connect", endpoint.to_string()),
         };
@@ -82,7 +90,7 @@ impl Deed<'_> {
 /// An actor's own grants, and those of its ancestors, each under the name of its module. A deed must
 /// be in all of them, so a child never has more than its parent.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Grants(Vec<(String, Granted)>);
+pub struct Grants(pub Vec<(String, Granted)>);
 
 impl Grants {
     pub fn new(module: &str, granted: Granted) -> Self {
@@ -97,7 +105,7 @@ impl Grants {
     pub fn folder_of(&self, file: &Path) -> Result<&Path, Failure> {
         let folders = self.0.iter().filter_map(|(_, granted)| granted.folder_of(file));
         self.check(Deed::Read(file))
-            .map(|()| folders.max_by_key(|folder| folder.components().count()).expect("it is granted"))
+            .map(|()| folders.max_by_key(|folder| plain(folder).components().count()).expect("it is granted"))
     }
 
     /// A refusal names the line to add.

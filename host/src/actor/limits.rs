@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
 
 use super::table::MOST_ENTRIES;
+use crate::checkpoint::records;
 use crate::clock::SECOND;
 
 /// The most of a thread's stack that a guest can use.
@@ -49,6 +50,14 @@ macro_rules! limits {
         impl Limits {
             pub fn with(&self, overrides: &Overrides) -> Self {
                 Self { $($key: overrides.$key.unwrap_or(self.$key),)* }
+            }
+
+            pub fn save(&self) -> records::Limits {
+                [$((stringify!($key).into(), self.$key.0 as u64),)*].into()
+            }
+
+            pub fn restore(saved: &records::Limits) -> Self {
+                Self { $($key: $unit(saved.get(stringify!($key)).map_or($default, |&limit| limit as _)),)* }
             }
 
             /// The lower of each.

@@ -9,7 +9,7 @@ use super::failure::{Failure, Status};
 /// Each spawn visits every living ancestor, so their number is bounded.
 pub const MOST_GENERATIONS: usize = 128;
 
-struct Tally {
+pub struct Tally {
     limit: usize,
     descendants: AtomicUsize,
     ended: AtomicBool,
@@ -17,10 +17,21 @@ struct Tally {
 
 /// The tallies that a new child of one actor counts toward. The last is that actor's own.
 #[derive(Clone)]
-pub struct Lineage(Arc<[Arc<Tally>]>);
+pub struct Lineage(pub Arc<[Arc<Tally>]>);
 
 /// One actor's place in the tallies of its ancestors.
 pub struct Descent(Lineage);
+
+impl Tally {
+    /// With its limit, and whether its actor has ended.
+    pub fn new((limit, ended): (usize, bool)) -> Arc<Self> {
+        Arc::new(Self { limit, descendants: AtomicUsize::new(0), ended: ended.into() })
+    }
+
+    pub fn save(&self) -> (usize, bool) {
+        (self.limit, self.ended.load(Relaxed))
+    }
+}
 
 impl Lineage {
     pub fn found(limit: usize) -> Self {
@@ -28,7 +39,7 @@ impl Lineage {
     }
 
     fn extend(&self, limit: usize) -> Self {
-        let own = Arc::new(Tally { limit, descendants: AtomicUsize::new(0), ended: AtomicBool::new(false) });
+        let own = Tally::new((limit, false));
         Self(self.0.iter().filter(|tally| !tally.ended.load(Relaxed)).cloned().chain([own]).collect())
     }
 

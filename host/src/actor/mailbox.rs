@@ -7,6 +7,8 @@
 //!
 //! No other lock is taken while a mailbox's is held.
 
+mod saving;
+
 use std::collections::{BTreeMap, VecDeque, vec_deque};
 use std::sync::Arc;
 

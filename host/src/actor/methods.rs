@@ -19,14 +19,15 @@ pub fn read(description: &str) -> Vec<Method> {
 }
 
 impl Method {
-    /// What names it in the binary format: 64-bit FNV-1a of `name(type,type)->type`.
     pub fn hash(&self) -> u64 {
         let types: Vec<_> = self.args.iter().map(|(_, kind)| kind.as_str()).collect();
-        let signature = format!("{}({})->{}", self.name, types.join(","), self.returns);
-        signature
-            .bytes()
-            .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+        hash(&format!("{}({})->{}", self.name, types.join(","), self.returns))
     }
+}
+
+/// What names a method in the binary format: 64-bit FNV-1a of `name(type,type)->type`.
+pub fn hash(signature: &str) -> u64 {
+    signature.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
 /// Its name and arguments.

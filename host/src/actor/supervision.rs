@@ -78,7 +78,7 @@ fn restarts<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Erro
 
 /// The restarts of all of a supervisor's actors.
 #[derive(Default)]
-pub struct History(VecDeque<u64>);
+pub struct History(pub VecDeque<u64>);
 
 impl History {
     /// Counts one more, unless that would pass the limit.
@@ -96,7 +96,7 @@ impl History {
 #[derive(Default)]
 pub struct Backoff {
     /// The wait for the next restart.
-    next: u64,
+    pub next: u64,
     pub until: u64,
 }
 

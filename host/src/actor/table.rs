@@ -5,6 +5,7 @@ use slab::Slab;
 
 use super::budget::Charge;
 use super::failure::Failure;
+use crate::checkpoint::records;
 
 const INDEX_BITS: u32 = 24;
 
@@ -86,6 +87,20 @@ impl<T> Table<T> {
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (u64, &mut T)> {
         self.entries.iter_mut().map(|(_, (id, value))| (*id, value))
+    }
+
+    pub fn save<R>(&self, save: impl Fn(&T) -> R) -> records::Table<R> {
+        records::Table {
+            serial: self.serial,
+            entries: self.entries.iter().map(|(_, (id, value))| (*id, save(value))).collect(),
+        }
+    }
+
+    pub fn restore<R>(saved: records::Table<R>, charge: &mut Charge, mut restore: impl FnMut(u64, R) -> T) -> Self {
+        let entry = |(id, value)| (id as usize % MOST_ENTRIES, (id, restore(id, value)));
+        let entries: Slab<_> = saved.entries.into_iter().map(entry).collect();
+        charge.grow_regardless(entries.capacity() * ENTRY_BYTES);
+        Self { entries, serial: saved.serial }
     }
 
     /// Takes all out. Ids go on from where they were.

@@ -2,6 +2,7 @@
 
 mod build;
 mod call;
+mod checkpoint;
 mod completions;
 mod describe;
 mod kill;
@@ -28,6 +29,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+pub(crate) use self::build::build_crates;
 use crate::control::client::{self, Answer};
 use crate::control::{Request, socket};
 use crate::log;
@@ -66,6 +68,7 @@ enum Command {
     Describe(describe::Describe),
     Trace(trace::Trace),
     Upgrade(upgrade::Upgrade),
+    Checkpoint(checkpoint::Checkpoint),
     Kill(kill::Kill),
     Signal(signal::Signal),
     Stop(stop::Stop),
@@ -111,6 +114,7 @@ pub fn main() -> ExitCode {
         Command::Ps(ps) => ps.execute(&control),
         Command::Stats(stats) => stats.execute(&control),
         Command::Upgrade(upgrade) => upgrade.execute(&control),
+        Command::Checkpoint(checkpoint) => checkpoint.execute(&control),
         Command::Kill(kill) => kill.execute(&control),
         Command::Signal(signal) => signal.execute(&control),
         Command::Simulate(simulate) => simulate.execute(),

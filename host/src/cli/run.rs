@@ -1,8 +1,10 @@
 //! `waspnest run`
 
+use std::io::ErrorKind;
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -11,7 +13,8 @@ use signal_hook::iterator::Signals;
 use super::Control;
 use super::build::build_crates;
 use super::watch::Watch;
-use crate::actor::limits::{Count, Delay};
+use crate::actor::limits::{Count, Delay, Time};
+use crate::checkpoint::{self, records::Cut};
 use crate::control::{metrics, server, socket};
 use crate::log::{Format, Level};
 use crate::manifest::{MOST_WORKERS, Manifest};
@@ -24,9 +27,11 @@ Examples:
   waspnest run actors/counter
   waspnest run actors/mirror/mirror.wat --workers 1 --control mirror.sock")]
 pub struct Run {
-    /// A folder with a waspnest.toml, a manifest, or one .wasm or .wat
-    #[arg(default_value = ".")]
-    path: PathBuf,
+    /// A folder with a waspnest.toml, a manifest, or one .wasm or .wat [default: .]
+    path: Option<PathBuf>,
+    /// Go on from this checkpoint, with its settings unless there is a PATH
+    #[arg(long, value_name = "FILE")]
+    restore: Option<PathBuf>,
     /// How many actors run at once [default: the manifest's setting, or the number of cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_WORKERS as i64))]
     workers: Option<u16>,
@@ -49,21 +54,23 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self, control: &Control) -> Result<()> {
-        let mut manifest = Manifest::open(&self.path)?;
-        manifest.node.workers = self.workers.map(|workers| Count(workers.into())).or(manifest.node.workers);
-        manifest.node.hibernate_after = self.hibernate_after.unwrap_or(manifest.node.hibernate_after);
-        manifest.node.log = self.log.unwrap_or(manifest.node.log);
-        manifest.node.log_format = self.log_format.unwrap_or(manifest.node.log_format);
         let socket = control.path()?;
+        // A node that is still running may be about to write the checkpoint.
         let (listener, _claim) = socket::claim(&socket)?;
-        let bind = |at: String| TcpListener::bind(&at).with_context(|| format!("cannot serve metrics at {at}"));
-        let scrapes = self.metrics.map(bind).transpose()?;
-        let watch = self.watch.then(|| Watch::new(&self.path, &manifest));
-        build_crates(&mut manifest)?;
-
+        let (mut manifest, cut) = self.open()?;
+        let bind = |at: &String| TcpListener::bind(at).with_context(|| format!("cannot serve metrics at {at}"));
+        let scrapes = self.metrics.as_ref().map(bind).transpose()?;
+        let watch = self.watch.then(|| Watch::new(self.path(), &manifest));
         abort_on_panic();
-        let node = Node::start(&manifest, None)?;
+        let node = match cut {
+            Some(cut) => {
+                manifest.actor.clear();
+                Node::resume(&manifest, cut).context("cannot restore the checkpoint")?
+            }
+            None => build_crates(&mut manifest).and_then(|()| Node::start(&manifest, None))?,
+        };
         forward_signals(node.clone())?;
+        let (file, mut is_ready) = (manifest.checkpoint(), false);
         let running = (|| {
             if let Some(scrapes) = &scrapes {
                 metrics::serve(scrapes, &node)?;
@@ -76,15 +83,61 @@ impl Run {
                 }
             }
             server::serve(listener, node.clone())?;
+            file.clone()
+                .zip(manifest.node.checkpoint_every)
+                .map(|(file, every)| keep_saving(node.clone(), file, every))
+                .transpose()?;
             watch.map(|watch| watch.start(manifest, node.clone())).transpose()?;
+            is_ready = true;
             node.log.line(Level::Info, "node", format_args!("ready at {}", socket.display()));
             let request = node.await_stop_request();
             node.log.line(Level::Info, "node", "stopping");
             request
         })();
-        node.shut_down();
-        running
+        // A node that has not started whole, or has failed, keeps the last checkpoint.
+        let stopped = node.shut_down(file.as_deref().filter(|_| is_ready && running.is_ok()));
+        running.and(stopped)
     }
+
+    fn path(&self) -> &Path {
+        self.path.as_deref().unwrap_or(Path::new("."))
+    }
+
+    /// Returns the manifest as the flags change it, and the checkpoint to go on from.
+    fn open(&self) -> Result<(Manifest, Option<Cut>)> {
+        let read = |file: &Path| checkpoint::read(file).with_context(|| format!("cannot restore {}", file.display()));
+        let mut cut = self.restore.as_deref().map(read).transpose()?;
+        let mut manifest = match &cut {
+            Some(cut) if self.path.is_none() => Manifest::of_checkpoint(&cut.settings, &cut.folder)?,
+            _ => Manifest::open(self.path())?,
+        };
+        let is_absent =
+            |file: &PathBuf| file.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        if let Some(file) = manifest.checkpoint().filter(|file| cut.is_none() && !is_absent(file)) {
+            cut = Some(read(&file)?);
+        }
+        let settings = &mut manifest.node;
+        settings.workers = self.workers.map(|workers| Count(workers.into())).or(settings.workers);
+        settings.hibernate_after = self.hibernate_after.unwrap_or(settings.hibernate_after);
+        settings.log = self.log.unwrap_or(settings.log);
+        settings.log_format = self.log_format.unwrap_or(settings.log_format);
+        Ok((manifest, cut))
+    }
+}
+
+fn keep_saving(node: Arc<Node>, file: PathBuf, every: Time) -> std::io::Result<()> {
+    let save = move || {
+        loop {
+            std::thread::sleep(Duration::from_nanos(every.0));
+            if node.is_stop_requested() {
+                return;
+            }
+            if let Err(error) = node.checkpoint(&file, Duration::from_secs(5)) {
+                node.log.line(Level::Error, "node", format_args!("{error:#}"));
+            }
+        }
+    };
+    std::thread::Builder::new().name("checkpoints".into()).spawn(save).map(drop)
 }
 
 /// The first signal stops the node, and the second ends the process at once.

@@ -53,6 +53,11 @@ pub enum Request {
     },
     /// The answer's body is a line of JSON each second.
     Top,
+    /// The answer's body says what was saved, in JSON.
+    Checkpoint {
+        file: PathBuf,
+        timeout: Duration,
+    },
     /// The answer's body is the number of actors that were upgraded.
     Upgrade {
         target: String,

@@ -156,6 +156,7 @@ impl Server {
                 let code = file.as_deref().map_or(Code::Module(&module), Code::File);
                 node.upgrade(Target::parse(&target), code, all, timeout)?.to_string().into()
             }
+            Request::Checkpoint { file, timeout } => serde_json::to_vec(&node.checkpoint(&file, timeout)?)?,
             Request::Top => return Ok(Outcome::Top),
             Request::Ps => return Ok(Outcome::Actors),
             Request::Stop => return Ok(Outcome::Stop),

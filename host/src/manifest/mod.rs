@@ -32,6 +32,9 @@ pub struct Manifest {
     /// Where its paths start from.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// Its `[node]` and `[limits]`, with the variables filled in.
+    #[serde(skip)]
+    pub settings_text: String,
 }
 
 #[derive(Clone, Deserialize)]
@@ -50,6 +53,8 @@ pub struct Settings {
     pub sockets: Count,
     pub module_size: Size,
     pub stop_timeout: Time,
+    pub checkpoint: Option<PathBuf>,
+    pub checkpoint_every: Option<Time>,
 }
 
 impl Default for Settings {
@@ -68,6 +73,8 @@ impl Default for Settings {
             sockets: Count(1_000_000),
             module_size: Size(32 << 20),
             stop_timeout: Time(10 * SECOND),
+            checkpoint: None,
+            checkpoint_every: None,
         }
     }
 }

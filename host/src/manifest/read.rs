@@ -1,7 +1,7 @@
 //! Finds, reads and checks a manifest. Every fault comes with its file and line.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
@@ -63,6 +63,15 @@ impl Manifest {
         })
     }
 
+    /// The settings that a checkpoint has kept.
+    pub fn of_checkpoint(settings: &str, folder: &Path) -> Result<Self> {
+        Ok(Self { folder: folder.into(), settings_text: settings.into(), ..toml::from_str(settings)? })
+    }
+
+    pub fn checkpoint(&self) -> Option<PathBuf> {
+        self.node.checkpoint.as_ref().map(|file| self.folder.join(file))
+    }
+
     fn parse(text: &str, folder: &Path) -> Result<Self, Fault> {
         let table = DeTable::parse(text).map_err(|error| explain(&error))?;
         let mut root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
@@ -77,7 +86,10 @@ impl Manifest {
         for entry in manifest.actor.iter_mut().filter(|entry| entry.module.is_empty()) {
             entry.module = entry.name.clone().unwrap_or_default();
         }
-        manifest.folder = folder.into();
+        let mut settings = toml::Table::deserialize(toml::de::ValueDeserializer::from(root.clone()))
+            .map_err(|error| explain(&error))?;
+        settings.retain(|key, _| ["node", "limits"].contains(&key));
+        (manifest.folder, manifest.settings_text) = (folder.into(), settings.to_string());
         manifest.check(Place(&root))?;
         Ok(manifest)
     }
@@ -86,6 +98,10 @@ impl Manifest {
         let workers = self.node.workers.is_none_or(|workers| (1..=MOST_WORKERS).contains(&workers.0));
         root.at("node").at("workers").ensure(workers, format_args!("`workers` must be from 1 to {MOST_WORKERS}"))?;
         root.at("node").at("throughput").ensure(self.node.throughput.0 > 0, "`throughput` must be at least 1")?;
+        let has_file = self.node.checkpoint.is_some() || self.node.checkpoint_every.is_none();
+        root.at("node").at("checkpoint_every").ensure(has_file, "`checkpoint_every` needs a `checkpoint` file")?;
+        let has_folder = self.checkpoint().is_none_or(|file| !file.is_dir() && file.with_file_name(".").is_dir());
+        root.at("node").at("checkpoint").ensure(has_folder, "`checkpoint` must be a file in a folder that exists")?;
         root.ensure(!self.module.is_empty(), "the manifest names no module: add a [module.NAME] table")?;
         for (name, entry) in &self.module {
             let place = root.at("module").at(name);

@@ -1,5 +1,6 @@
 //! A TCP port. Connections wait in the kernel's backlog until the owner asks for one.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,6 +25,8 @@ pub struct Listener {
     pub rules: Rules,
     pub readable: bool,
     pub rests_until: Option<u64>,
+    /// The last value of each of its settings, by their numbers in `wit/`.
+    pub settings: BTreeMap<u32, u64>,
     /// Counts its connections until they close, whoever has them.
     connections: Option<Arc<Budget>>,
 }
@@ -44,6 +47,7 @@ impl Listener {
             rules,
             readable: true,
             rests_until: None,
+            settings: BTreeMap::new(),
             connections: None,
         })
     }

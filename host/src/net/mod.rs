@@ -80,7 +80,7 @@ pub struct Net {
     registry: Registry,
     /// Every socket that has a descriptor, or is about to.
     sockets: RwLock<FxHashMap<SocketId, Shared>>,
-    last_id: AtomicU64,
+    pub last_id: AtomicU64,
     pub budget: Arc<Budget>,
 }
 
@@ -124,11 +124,15 @@ impl Net {
     }
 
     fn add(&self, io: Io, owner: Address, account: &Arc<Account>) -> Result<(SocketId, Shared), Failure> {
-        let place = Charge::new(&account.sockets, 1)?;
         let id = SocketId(self.last_id.fetch_add(1, Relaxed) + 1);
+        self.add_as(id, io, owner, account).map(|socket| (id, socket))
+    }
+
+    fn add_as(&self, id: SocketId, io: Io, owner: Address, account: &Arc<Account>) -> Result<Shared, Failure> {
+        let place = Charge::new(&account.sockets, 1)?;
         let socket = Arc::new(Mutex::new(Socket::new(id, io, owner, account.clone(), place)));
         self.sockets.write().insert(id, socket.clone());
-        Ok((id, socket))
+        Ok(socket)
     }
 
     /// Starts to listen or connect. [`Socket::check`] says how that went.

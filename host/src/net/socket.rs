@@ -1,5 +1,7 @@
 //! One socket of any kind: who may use it, who waits for it, and how it ends.
 
+mod saving;
+
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;

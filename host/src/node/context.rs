@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Sender;
 
 use super::Node;
 use super::family::Role;
@@ -83,6 +84,8 @@ pub struct Context {
     pub log_rate: Rate,
     /// What it has just given for an upgrade, or why it refuses.
     pub saved: Option<Box<Outcome<Vec<u8>>>>,
+    /// For a native actor: where its turns are taken.
+    pub thread: Option<Box<Sender<Actor>>>,
     /// While it is hibernated.
     pub snapshot: Option<Snapshot>,
     /// Whether it has been considered for the list of those that are awake.
@@ -115,6 +118,7 @@ impl Context {
             lineage: None,
             log_rate: Rate::default(),
             saved: None,
+            thread: None,
             snapshot: None,
             is_listed: false,
         }

@@ -27,8 +27,9 @@ use crate::sandbox::Module;
 #[derive(Clone)]
 pub struct Blueprint {
     pub name: String,
-    /// Where the manifest says that its code is.
-    pub file: PathBuf,
+    /// Where the manifest says that its code is. A file that the CLI has spawned has none, and is another
+    /// module than the manifest's of the same name.
+    pub file: Option<PathBuf>,
     pub module: Arc<Module<Context>>,
     pub limits: Limits,
     pub granted: Granted,
@@ -63,25 +64,37 @@ pub struct Role {
     offspring: Mutex<Vec<Weak<Role>>>,
 }
 
-impl Role {
-    /// The role of the founder of a new family.
-    pub fn found(blueprint: Arc<Blueprint>, limits: Limits, granted: Granted, node: &Node) -> Arc<Self> {
+impl Family {
+    pub fn new(limits: Limits, lineage: Lineage, node: &Node) -> Arc<Self> {
         let bytes = |key, limit: Size| Budget::new(key, limit.0, Some(node.memory.clone()));
         let sockets = Budget::counting("family_sockets", limits.family_sockets.0, Some(node.net.budget.clone()));
-        let family = Arc::new(Family {
+        Arc::new(Self {
             memory: bytes("family_memory", limits.family_memory),
             mail: bytes("family_mail", limits.family_mail),
             net: Account::new(sockets, bytes("family_buffers", limits.family_buffers), limits.linger.0),
-            lineage: Lineage::found(limits.children.0),
-            limits: limits.clone(),
+            lineage,
+            limits,
             reads: Reads::default(),
             log: Mutex::default(),
             obituaries: Mutex::default(),
             long_runners: AtomicUsize::new(0),
             gate: Mutex::default(),
-        });
-        let grants = Grants::new(&blueprint.name, granted);
+        })
+    }
+}
+
+impl Role {
+    pub fn new(blueprint: Arc<Blueprint>, limits: Limits, grants: Grants, family: Arc<Family>) -> Arc<Self> {
         Arc::new(Self { blueprint, limits, grants, family, offspring: Mutex::default() })
+    }
+
+    /// The role of the founder of a new family.
+    pub fn found(blueprint: Arc<Blueprint>, limits: Limits, granted: Granted, node: &Node) -> Arc<Self> {
+        let (family, grants) = (
+            Family::new(limits.clone(), Lineage::found(limits.children.0), node),
+            Grants::new(&blueprint.name, granted),
+        );
+        Self::new(blueprint, limits, grants, family)
     }
 
     /// A child gets what its module has, within what this role has.
@@ -107,8 +120,7 @@ impl Role {
     /// The same, with other code and limits.
     pub fn with(&self, module: &Arc<Module<Context>>, limits: Limits) -> Arc<Self> {
         let blueprint = Arc::new(Blueprint { module: module.clone(), ..(*self.blueprint).clone() });
-        let (grants, family) = (self.grants.clone(), self.family.clone());
-        Arc::new(Self { blueprint, limits, grants, family, offspring: Mutex::default() })
+        Self::new(blueprint, limits, self.grants.clone(), self.family.clone())
     }
 
     pub fn bounds(&self) -> Bounds {

@@ -18,7 +18,7 @@ use super::slot::State;
 use super::turn::{Actor, Remains};
 use crate::actor::address::Address;
 use crate::clock::{self, MILLISECOND, SECOND};
-use crate::sandbox::Instance;
+use crate::sandbox::{Instance, Snapshot};
 
 /// The hibernating thread may fall this far behind. It should do most of the work: what a worker keeps of
 /// an actor lies among instances in the heap, and holds their pages once they are gone.
@@ -33,6 +33,9 @@ const LARGEST_FOR_A_WORKER: u64 = 1 << 20;
 
 /// It looks past this many of those.
 const MOST_PASSED: usize = 256;
+
+/// An actor with more state than this would save little by hibernating, and be slow to wake.
+const MOST_BYTES: usize = 32 << 20;
 
 /// However many are awake, one that has run so lately stays.
 const LEAST_IDLE: u64 = MILLISECOND;
@@ -142,7 +145,7 @@ impl Actor {
     #[cold]
     pub(super) fn hibernate(self, node: &Node) -> Self {
         let Self::Awake(mut instance) = self else { return self };
-        let Some(snapshot) = instance.snapshot() else {
+        let Some(snapshot) = instance.snapshot(MOST_BYTES) else {
             // A memory hardly ever gets emptier, and each look is dear. So it is not listed again.
             node.unlist(instance.host().address);
             return Self::Awake(instance);
@@ -152,18 +155,23 @@ impl Actor {
         calls.shrink(charge);
         owed.shrink(charge);
         timers.shrink(charge);
-        context.meters().memory.set(snapshot.bytes() as u64);
-        if context.phase == Phase::Started {
-            context.meters().show(State::Hibernated);
-        }
-        (context.snapshot, context.is_listed) = (Some(snapshot), false);
         node.unlist(context.address);
-        node.dormitory.hibernated.fetch_add(1, Relaxed);
+        context.keep(snapshot);
         Self::Dormant(context)
     }
 }
 
 impl Context {
+    /// It is hibernated from now on.
+    pub(super) fn keep(&mut self, snapshot: Snapshot) {
+        self.meters().memory.set(snapshot.bytes() as u64);
+        if self.phase == Phase::Started {
+            self.meters().show(State::Hibernated);
+        }
+        (self.snapshot, self.is_listed) = (Some(snapshot), false);
+        self.node.dormitory.hibernated.fetch_add(1, Relaxed);
+    }
+
     /// Gives a new or hibernated actor its instance.
     #[cold]
     pub(super) fn awaken(mut self, node: &Node) -> Result<Box<Instance<Self>>, Remains> {

@@ -13,11 +13,18 @@ use crate::actor::lineage::MOST_GENERATIONS;
 /// Each member holds it in its ties. Dropping the last takes the supervisor's lock.
 pub struct Household {
     node: Arc<Node>,
-    ward: Ward,
-    head: Address,
+    pub ward: Ward,
+    pub head: Address,
     /// The one that its head is a member of.
-    _outer: Option<Arc<Household>>,
+    pub outer: Option<Arc<Household>>,
     depth: usize,
+}
+
+impl Household {
+    pub fn new(node: &Arc<Node>, ward: Ward, head: Address, outer: Option<Arc<Self>>) -> Arc<Self> {
+        let depth = outer.as_ref().map_or(0, |outer| outer.depth + 1);
+        Arc::new(Self { node: node.clone(), ward, head, outer, depth })
+    }
 }
 
 impl Drop for Household {
@@ -31,9 +38,7 @@ impl Ties {
     pub fn household(&mut self, node: &Arc<Node>) -> Option<Arc<Household>> {
         let is_head = self.household.as_ref().is_some_and(|household| household.head == self.address);
         if !is_head && let Some(ward) = self.more.as_ref().and_then(|more| more.ward.clone()) {
-            let (node, head, _outer) = (node.clone(), self.address, self.household.take());
-            let depth = _outer.as_ref().map_or(0, |outer| outer.depth + 1);
-            self.household = Some(Arc::new(Household { node, ward, head, _outer, depth }));
+            self.household = Some(Household::new(node, ward, self.address, self.household.take()));
         }
         self.household.clone()
     }

@@ -62,7 +62,7 @@ const BY_MODULE: [(&str, &str, Reading); 8] = [
     ("messages_total", "Envelopes handed to guests.", |sum| sum.messages as f64),
     ("cpu_seconds_total", "Time on a worker.", |sum| sum.busy_time as f64 / SECOND as f64),
     ("deaths_total", "Actors that have ended.", |sum| sum.deaths as f64),
-    ("failures_total", "Actors that have ended other than by finishing or being asked to.", |sum| sum.failures as f64),
+    ("failures_total", "Actors that have failed, crashed or been killed.", |sum| sum.failures as f64),
 ];
 
 impl Node {

@@ -12,11 +12,15 @@ mod household;
 mod imports;
 mod inspect;
 mod metrics;
+mod native;
 mod outside;
+mod pause;
 mod post;
 mod preempt;
 mod ranking;
+mod restore;
 mod rollout;
+mod save;
 mod shutdown;
 mod simulation;
 mod slot;
@@ -40,10 +44,13 @@ use self::family::Blueprint;
 use self::hibernate::Dormitory;
 pub use self::inspect::ActorReport;
 use self::metrics::Ledger;
+pub use self::native::Handler;
 use self::outside::Outside;
+use self::pause::Pause;
 use self::post::Due;
 pub use self::ranking::{ActorLoad, Frame, Ranking};
 pub use self::rollout::Code;
+pub use self::save::Saved;
 use self::shutdown::StopRequest;
 use self::simulation::Simulation;
 use self::slot::{Meter, Slot};
@@ -55,6 +62,7 @@ use crate::actor::budget::Budget;
 use crate::actor::directory::Directory;
 use crate::actor::limits::Limits;
 use crate::actor::names::Names;
+use crate::checkpoint::records::Cut;
 use crate::log::{Log, Rate};
 use crate::manifest::{Manifest, ModuleEntry, Settings};
 use crate::net::Net;
@@ -85,7 +93,11 @@ pub struct Node {
     ledger: Ledger,
     /// The manifest's.
     folder: PathBuf,
+    /// Its `[node]` and `[limits]`.
+    settings_text: String,
     simulation: Option<Simulation>,
+    pause: CachePadded<Pause>,
+    checkpoints: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -114,6 +126,28 @@ impl Node {
     /// Compiles the manifest's modules, whose crates have been built, and starts the node's threads.
     /// They last as long as the process. With a seed, the node is a simulation, and the only one there.
     pub fn start(manifest: &Manifest, seed: Option<u64>) -> Result<Arc<Self>> {
+        let node = Self::new(manifest, seed, seed.map_or_else(getrandom::u64, Ok)?)?;
+        for (name, entry) in &manifest.module {
+            let blueprint = node.load(name, entry.file.as_deref().context("a crate has not been built")?, entry)?;
+            node.blueprints.write().insert(name.clone(), blueprint);
+        }
+        node.start_threads()
+    }
+
+    /// Goes on from a checkpoint. Only the manifest's settings count.
+    pub fn resume(manifest: &Manifest, cut: Cut) -> Result<Arc<Self>> {
+        let is_used =
+            |random| cut.actors.iter().any(|actor| Address(actor.address).origin_of() == Address::origin(random));
+        let mut random = getrandom::u64()?;
+        while is_used(random) {
+            random = getrandom::u64()?;
+        }
+        let node = Self::new(manifest, None, random)?;
+        node.restore(cut)?;
+        node.start_threads()
+    }
+
+    fn new(manifest: &Manifest, seed: Option<u64>, random: u64) -> Result<Arc<Self>> {
         let mut settings = manifest.node.clone();
         let simulation = seed.map(|seed| Simulation::begin(seed, &mut settings));
         let workers = settings
@@ -121,7 +155,7 @@ impl Node {
             .map_or_else(|| std::thread::available_parallelism().map(usize::from), |count| Ok(count.0))?;
         let weights = (0..workers).map(|worker| settings.weights.of(worker, settings.throughput.0));
         let node = Self {
-            directory: Directory::new(Address::origin(seed.map_or_else(getrandom::u64, Ok)?)),
+            directory: Directory::new(Address::origin(random)),
             scheduler: Scheduler::new(weights, settings.spare_threads.0),
             names: Names::default(),
             timers: Timers::default(),
@@ -144,16 +178,17 @@ impl Node {
             counters: CachePadded::default(),
             ledger: Ledger::default(),
             folder: std::path::absolute(manifest.folder.join("."))?,
+            settings_text: manifest.settings_text.clone(),
             simulation,
+            pause: CachePadded::default(),
+            checkpoints: Mutex::default(),
             tallies: (0..workers).map(|_| CachePadded::default()).collect(),
         };
-        for (name, entry) in &manifest.module {
-            let file = entry.file.as_deref().context("a crate has not been built")?;
-            let blueprint = node.load(name, file, entry)?;
-            node.blueprints.write().insert(name.clone(), blueprint);
-        }
+        Ok(Arc::new(node))
+    }
 
-        let node = Arc::new(node);
+    fn start_threads(self: Arc<Self>) -> Result<Arc<Self>> {
+        let node = self;
         if node.simulation.is_none() {
             node.scheduler.start(&node)?;
             node.thread("timers", |node| node.timers.run(|due| node.fire(due)))?;
@@ -176,16 +211,12 @@ impl Node {
     }
 
     fn load(&self, name: &str, file: &Path, entry: &ModuleEntry) -> Result<Arc<Blueprint>> {
-        let module = compile(&self.sandbox, file, entry.stack().0, &self.settings)?;
-        let limits = self.limits.with(&entry.limits);
-        Ok(Arc::new(Blueprint {
-            name: name.into(),
-            file: file.into(),
-            module,
-            departed: self.ledger.of(name),
-            limits,
-            granted: entry.grants.clone(),
-        }))
+        Ok(self.draft(name, compile(&self.sandbox, file, entry.stack().0, &self.settings)?, entry))
+    }
+
+    fn draft(&self, name: &str, module: Arc<Module<Context>>, entry: &ModuleEntry) -> Arc<Blueprint> {
+        let (limits, granted, departed) = (self.limits.with(&entry.limits), entry.grants.clone(), self.ledger.of(name));
+        Arc::new(Blueprint { name: name.into(), file: entry.file.clone(), module, limits, granted, departed })
     }
 }
 
@@ -194,7 +225,7 @@ fn compile(sandbox: &Sandbox<Context>, file: &Path, stack: usize, settings: &Set
         let (found, most) = (std::fs::metadata(file)?, settings.module_size);
         ensure!(found.is_file(), "it is not a file");
         ensure!(found.len() <= most.0 as u64, "it is over the limit `node.module_size` ({most})");
-        sandbox.load(file, stack)
+        sandbox.load(file, &std::fs::read(file)?, stack)
     };
     load().with_context(|| format!("cannot load {}", file.display()))
 }

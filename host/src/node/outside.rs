@@ -103,6 +103,7 @@ impl Node {
         let (name, mut born) = (entry.name.as_deref(), Address::NOBODY);
         let started = self.ask(timeout, |starter| {
             let birth = Birth { role, name, args, starter, parent: Address::NOBODY, descent: None, supervisor };
+            let _births = self.pause.births.read();
             let (address, actor) = self.spawn(birth)?;
             born = address;
             self.scheduler.submit(actor);

@@ -7,6 +7,7 @@ use super::turn::Actor;
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::{Body, Envelope, Kind, Ticket};
 use crate::actor::failure::{Exit, Failure, Reason, Status};
+use crate::actor::limits::Time;
 use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
 use crate::clock;
 use crate::log::{Allowed, Level};
@@ -136,17 +137,26 @@ impl Node {
     pub(super) fn ask_to_stop(&self, address: Address) {
         let Some(timeout) = self.with_ties(address, |ties| ties.role.limits.stop_timeout) else { return };
         if let Ok(woken) = self.slot(address).mailbox.post(address, Envelope::empty(Kind::Stop, address, 0)) {
-            let deadline = clock::now().saturating_add(timeout.0);
-            self.set_tied_timer(address, deadline, Due::StopDeadline(address), |more| &mut more.stop_deadline);
+            self.set_stop_deadline(address, timeout);
             self.wake(woken);
         }
+    }
+
+    pub(super) fn set_stop_deadline(&self, address: Address, timeout: Time) {
+        let deadline = clock::now().saturating_add(timeout.0);
+        self.set_tied_timer(address, deadline, Due::StopDeadline(address), |more| &mut more.stop_deadline);
     }
 
     pub(super) fn fire(&self, due: Due) {
         match due {
             Due::Timer(to, id) => self.wake(self.answer(to, Envelope::empty(Kind::Timer, to, id))),
             Due::Alarm(to) => self.wake(self.answer(to, Envelope::empty(Kind::Alarm, to, clock::now()))),
-            Due::Restart(address) => self.review_restart(address),
+            Due::Restart(address) => match self.pause.births.try_read() {
+                Some(_births) => self.review_restart(address),
+                None => {
+                    self.set_tied_timer(address, clock::now() + clock::MILLISECOND, due, |more| &mut more.restart_timer)
+                }
+            },
             Due::Socket(socket) => self.net.expire(socket, self),
             Due::StopDeadline(address) => self.doom(address, Reason::Stopped.because("cut off at its `stop_timeout`")),
         }

@@ -42,18 +42,21 @@ impl Node {
         let mut rollout = self.rollout(code, &own, timeout)?;
         let first = rollout.carry_out(&[address]).into_iter().next();
         first.map_or(Ok(()), |(_, failure)| Err(failure)).with_context(|| format!("cannot upgrade {whom}"))?;
-        if all { rollout.spread(&own.name, [address].into_iter().collect()) } else { Ok(1) }
+        if all { rollout.spread(&own, [address].into_iter().collect()) } else { Ok(1) }
     }
 
     /// Reads a module of the manifest again, and upgrades each of its actors that has other code.
     pub fn reload(&self, module: &str, timeout: Duration) -> Result<usize> {
-        self.rollout(Code::Module(module), &*self.blueprint(module)?, timeout)?.spread(module, FxHashSet::default())
+        let own = self.blueprint(module)?;
+        self.rollout(Code::Module(module), &own, timeout)?.spread(&own, FxHashSet::default())
     }
 
     fn rollout(&self, code: Code<'_>, own: &Blueprint, timeout: Duration) -> Result<Rollout<'_>> {
         let load = |file: &Path, like: &Blueprint| compile(&self.sandbox, file, like.module.stack(), &self.settings);
         let module = match code {
-            Code::Module(name) => self.blueprint(name).map(|named| load(&named.file, &named))??,
+            Code::Module(name) => {
+                self.blueprint(name).map(|named| load(named.file.as_deref().context("it has no file")?, &named))??
+            }
             Code::File(file) => load(file, own)?,
         };
         Ok(Rollout { node: self, module, timeout, roles: FxHashMap::default() })
@@ -61,15 +64,17 @@ impl Node {
 }
 
 impl<'a> Rollout<'a> {
-    fn spread(&mut self, name: &str, mut tried: FxHashSet<Address>) -> Result<usize> {
-        if let Some(blueprint) = self.node.blueprints.write().get_mut(name) {
+    fn spread(&mut self, own: &Blueprint, mut tried: FxHashSet<Address>) -> Result<usize> {
+        if let Some(blueprint) = self.node.blueprints.write().get_mut(&own.name).filter(|_| own.file.is_some()) {
             Arc::make_mut(blueprint).module = self.module.clone();
         }
         let mut failures = Vec::new();
         // The second pass finds those that were being spawned or restarted during the first.
         for _ in 0..2 {
-            let is_behind =
-                |role: &Role| role.blueprint.name == name && !Arc::ptr_eq(&role.blueprint.module, &self.module);
+            let is_behind = |role: &Role| {
+                (&role.blueprint.name, &role.blueprint.file) == (&own.name, &own.file)
+                    && !Arc::ptr_eq(&role.blueprint.module, &self.module)
+            };
             let slots = self.node.directory.slots();
             let behind = slots.filter_map(|slot| {
                 slot.ties.lock().as_ref().filter(|ties| is_behind(&ties.role)).map(|ties| ties.address)
@@ -78,9 +83,19 @@ impl<'a> Rollout<'a> {
             failures.extend(behind.chunks(AT_ONCE).flat_map(|some| self.carry_out(some)));
         }
         let done = tried.len() - failures.len();
-        failures.retain(|&(address, _)| self.node.with_ties(address, |_| ()).is_some());
+        failures.retain(|(_, failure)| failure.status() != Status::NO_SUCH_ACTOR);
+        for &(address, _) in &failures {
+            if let Some((ward, role)) =
+                self.node.ward(address).zip(self.node.with_ties(address, |ties| ties.role.clone()))
+            {
+                ward.recast(role.with(&self.module, role.limits.clone()));
+            }
+        }
         if let Some((address, first)) = failures.first() {
-            bail!("{done} upgraded, and {} still have the old code; for {address}, {first}", failures.len());
+            bail!(
+                "{done} upgraded and {} not, which get the new code when they restart; for {address}, {first}",
+                failures.len()
+            );
         }
         Ok(done)
     }
@@ -117,20 +132,24 @@ impl<'a> Rollout<'a> {
         Ok(question)
     }
 
-    fn conclude(&self, address: Address, question: &Question<'_>, mut left: Duration) -> Result<(), Failure> {
-        loop {
-            if let Some(answer) = question.wait(left) {
-                return answer.map(drop);
-            }
-            if self.node.take_upgrade(address, question.ticket) {
-                self.node.review_upgrade(address);
-                let timeout = humantime::format_duration(self.timeout);
-                return Err(
-                    Status::TIMED_OUT.because(format!("its handlers did not end within {timeout}: see --timeout"))
-                );
-            }
-            // The actor has taken the order, or has died with it. Either way the answer is about to come.
-            left = Duration::MAX;
+    fn conclude(&self, address: Address, question: &Question<'_>, left: Duration) -> Result<(), Failure> {
+        let late = |what| {
+            Status::TIMED_OUT.because(format!(
+                "{what} did not end within {}: see --timeout",
+                humantime::format_duration(self.timeout)
+            ))
+        };
+        let answer = question.wait(left);
+        if answer.is_none() && self.node.take_upgrade(address, question.ticket) {
+            self.node.review_upgrade(address);
+            return Err(late("its handlers, or the new code's `restore`,"));
         }
+        let answer =
+            answer.or_else(|| question.wait(self.timeout)).ok_or_else(|| late("it has the new code, but `resume`"))?;
+        // To the rest of the node, `resume` is a second start.
+        answer.map(drop).map_err(|failure| match failure.text().strip_prefix("`init`") {
+            Some(exit) => failure.status().because(format!("the actor has ended: the new code's `resume`{exit}")),
+            None => failure,
+        })
     }
 }

@@ -2,6 +2,7 @@
 //! actors that never finish cannot take the `stop` of others from them.
 
 use std::cmp::Reverse;
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -32,13 +33,29 @@ impl Node {
         self.stop_request.wait().clone().map_or(Ok(()), |fault| Err(anyhow::Error::msg(fault)))
     }
 
-    /// Returns once the process may end.
-    pub fn shut_down(&self) {
+    /// Returns once the process may end. If it writes a checkpoint, the actors do not stop: they go on from there.
+    pub fn shut_down(&self, checkpoint: Option<&Path>) -> anyhow::Result<()> {
         let (began, timeout) = (Instant::now(), Duration::from_nanos(self.settings.stop_timeout.0));
         let rest = || timeout.saturating_sub(began.elapsed());
         self.net.stop_listening(self);
         wait_until(rest() / 2, || self.is_drained());
+        let saved = checkpoint.map(|file| self.checkpoint_and(file, rest() / 2, |paused| paused));
+        // The pause lasts for as long as the process.
+        let saved = saved.map(|saved| saved.map(std::mem::forget));
+        if !matches!(saved, Some(Ok(()))) {
+            self.stop_actors(&rest);
+        }
+        self.net.close_all(self);
+        wait_until(rest(), || self.net.count() == 0);
+        self.log.flush();
+        saved.unwrap_or(Ok(()))
+    }
+
+    fn stop_actors(&self, rest: &impl Fn() -> Duration) {
+        // No checkpoint may have actors that the stop has ended.
+        let checkpoints = self.checkpoints.lock();
         self.stopping.store(true, Relaxed);
+        drop(checkpoints);
         let mut slow = self.stop_in_order(rest() / 2);
         wait_until(rest() * 3 / 4, || {
             slow.retain(|&address| self.with_ties(address, |_| ()).is_some());
@@ -47,9 +64,6 @@ impl Node {
         for address in slow {
             self.doom(address, Reason::Stopped.because("cut off at the node's `stop_timeout`"));
         }
-        self.net.close_all(self);
-        wait_until(rest(), || self.net.count() == 0);
-        self.log.flush();
     }
 
     /// Whether no actor has mail, runs or owes an answer. A message that moves during the look shows in

@@ -19,7 +19,7 @@ use crate::actor::supervision::Restart;
 use crate::sandbox::host::Payload;
 
 /// What an actor costs before it has a memory: its slot, context and store, and its free mail.
-const ACTOR_BYTES: usize = 12 << 10;
+pub const ACTOR_BYTES: usize = 12 << 10;
 
 pub struct Birth<'a> {
     pub role: Arc<Role>,
@@ -38,8 +38,8 @@ pub struct Recipe {
     pub name: Option<Arc<str>>,
     /// Its source is the parent.
     pub init: Envelope,
-    lineage: Option<Lineage>,
-    serial: u64,
+    pub lineage: Option<Lineage>,
+    pub serial: u64,
 }
 
 fn price(role: &Role, name: Option<&Arc<str>>) -> usize {

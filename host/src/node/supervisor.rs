@@ -3,6 +3,8 @@
 //! An actor's successor is made before the actor's mailbox closes, and takes its name at once. It has no
 //! instance and holds its mail until its turn to start, so the name is never without an owner.
 
+mod saving;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -76,8 +78,12 @@ struct Round {
 /// An actor's place under a supervisor, which its successors have too.
 #[derive(Clone)]
 pub struct Ward {
-    supervisor: Arc<Supervisor>,
-    key: u64,
+    pub supervisor: Arc<Supervisor>,
+    pub key: u64,
+}
+
+fn price(policy: &Policy, recipe: &Recipe) -> usize {
+    MEMBER_BYTES + policy.restarts.unwrap_or(0) * size_of::<u64>() + recipe.init.body.len()
 }
 
 impl Supervisor {
@@ -91,8 +97,7 @@ impl Supervisor {
         if self.policy.strategy == Strategy::OneForAll && state.members.len() == MOST_IN_A_GROUP {
             return Err(Status::LIMIT.because(format!("one-for-all takes at most {MOST_IN_A_GROUP} actors")));
         }
-        let history = self.policy.restarts.unwrap_or(0) * size_of::<u64>();
-        let _charge = Charge::new(&recipe.role.family.memory, MEMBER_BYTES + history + recipe.init.body.len())?;
+        let _charge = Charge::new(&recipe.role.family.memory, price(&self.policy, &recipe))?;
         state.last_key += 1;
         let (key, stage, round) = (state.last_key, Stage::FirstStart, Round::default());
         state.members.insert(key, Member { address, stage, restart, recipe, round, _charge });

@@ -1,7 +1,7 @@
 //! One turn of an actor on a worker: a batch of envelopes from its mailbox, each to the guest.
 
 use std::mem;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Node;
 use super::context::{Context, Phase};
@@ -35,11 +35,17 @@ impl Job for Actor {
 
     #[inline(always)]
     fn turn(mut self, node: &Node, seat: &mut Seat<Self>) -> Option<Self> {
+        if node.pause.is_on() {
+            self = node.pause.hand_in(self)?;
+        }
         if self.context().role.family.has_its_share() {
             self = node.pass_gate(self)?;
         }
         if let Self::Awake(instance) = &mut self {
             instance.begin_turn();
+        } else if let Some(thread) = self.context().thread.clone() {
+            thread.send(self).expect("the thread lasts as long as its actor");
+            return None;
         }
         let context = self.context();
         let slot = node.slot(context.address);
@@ -69,7 +75,9 @@ impl Node {
         let (mut context, exit) = *remains;
         context.account();
         mem::swap(&mut context.seat, seat);
+        self.pause.burials.fetch_add(1, SeqCst);
         self.bury(context, &exit);
+        self.pause.burials.fetch_sub(1, SeqCst);
     }
 }
 

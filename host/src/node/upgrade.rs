@@ -16,9 +16,9 @@ use super::slot::Slot;
 use super::turn::{Actor, Remains};
 use crate::actor::address::Address;
 use crate::actor::budget::Charge;
-use crate::actor::envelope::{Envelope, Kind, Ticket};
-use crate::actor::failure::Status;
-use crate::actor::limits::{Count, Limits, Size};
+use crate::actor::envelope::Ticket;
+use crate::actor::failure::{Failure, Status};
+use crate::actor::limits::{Count, Limits};
 use crate::sandbox::Instance;
 use crate::sandbox::host::{Outcome, Upgrades};
 
@@ -27,6 +27,11 @@ pub struct Order {
     /// The actor's own, with the new code.
     pub role: Arc<Role>,
     pub ticket: Ticket,
+}
+
+#[cold]
+fn on_trial() -> Failure {
+    Status::INVALID.because("`restore` can have no effect outside the actor")
 }
 
 impl Node {
@@ -46,6 +51,12 @@ impl Node {
 }
 
 impl Context {
+    /// Fails in the new code's `restore`, which is the only callback of an actor that is unborn.
+    #[inline(always)]
+    pub(super) fn check_not_on_trial(&self) -> Outcome {
+        if self.phase == Phase::Unborn { Err(on_trial()) } else { Ok(()) }
+    }
+
     /// Returns whether to call `save`. An actor that is starting looks again once it has started.
     pub(super) fn review_upgrade(&mut self) -> bool {
         let is_ordered = self.node.upgrade_for(self.address).is_some();
@@ -64,14 +75,7 @@ impl Context {
     /// Makes an instance of the new code, and has it take the state.
     fn try_out(&mut self, role: &Role, state: &[u8]) -> Outcome<Box<Instance<Self>>> {
         let (module, none) = (&role.blueprint.module, Count(0));
-        let limits = Limits {
-            open_calls: none,
-            timers: none,
-            watches: none,
-            sockets: none,
-            message_size: Size(0),
-            ..role.limits.clone()
-        };
+        let limits = Limits { open_calls: none, timers: none, watches: none, sockets: none, ..role.limits.clone() };
         let charge = Charge::new(&role.family.memory, module.instance_bytes())?;
         let refusal = |exit| Status::FAILED.because(format!("the new code {exit}"));
         let trial = Instance::new(module, Self::new(&self.node, role.with(module, limits), self.address, charge));
@@ -124,9 +128,9 @@ impl Actor {
         let Ok(mut new) = trial.inspect_err(|failure| node.fail(ticket, address, failure)) else { return Ok(self) };
         context.move_on(role, new.host());
         slot.meters.memory.set(context.memory as u64);
+        context.starter = Some(ticket);
         mem::swap(context, new.host());
         drop(self);
-        node.wake(node.answer(ticket.caller, Envelope::empty(Kind::Reply, address, ticket.call)));
         new.begin_turn();
         Self::Awake(new).enter(node, slot, Instance::resume)
     }

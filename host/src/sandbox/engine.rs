@@ -52,13 +52,12 @@ impl<H: Host> Default for Sandbox<H> {
 
 impl<H: Host> Sandbox<H> {
     /// Compiles a module in binary or text, unless that has been done.
-    pub fn load(&self, file: &Path, stack: usize) -> Result<Arc<Module<H>>> {
-        let source = std::fs::read(file)?;
-        let hash = Sha256::digest(&source).into();
+    pub fn load(&self, file: &Path, source: &[u8], stack: usize) -> Result<Arc<Module<H>>> {
+        let hash = Sha256::digest(source).into();
         if let Some(module) = self.modules.lock().get(&(hash, stack)) {
             return Ok(module.clone());
         }
-        let module = Arc::new(Module::compile(&self.engine(stack)?, self.arena.clone(), file, &source, hash, stack)?);
+        let module = Arc::new(Module::compile(&self.engine(stack)?, self.arena.clone(), file, source, hash, stack)?);
         let mut modules = self.modules.lock();
         if modules.len() >= KEPT_MODULES {
             modules.retain(|_, module| Arc::strong_count(module) > 1);

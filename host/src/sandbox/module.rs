@@ -29,6 +29,8 @@ pub struct Module<H: Host> {
     /// Taken from its first instance.
     pub(super) origin: OnceLock<Origin>,
     can_hibernate: bool,
+    /// For checkpoints.
+    source: Box<[u8]>,
     hash: String,
     methods: String,
     instance_bytes: usize,
@@ -116,10 +118,15 @@ impl<H: Host> Module<H> {
             first_data: facts.first_data,
             origin: OnceLock::new(),
             can_hibernate: !facts.has_other_state && facts.mutable_globals.len() <= MOST_GLOBALS,
+            source: source.into(),
             hash: compiled::hex(&hash),
             methods: facts.methods,
             instance_bytes: facts.items * ITEM_BYTES,
         })
+    }
+
+    pub fn source(&self) -> &[u8] {
+        &self.source
     }
 
     /// The SHA-256 of its file, in hexadecimal.

@@ -10,12 +10,10 @@ use super::engine::ticks;
 use super::host::Host;
 use super::instance::Instance;
 use super::module::Module;
-use crate::actor::failure::{Exit, Failure, Reason};
+use crate::actor::failure::{Exit, Failure, Reason, Status};
+use crate::checkpoint::records;
 
 const WASM_PAGE: usize = 1 << 16;
-
-/// An actor with more state than this would save little by hibernating, and be slow to wake.
-const MOST_BYTES: usize = 32 << 20;
 
 pub struct Snapshot {
     memory: Box<[u8]>,
@@ -34,6 +32,26 @@ pub(super) struct Origin {
 }
 
 impl Snapshot {
+    pub fn save(&self) -> records::Snapshot {
+        let Self { pages, inbox, batch, .. } = *self;
+        let last_error = self.last_error.as_ref().map(|error| (error.status().0, error.text().into()));
+        records::Snapshot {
+            difference: self.memory.to_vec(),
+            globals: self.globals.to_vec(),
+            pages,
+            inbox,
+            batch,
+            last_error,
+        }
+    }
+
+    pub fn restore(
+        records::Snapshot { difference, pages, globals, inbox, batch, last_error }: records::Snapshot,
+    ) -> Self {
+        let last_error = last_error.map(|(status, text)| Status(status).because(text));
+        Self { memory: difference.into(), globals: globals.into(), pages, inbox, batch, last_error }
+    }
+
     pub fn bytes(&self) -> usize {
         self.memory.len() + size_of_val(&*self.globals)
     }
@@ -49,14 +67,14 @@ impl<H: Host> Instance<H> {
         self.memory.data_size(&self.store)
     }
 
-    /// Returns nothing if the actor must stay awake.
-    pub fn snapshot(&mut self) -> Option<Snapshot> {
+    /// Returns nothing if its module has other state, or its memory differs by over `most` bytes.
+    pub fn snapshot(&mut self, most: usize) -> Option<Snapshot> {
         batch::wipe(&mut self.store);
         let (globals, dead_stack) = (self.globals(), self.dead_stack());
         let origin = self.module.origin.get()?;
         let guest = self.store.data();
         Some(Snapshot {
-            memory: origin.memory.difference(self.memory.data(&self.store), dead_stack, MOST_BYTES)?,
+            memory: origin.memory.difference(self.memory.data(&self.store), dead_stack, most)?,
             pages: (self.memory_size() / WASM_PAGE) as u32,
             globals: globals.into_iter().enumerate().filter(|&(index, bits)| bits != origin.globals[index]).collect(),
             inbox: guest.inbox,

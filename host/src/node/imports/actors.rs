@@ -30,6 +30,7 @@ impl Context {
 
     /// Finds an actor that this one may kill, stop or signal, and its ward if it is a supervised child.
     fn subject(&self, whom: Target<'_>) -> Outcome<(Address, Option<Ward>)> {
+        self.check_not_on_trial()?;
         self.node.with_target(whom, |ties| {
             if ties.parent == self.address {
                 return Ok((ties.address, ties.more.as_ref().and_then(|more| more.ward.clone())));

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 use crate::actor::envelope::{Envelope, Kind, Ticket, format};
 use crate::actor::failure::{Failure, Status};
+use crate::actor::grants::plain;
 use crate::clock;
 use crate::node::Node;
 use crate::node::context::Context;
@@ -94,7 +95,7 @@ impl Context {
 impl Files for Context {
     fn read_file(&mut self, path: &str, offset: u64, most: u32, wait: Wait) -> Outcome {
         let granted = self.role.grants.folder_of(Path::new(path))?;
-        let below = Path::new(path).components().skip(granted.components().count()).collect();
+        let below = plain(Path::new(path)).components().skip(plain(granted).components().count()).collect();
         let (folder, most) =
             (self.node.folder.join(granted), self.role.limits.message_size.0.min(most as usize) as u64);
         self.with_call(wait, |this, call| {

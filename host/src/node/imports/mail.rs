@@ -17,6 +17,7 @@ impl Context {
     /// This comes before any copy of the body is made.
     #[inline(always)]
     pub(super) fn check_size(&self, payload: Payload<'_>) -> Outcome {
+        self.check_not_on_trial()?;
         let most = self.role.limits.message_size;
         if payload.body.len() > most.0 { Err(Failure::limit("message_size", most)) } else { Ok(()) }
     }

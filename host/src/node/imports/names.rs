@@ -6,7 +6,7 @@ use crate::actor::address::{Address, Target};
 use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Status};
 use crate::actor::names;
-use crate::node::context::{Context, Phase};
+use crate::node::context::Context;
 use crate::sandbox::host::{Names, Outcome, Wait};
 
 impl Context {
@@ -38,7 +38,8 @@ impl Names for Context {
     }
 
     fn unregister(&mut self, name: &str) -> Outcome {
-        if self.node.names.lookup(name) != Some(self.address) || self.phase == Phase::Unborn {
+        self.check_not_on_trial()?;
+        if self.node.names.lookup(name) != Some(self.address) {
             return Err(Status::INVALID.because("this actor does not have that name"));
         }
         self.node.names.unregister(name, self.address);

@@ -10,9 +10,10 @@ use crate::actor::endpoint::Endpoint;
 use crate::actor::failure::{Failure, Status};
 use crate::actor::grants::Deed;
 use crate::actor::table::{MOST_ENTRIES, Table};
+use crate::checkpoint::records;
 use crate::clock;
 use crate::log::Level;
-use crate::net::{Framing, Interest, Opening, Purpose, Setting, Shared, Socket, SocketId};
+use crate::net::{Framing, Interest, Opening, Outlet, Purpose, Setting, Shared, Socket, SocketId};
 use crate::node::Node;
 use crate::node::context::Context;
 use crate::sandbox::host::{Outcome, Sockets};
@@ -63,6 +64,33 @@ impl Context {
         if let Some(held) = &mut self.sockets {
             drop(held.waits.drain(&mut self.charge));
         }
+    }
+
+    pub(in crate::node) fn save_sockets(&self) -> Option<records::Sockets> {
+        let Held { sockets, waits, .. } = self.sockets.as_deref()?;
+        let held = sockets.iter().map(|(id, socket)| (id.0, socket.lock().save(self.address))).collect();
+        Some(records::Sockets { held, waits: waits.save(|&tag| tag) })
+    }
+
+    /// Each event that the actor has asked for comes at once.
+    pub(in crate::node) fn restore_sockets(&mut self, saved: records::Sockets) -> Outcome {
+        let (node, me) = (self.node.clone(), self.address);
+        let tell = |wait, tag| {
+            node.tell(me, wait);
+            tag
+        };
+        self.sockets.get_or_insert_default().waits = Table::restore(saved.waits, &mut self.charge, tell);
+        let frame_size = FRAME_SIZE.min(self.role.limits.message_size.0);
+        for (id, port) in saved.held {
+            let socket =
+                node.net.restore(SocketId(id), port.as_ref(), frame_size, me, &self.role.family.net, &*node)?;
+            self.sockets.get_or_insert_default().sockets.insert(SocketId(id), socket);
+            self.charge.grow_regardless(SOCKET_BYTES);
+            if let Some(records::Port::Listener(_, settings)) = port {
+                settings.into_iter().try_for_each(|(setting, value)| self.configure(id, setting, value))?;
+            }
+        }
+        Ok(())
     }
 
     fn with_socket<T>(&self, id: u64, act: impl FnOnce(&mut Socket) -> Outcome<T>) -> Outcome<T> {
@@ -165,7 +193,7 @@ impl Sockets for Context {
 
     fn configure(&mut self, socket: u64, setting: u32, value: u64) -> Outcome {
         let (size, most) = (value as usize, self.role.limits.message_size);
-        let setting = match (setting, value) {
+        let change = match (setting, value) {
             (1, _) => Setting::NoDelay(value != 0),
             (2, _) => Setting::KeepAlive(value),
             (3, _) => Setting::Idle(value),
@@ -178,7 +206,9 @@ impl Sockets for Context {
             (6, _) => Setting::Connections(size),
             _ => return Err(unknown("setting", setting)),
         };
-        self.with_socket(socket, |socket| socket.configure(self.address, setting))
+        self.with_socket(socket, |socket| {
+            socket.configure(self.address, change).map(|()| socket.remember(setting, value))
+        })
     }
 
     fn address(&mut self, socket: u64, of_peer: bool) -> Outcome<SocketAddr> {

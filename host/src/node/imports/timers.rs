@@ -4,6 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Status};
+use crate::actor::table::Table;
+use crate::checkpoint::records;
 use crate::clock;
 use crate::node::context::Context;
 use crate::node::post::Due;
@@ -23,6 +25,10 @@ impl Timer {
     pub fn key(&self) -> Option<Key> {
         self.key
     }
+
+    pub fn save(&self) -> records::Timer {
+        records::Timer { tag: self.tag, due: self.due, period: self.period, cancelled: self.cancelled }
+    }
 }
 
 impl Context {
@@ -38,6 +44,18 @@ impl Context {
             timer.key = Some(self.node.timers.add(timer.due, Due::Timer(self.address, id)));
         }
         tag
+    }
+
+    pub(in crate::node) fn restore_timers(&mut self, saved: records::Table<records::Timer>) {
+        let restore = |id, records::Timer { tag, due, period, cancelled }| Timer {
+            tag,
+            due,
+            period,
+            cancelled,
+            key: Some(self.node.timers.add(due, Due::Timer(self.address, id))),
+        };
+        self.timers = Table::restore(saved, &mut self.charge, restore);
+        self.node.counters.timers.fetch_add(self.timers.len(), Relaxed);
     }
 
     fn remove_timer(&mut self, id: u64) {

@@ -7,9 +7,9 @@ use crate::node::context::Context;
 use crate::sandbox::host::{Outcome, Watches};
 
 pub struct Watch {
-    whom: Address,
+    pub whom: Address,
     /// `None` once it has been cancelled.
-    tag: Option<u64>,
+    pub tag: Option<u64>,
 }
 
 impl Context {

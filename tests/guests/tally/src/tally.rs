@@ -1,5 +1,6 @@
 //! Counts numbers that come by message, and echoes lines on TCP with its version.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,10 @@ pub trait Tally {
     async fn drive(this: This<Self>, other: TallyRef) -> Result<u64>;
     /// Whether new code will refuse the state.
     async fn refuse(&mut self, refuses: bool);
+    /// Has the next `restore` drop the state.
+    async fn forget(&mut self);
+    /// Has the next `resume` panic.
+    async fn doom(&mut self);
     async fn defer(&mut self, reply: Reply<()>);
     /// Opens a port that the state does not have.
     async fn hide_socket(&self) -> Result<()>;
@@ -31,11 +36,18 @@ pub trait Tally {
 struct State {
     count: u64,
     refuses: bool,
+    is_doomed: bool,
+    /// What JSON could not carry.
+    grid: BTreeMap<(u8, u8), f64>,
     extra: Extra,
     listener: Option<Rc<TcpListener>>,
     peers: Vec<TcpWriter>,
     #[serde(skip)]
     deferred: Vec<Reply<()>>,
+}
+
+fn grid() -> BTreeMap<(u8, u8), f64> {
+    (0..100).map(|n| ((n, n), 1.1 / f64::from(n).sqrt())).collect()
 }
 
 #[actor(Tally)]
@@ -44,17 +56,22 @@ impl Actor for State {
 
     async fn init((): ()) -> Result<Self> {
         task::spawn(sleep(Duration::from_secs(3600)));
-        Ok(Self::default())
+        Ok(Self { grid: grid(), ..Self::default() })
     }
 }
 
 #[upgrade]
 impl Upgrade for State {
     fn restore(saved: Saved<'_>) -> Result<Self> {
-        saved.read().and_then(|state: Self| if state.refuses { Err("as told".into()) } else { Ok(state) })
+        saved.read().and_then(|state: Self| match state {
+            Self { refuses: true, .. } => Err("as told".into()),
+            Self { count: u64::MAX, .. } => Ok(Self { grid: grid(), ..Self::default() }),
+            state => Ok(state),
+        })
     }
 
     async fn resume(&mut self) -> Result<()> {
+        assert!(self.grid == grid() && !self.is_doomed, "as told");
         self.listener.clone().map(|listener| task::spawn(accept(listener)));
         self.peers.iter().filter_map(TcpWriter::take_stream).for_each(|stream| _ = task::spawn(echo(stream)));
         Ok(())
@@ -108,6 +125,14 @@ impl Tally for State {
 
     async fn refuse(&mut self, refuses: bool) {
         self.refuses = refuses;
+    }
+
+    async fn forget(&mut self) {
+        self.count = u64::MAX;
+    }
+
+    async fn doom(&mut self) {
+        self.is_doomed = true;
     }
 
     async fn defer(&mut self, reply: Reply<()>) {

@@ -1,0 +1,70 @@
+//! A mailbox in a checkpoint. Envelopes from timers and sockets are left out, because they can come during
+//! the pause: the restore makes them again from the actor's tables.
+
+use super::{FREE_BYTES, Mailbox, Rare};
+use crate::actor::address::Address;
+use crate::actor::budget::{Budget, Charge};
+use crate::actor::envelope::{Envelope, Kind};
+use crate::actor::failure::Reason;
+use crate::checkpoint::records;
+
+const KINDS: [Kind; 8] = {
+    use Kind::*;
+    [Message, Request, Reply, Failure, Notice, Init, Expired, Stop]
+};
+
+const REASONS: [Reason; 11] = {
+    use Reason::*;
+    [Exited, Stopped, Killed, Failed, Panicked, Trapped, Limit, ParentEnded, Absent, GroupEnded, Escalated]
+};
+
+impl Envelope {
+    pub fn save(&self) -> records::Envelope {
+        let Self { kind, source, id, format, body } = self;
+        records::Envelope { kind: *kind as u8, source: source.0, id: *id, format: *format, body: body.to_vec() }
+    }
+
+    pub fn restore(records::Envelope { kind, source, id, format, body }: records::Envelope) -> Option<Self> {
+        Some(Self::new(KINDS.into_iter().find(|&known| known as u8 == kind)?, Address(source), id, format, &body))
+    }
+}
+
+impl<R> Mailbox<R> {
+    pub fn save(&self) -> Option<records::Mailbox> {
+        let (guard, none) = (self.0.lock(), Rare::default());
+        let open = guard.as_ref()?;
+        let rare = open.rare.as_deref().unwrap_or(&none);
+        let mail = rare.held.iter().chain(&open.queue).filter(|envelope| KINDS.contains(&envelope.kind));
+        Some(records::Mailbox {
+            mail: mail.map(Envelope::save).collect(),
+            line: rare.line.iter().map(|(&place, (envelope, _))| (place, envelope.save())).collect(),
+            last_place: open.last_place,
+            signals: rare.signals.iter().copied().collect(),
+            doom: rare.doom.as_ref().map(|exit| (exit.reason as u32, exit.text.clone())),
+            stop_asked: open.stop_asked,
+        })
+    }
+
+    /// Fills one that has just been opened. Its line is charged to `budget`. Returns nothing for a kind or
+    /// reason that is not known.
+    pub fn restore(&self, saved: records::Mailbox, budget: &std::sync::Arc<Budget>) -> Option<()> {
+        let mut guard = self.0.lock();
+        let open = guard.as_mut()?;
+        (open.last_place, open.stop_asked) = (saved.last_place, saved.stop_asked);
+        for envelope in saved.mail {
+            open.push(Envelope::restore(envelope)?);
+        }
+        open.charge.grow_regardless(open.weight.saturating_sub(FREE_BYTES).next_multiple_of(FREE_BYTES));
+        let mut rare = Rare { signals: saved.signals.into(), ..Rare::default() };
+        if let Some((reason, text)) = saved.doom {
+            rare.doom = Some(Box::new(REASONS.into_iter().find(|&known| known as u32 == reason)?.because(text)));
+        }
+        for (place, envelope) in saved.line {
+            let envelope = Envelope::restore(envelope)?;
+            let cost = Charge::regardless(budget, envelope.load().weight);
+            rare.line.insert(place, (envelope, cost));
+        }
+        open.rare = (!rare.is_empty()).then(|| Box::new(rare));
+        Some(())
+    }
+}
