@@ -95,38 +95,18 @@ fn a_restored_node_goes_on_without_the_files_of_the_first() {
 /// which holds its mail. The numbers are those of the imports in the fixture's puppet.
 #[test]
 fn a_checkpoint_of_version_1_opens() {
+    let (cancel_timer, log) = (20, 38);
     let node = place().run("--restore @/tests/fixtures/checkpoint-1");
     assert_eq!([node.stat("actors"), node.stat("timers"), node.stat("sockets")], [3, 1, 0]);
     assert_eq!(node.actor("b")["mailbox"], 2);
     node.ok("kill b");
     node.await_actor("a", "messages", json!(2));
-    assert_eq!(wat::call(&node, "a", &[0, 1 << 24]), [0]);
-    wat::call(&node, "a", &[0, 3, 1104, 8]);
+    assert_eq!(wat::call(&node, "a", &[cancel_timer, 1 << 24]), [0]);
+    wat::call(&node, "a", &[log, 3, 1104, 8]);
     node.await_log("[a] in memor");
     node.ok("kill a");
     node.await_stat("actors", 1);
-    assert_eq!(wat::call(&node, "a", &[0, 1 << 24]), [14]);
-}
-
-#[test]
-fn make_fixture() {
-    let node = place();
-    let data = r#"(data (i32.const 64) "puppetb") (data (i32.const 80) "\02\00\00\00\00\00\00\00\02")"#;
-    fs::create_dir_all("/tmp/app").unwrap();
-    let text = wat::puppet(data);
-    fs::write("/tmp/app/puppet.wasm", ::wat::parse_str(text).unwrap()).unwrap();
-    fs::write("/tmp/app/waspnest.toml", "limits.call_timeout = '1h'\n[module.puppet]\nfile = 'puppet.wasm'\ngrants = { spawn = ['puppet'], connect = ['127.0.0.1:*'] }\n[[actor]]\nname = 'a'\nmodule = 'puppet'\nrestart = 'always'\n[[actor]]\nname = 'b'\nmodule = 'puppet'").unwrap();
-    let node = node.run("/tmp/app");
-    wat::pull(&node, "a", "actors.me", &[0, 0, 0, 0, 0, 0, 0, 0, 0, i64::from_le_bytes(*b"in memor"), 0, 0]);
-    assert_eq!(wat::pull(&node, "a", "timers.start", &[3_600_000_000_000, 0, 1]), 1 << 24);
-    wat::pull(&node, "b", "mail.hold", &[1]);
-    assert_eq!(wat::pull(&node, "a", "mail.send", &[1, 70, 1, 0, 64, 6]), 0);
-    assert_eq!(wat::pull(&node, "a", "mail.call", &[1, 70, 1, 0, 64, 6, 2, 0, 0]), 0);
-    assert!(wat::pull(&node, "a", "watches.watch", &[1, 70, 1, 3]) > 0);
-    assert_eq!(wat::pull(&node, "a", "actors.spawn", &[64, 6, 0, 0, 0, 0, 0, 80, 1, 4, 0]), 0);
-    wat::pull(&node, "a", "actors.me", &[0, 0, 0, 0, 0, 0, 0, 0, 0, i64::from_le_bytes(*b"in memor")]);
-    node.ok("checkpoint @/tests/fixtures/checkpoint-1");
-    fs::write("/tmp/idx", format!("{} {}", wat::index_of("timers.cancel"), wat::index_of("system.log"))).unwrap();
+    assert_eq!(wat::call(&node, "a", &[cancel_timer, 1 << 24]), [14]);
 }
 
 #[test]
