@@ -111,15 +111,47 @@ fn a_checkpoint_of_version_1_opens() {
 
 #[test]
 fn the_clock_goes_on_and_deadlines_still_come() {
-    let node = probes("gate b");
+    let node = probes("gate a b");
     wat::spawn_puppet(&node, "clock");
-    node.ok("send b wait gate 1 1500");
-    node.await_call("gate deferred", json!(1));
-    let before = wat::pull(&node, "clock", "system.monotonic-time", &[]);
+    let now = |node: &Node| wat::pull(node, "clock", "system.monotonic-time", &[]);
+    let before = wait_for("the node to age", || Some(now(&node)).filter(|&now| now > 3_000_000_000));
+    let _holder = hold(&node, "b");
+    node.ok("send a call_alone null b 2000");
+    node.ok("send a note afterwards");
     node.ok("checkpoint state");
     let node = crash_and_run(node, "--restore state");
-    assert!(wat::pull(&node, "clock", "system.monotonic-time", &[]) > before);
-    wait_until("the call to time out", || node.actor("b")["messages"].as_u64() >= Some(1));
+    assert!(now(&node) > before);
+    assert_eq!((node.call("a notes"), &node.actor("b")["mailbox"]), (json!(["afterwards"]), &json!(1)));
+}
+
+#[test]
+fn udp_ports_are_bound_again_and_one_that_the_system_chose_may_be_lost() {
+    let node = probes_with("a", "grants.listen = ['127.0.0.1:0']");
+    let address = text(&node, "a udp_echo 127.0.0.1:0");
+    node.ok("checkpoint state");
+    place().run(&format!("--restore {}", node.path("state").display())).await_stat("sockets", 0);
+    let (_node, peer) = (crash_and_run(node, "--restore state"), std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
+    peer.set_read_timeout(Some(PATIENCE)).and_then(|()| peer.send_to(b"ping", address)).unwrap();
+    assert_eq!(peer.recv(&mut [0; 8]).unwrap(), 4);
+}
+
+#[test]
+fn neither_a_failed_node_nor_a_look_at_a_backup_replaces_the_checkpoint() {
+    let actor = "[[actor]]\nname = 'a'\nmodule = 'probe'\nsupervisor = 's'\nlimits.time = '300ms'";
+    let more = format!(
+        "[node]\ncheckpoint = 'state'\ncheckpoint_every = '20ms'\n[supervisor.s]\ncritical = true\nrestarts = 0\n{actor}"
+    );
+    let mut node = probes_with("", &more);
+    node.ok("checkpoint backup");
+    node.call("a note precious");
+    node.ok("checkpoint state");
+    node.ok("send a spin");
+    assert!(!node.await_end().success());
+    let mut node = node.run("--restore backup");
+    node.ok("stop");
+    node.await_end();
+    let state = fs::read(node.path("state")).unwrap();
+    assert!(state.windows(8).any(|bytes| bytes == b"precious"));
 }
 
 #[test]
@@ -129,10 +161,12 @@ fn listeners_are_bound_again_and_connections_are_closed() {
     let mut peer = Peer::to(&address);
     assert_eq!(peer.send("one\n").line(), "one");
     node.ok("checkpoint state");
-    assert_has(node.error("run --restore state --control other"), &format!("cannot listen on {address}"));
     let node = crash_and_run(node, "--restore state");
     node.await_stat("actors", 1);
     assert_eq!(Peer::to(&address).send("two\n").line(), "two");
+    let node = crash_and_run(node.with("LISTEN", &address), "@/actors/echo");
+    node.ok("checkpoint state");
+    assert_has(node.error("run --restore state --control other"), &format!("for echo: cannot listen on {address}"));
 }
 
 #[test]
@@ -141,7 +175,11 @@ fn the_manifest_can_ask_for_one_at_the_stop() {
     node.call("a note kept");
     node.ok("stop");
     assert!(node.await_end().success() && !node.log().contains("stopped with"));
-    assert_eq!(node.run("").call("a notes"), json!(["kept"]));
+    let node = node.run("");
+    assert_eq!(node.call("a notes"), json!(["kept"]));
+    assert_has(node.error("checkpoint waspnest.toml"), "not a checkpoint");
+    fs::create_dir(node.path("state.partial")).unwrap();
+    assert_has(node.error("stop"), "not cleanly: cannot write");
 }
 
 #[test]

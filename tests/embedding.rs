@@ -34,3 +34,13 @@ fn guests_call_a_native_actor_that_blocks_no_worker() {
     assert_has(error("notes", json!([])), "panicked");
     wait_until("it to be gone", || error("note", json!([""])).contains("no such actor"));
 }
+
+#[test]
+fn dropping_the_node_ends_its_native_actors_and_a_bad_signature_is_refused() {
+    let (place, (sender, receiver)) = (prepare("", ""), channel());
+    let start = |native| waspnest::Node::builder(place.path("")).unwrap().native("n", native).start();
+    let bad = start(Native::default().method("add(n: i64)", |()| Ok::<(), String>(())));
+    assert_has(bad.err().unwrap().to_string(), "is not a signature");
+    drop(start(Native::default().method("tell()", move |()| sender.send(()))).unwrap());
+    assert_eq!(receiver.try_recv(), Err(std::sync::mpsc::TryRecvError::Disconnected));
+}

@@ -89,6 +89,7 @@ fn any_numbers_to_any_import_end_at_most_the_caller() {
         // The arguments make sense but for the changes, or few calls would get past the first check.
         let sensible = imports[index].kinds.iter().zip(choices).flat_map(|(kind, choice)| match &**kind {
             "target" => choice.get(&[[1, 64, 6], [1, 64, 3], [0, last_id.get(), 0]]).to_vec(),
+            "bytes" if imports[index].name == "spawn" => choice.get(&[[64, 6], [0, 0]]).to_vec(),
             "bytes" => choice.get(&[[64, 6], [64, 6], [64, 3], [80, 1], [96, 11], [0, 0]]).to_vec(),
             "socket" => match *choice.get(&[0, 0, 0, 0, 0, 1, 2, 2, 3, 4]) {
                 0 => vec![last_id.get()],
@@ -102,7 +103,7 @@ fn any_numbers_to_any_import_end_at_most_the_caller() {
         changes.into_iter().for_each(|(place, number)| *place.get_mut(&mut args) = number);
         let (result, gives_id) = (pull(&[&[index as i64], &*args].concat()), imports[index].results == ["i64"]);
         if result == 0 || (gives_id && result > 0) {
-            succeeded.borrow_mut().insert(&imports[index].name);
+            succeeded.borrow_mut().insert((&imports[index].interface, &imports[index].name));
             last_id.set(if gives_id { result } else { last_id.get() });
         }
     });

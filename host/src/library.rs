@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -52,17 +53,22 @@ impl Builder {
                 "only `waspnest run` takes a manifest with a `checkpoint`"
             );
             build_crates(&mut self.manifest)?;
-            let node = Node(crate::node::Node::start(&self.manifest, None)?);
-            self.natives.into_iter().try_for_each(|(name, actor)| node.0.add_native(&name, actor.into_handler()))?;
-            self.manifest.actor.iter().try_for_each(|entry| node.0.launch(entry, None).map(drop))?;
+            let mut node = Node { node: crate::node::Node::start(&self.manifest, None)?, natives: Vec::new() };
+            for (name, actor) in self.natives {
+                node.natives.push(node.node.add_native(&name, actor.into_handler()?)?);
+            }
+            self.manifest.actor.iter().try_for_each(|entry| node.node.launch(entry, None).map(drop))?;
             Ok(node)
         })
     }
 }
 
-/// A running node, which any thread can use. Dropping it stops its actors as `waspnest stop` does. Its threads
-/// last as long as the process.
-pub struct Node(Arc<crate::node::Node>);
+/// A running node, which any thread can use. Dropping it stops its actors as `waspnest stop` does, and waits
+/// for the native ones. Its own threads last as long as the process.
+pub struct Node {
+    node: Arc<crate::node::Node>,
+    natives: Vec<JoinHandle<()>>,
+}
 
 impl Node {
     /// Reads a manifest, as `waspnest run PATH` does.
@@ -74,22 +80,32 @@ impl Node {
     pub fn call<T: DeserializeOwned>(&self, target: &str, method: &str, args: impl Serialize) -> Result<T, Error> {
         attempt(|| {
             let request = Payload { format: format::JSON, body: &message(method, args)? };
-            Ok(serde_json::from_slice(&self.0.call(Target::parse(target), request, None)?.body)?)
+            Ok(serde_json::from_slice(&self.node.call(Target::parse(target), request, None)?.body)?)
         })
+    }
+
+    /// Blocks until a critical supervisor has given up, and returns why. The program should then drop the node.
+    pub fn await_failure(&self) -> Error {
+        Error(self.node.await_stop_request().expect_err("only dropping the node asks it to stop"))
     }
 
     /// Puts a message in a mailbox, or fails at once.
     pub fn send(&self, target: &str, method: &str, args: impl Serialize) -> Result<(), Error> {
         attempt(|| {
-            Ok(self.0.send(Target::parse(target), Payload { format: format::JSON, body: &message(method, args)? })?)
+            Ok(self
+                .node
+                .send(Target::parse(target), Payload { format: format::JSON, body: &message(method, args)? })?)
         })
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
+        self.node.request_stop(None);
         // Only a checkpoint can fail.
-        _ = self.0.shut_down(None);
+        _ = self.node.shut_down(None);
+        self.node.end_all();
+        self.natives.drain(..).for_each(|thread| _ = thread.join());
     }
 }
 

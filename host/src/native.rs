@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use anyhow::ensure;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -19,6 +20,7 @@ pub struct Native(Vec<Method>);
 
 struct Method {
     name: String,
+    signature: String,
     hash: u64,
     run: Handler,
 }
@@ -57,12 +59,18 @@ impl Native {
             }
         };
         let name = signature.split('(').next().unwrap_or_default().into();
-        self.0.push(Method { name, hash: hash(&signature), run: Box::new(run) });
+        self.0.push(Method { name, hash: hash(&signature), signature, run: Box::new(run) });
         self
     }
 
-    pub(crate) fn into_handler(mut self) -> Handler {
-        Box::new(move |mail| self.dispatch(mail))
+    pub(crate) fn into_handler(mut self) -> anyhow::Result<Handler> {
+        for (index, Method { name, signature, .. }) in self.0.iter().enumerate() {
+            let is_plain =
+                !name.is_empty() && signature.contains(")->") && signature.contains('(') && !signature.contains(':');
+            ensure!(is_plain, "`{signature}` is not a signature such as `add(i64, String) -> u64`");
+            ensure!(self.0[..index].iter().all(|earlier| earlier.name != *name), "two methods are called {name}");
+        }
+        Ok(Box::new(move |mail| self.dispatch(mail)))
     }
 
     fn dispatch(&mut self, Payload { format, body }: Payload<'_>) -> Outcome<Vec<u8>> {

@@ -4,7 +4,7 @@
 pub mod records;
 
 use std::fs::{self, File, OpenOptions};
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -20,8 +20,20 @@ const VERSION: u32 = 1;
 pub fn write(cut: &Cut, path: &Path) -> Result<usize> {
     let mut bytes = postcard::to_extend(cut, [MAGIC, &VERSION.to_le_bytes()].concat()).map_err(anyhow::Error::msg)?;
     bytes.extend(Sha256::digest(&bytes));
+    let path = &fs::canonicalize(path).unwrap_or(path.into());
     let partial = path.with_added_extension("partial");
     let replace = || {
+        if let Ok(found) = fs::metadata(path) {
+            let mut start = Vec::new();
+            let is_ours = found.is_file()
+                && File::open(path)?
+                    .take(MAGIC.len() as u64)
+                    .read_to_end(&mut start)
+                    .map(|_| MAGIC.starts_with(&start))?;
+            if !is_ours {
+                return Err(io::Error::other("what is there is not a checkpoint"));
+            }
+        }
         _ = fs::remove_file(&partial);
         // It has all that the actors know.
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&partial)?;

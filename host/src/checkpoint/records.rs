@@ -2,11 +2,13 @@
 //! never change: a new version gets types of its own, and a conversion from these.
 //!
 //! An `Index` is a place in one of the lists of [`Cut`], and points only to an earlier list or entry. Times are
-//! on the node's monotonic clock, and numbers of kinds and reasons are those of `wit/`.
+//! on the node's monotonic clock, and numbers of kinds and reasons are those of `wit/`. Settings and grants
+//! are kept under their keys in the manifest, which never go away.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -30,9 +32,11 @@ records! {
     #[derive(Default)]
     pub struct Cut {
         pub time: u64,
+        /// Since 1970.
+        pub wall_time: Duration,
         /// The manifest's `[node]` and `[limits]`, as TOML, and the folder that its paths start from.
         pub settings: String,
-        pub folder: PathBuf,
+        pub folder: OsString,
         pub slots: usize,
         pub spawned: u64,
         pub last_socket: u64,
@@ -61,7 +65,7 @@ records! {
     pub struct Blueprint {
         pub name: String,
         /// For a module of the manifest.
-        pub file: Option<PathBuf>,
+        pub file: Option<OsString>,
         pub module: Index,
         pub limits: Limits,
         pub grants: Grants,
@@ -215,11 +219,18 @@ records! {
         pub waits: Table<u64>,
     }
 
-    pub enum Port {
+    pub struct Port {
+        pub address: SocketAddr,
+        /// Whether the guest chose the port, and not the system.
+        pub is_fixed: bool,
+        pub kind: PortKind,
+    }
+
+    pub enum PortKind {
         /// With the numbers and values of `sockets.configure`.
-        Listener(SocketAddr, Vec<(u32, u64)>),
-        BoundUdp(SocketAddr),
-        ConnectedUdp(SocketAddr),
+        Listener(Vec<(u32, u64)>),
+        /// With the peer that it is connected to.
+        Udp(Option<SocketAddr>),
     }
 
     pub struct Snapshot {

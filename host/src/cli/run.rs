@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -15,7 +15,8 @@ use super::build::build_crates;
 use super::watch::Watch;
 use crate::actor::limits::{Count, Delay, Time};
 use crate::checkpoint::{self, records::Cut};
-use crate::control::{metrics, server, socket};
+use crate::control::server::{self, Stoppers};
+use crate::control::{metrics, socket};
 use crate::log::{Format, Level};
 use crate::manifest::{MOST_WORKERS, Manifest};
 use crate::node::Node;
@@ -65,12 +66,22 @@ impl Run {
         let node = match cut {
             Some(cut) => {
                 manifest.actor.clear();
-                Node::resume(&manifest, cut).context("cannot restore the checkpoint")?
+                let (count, time) =
+                    (cut.actors.len(), humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + cut.wall_time));
+                let node = Node::resume(&manifest, cut).context("cannot restore the checkpoint")?;
+                node.log.line(
+                    Level::Info,
+                    "node",
+                    format_args!(
+                        "restored {count} actors as of {time}: modules, limits and grants are the checkpoint's"
+                    ),
+                );
+                node
             }
             None => build_crates(&mut manifest).and_then(|()| Node::start(&manifest, None))?,
         };
         forward_signals(node.clone())?;
-        let (file, mut is_ready) = (manifest.checkpoint(), false);
+        let (file, stoppers, mut is_ready) = (manifest.checkpoint(), Stoppers::default(), false);
         let running = (|| {
             if let Some(scrapes) = &scrapes {
                 metrics::serve(scrapes, &node)?;
@@ -82,7 +93,7 @@ impl Run {
                     return node.await_stop_request();
                 }
             }
-            server::serve(listener, node.clone())?;
+            server::serve(listener, node.clone(), stoppers.clone())?;
             file.clone()
                 .zip(manifest.node.checkpoint_every)
                 .map(|(file, every)| keep_saving(node.clone(), file, every))
@@ -96,7 +107,7 @@ impl Run {
         })();
         // A node that has not started whole, or has failed, keeps the last checkpoint.
         let stopped = node.shut_down(file.as_deref().filter(|_| is_ready && running.is_ok()));
-        running.and(stopped)
+        running.and(stopped).inspect_err(|error| stoppers.tell(error))
     }
 
     fn path(&self) -> &Path {
@@ -108,7 +119,7 @@ impl Run {
         let read = |file: &Path| checkpoint::read(file).with_context(|| format!("cannot restore {}", file.display()));
         let mut cut = self.restore.as_deref().map(read).transpose()?;
         let mut manifest = match &cut {
-            Some(cut) if self.path.is_none() => Manifest::of_checkpoint(&cut.settings, &cut.folder)?,
+            Some(cut) if self.path.is_none() => Manifest::of_checkpoint(&cut.settings, cut.folder.as_ref())?,
             _ => Manifest::open(self.path())?,
         };
         let is_absent =

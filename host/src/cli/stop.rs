@@ -1,6 +1,6 @@
 //! `waspnest stop`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Control;
 use crate::control::Request;
@@ -12,6 +12,8 @@ pub struct Stop {}
 
 impl Stop {
     pub fn execute(self, control: &Control) -> Result<()> {
-        control.ask(&Request::Stop, &[])?.whole().map(drop)
+        let cause = control.ask(&Request::Stop, &[])?.whole()?;
+        ensure!(cause.is_empty(), "the node has stopped, but not cleanly: {}", String::from_utf8_lossy(&cause));
+        Ok(())
     }
 }

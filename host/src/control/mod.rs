@@ -73,7 +73,7 @@ pub enum Request {
         target: String,
         number: u32,
     },
-    /// The answer's body ends when the node does.
+    /// The answer's body ends when the node does, and has the cause if that failed.
     Stop,
 }
 

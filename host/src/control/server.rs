@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 
 use super::{GREETING, REQUEST_BYTES, Request, Verdict, methods, trace};
 use crate::actor::address::Target;
@@ -22,6 +23,17 @@ const SILENCE: Duration = Duration::from_secs(10);
 
 struct Server {
     node: Arc<Node>,
+    stoppers: Stoppers,
+}
+
+/// The clients that wait for the node to stop. The end of the process closes their connections, which is their sign.
+#[derive(Clone, Default)]
+pub struct Stoppers(Arc<Mutex<Vec<UnixStream>>>);
+
+impl Stoppers {
+    pub fn tell(&self, error: &anyhow::Error) {
+        self.0.lock().iter_mut().for_each(|stream| _ = write!(stream, "{error:#}"));
+    }
 }
 
 enum Outcome<'a> {
@@ -33,8 +45,8 @@ enum Outcome<'a> {
     Stop,
 }
 
-pub fn serve(listener: UnixListener, node: Arc<Node>) -> io::Result<()> {
-    let server = Arc::new(Server { node });
+pub fn serve(listener: UnixListener, node: Arc<Node>, stoppers: Stoppers) -> io::Result<()> {
+    let server = Arc::new(Server { node, stoppers });
     let accept = move || {
         for stream in listener.incoming() {
             let Ok(mut stream) = stream else {
@@ -115,11 +127,10 @@ impl Server {
             Ok(Outcome::Stop) => {
                 write_line(&mut out, &Verdict::Done(None))?;
                 _ = out.flush();
+                drop(out);
+                self.stoppers.0.lock().push(stream);
                 self.node.request_stop(None);
-                // The end of the process closes the connection, which is the client's sign.
-                loop {
-                    std::thread::park();
-                }
+                return Ok(());
             }
         }
         out.flush()

@@ -63,9 +63,11 @@ impl Manifest {
         })
     }
 
-    /// The settings that a checkpoint has kept.
+    /// The settings that a checkpoint has kept. It may be an old one, so they do not make it replace the latest.
     pub fn of_checkpoint(settings: &str, folder: &Path) -> Result<Self> {
-        Ok(Self { folder: folder.into(), settings_text: settings.into(), ..toml::from_str(settings)? })
+        let mut manifest = Self { folder: folder.into(), settings_text: settings.into(), ..toml::from_str(settings)? };
+        (manifest.node.checkpoint, manifest.node.checkpoint_every) = (None, None);
+        Ok(manifest)
     }
 
     pub fn checkpoint(&self) -> Option<PathBuf> {

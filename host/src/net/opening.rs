@@ -83,6 +83,14 @@ impl Opening {
         Self { purpose, endpoint, rules, deadline, untried, attempt: None, last_error }
     }
 
+    pub(super) fn has_fixed_port(&self) -> bool {
+        let port = match &self.endpoint {
+            Endpoint::Numeric(address) => address.port(),
+            Endpoint::Named(_, port) => *port,
+        };
+        port != 0 && matches!(self.purpose, Purpose::Listen | Purpose::BindUdp)
+    }
+
     pub(super) fn name(&self) -> Option<(String, u16)> {
         if let Endpoint::Named(host, port) = &self.endpoint { Some((host.clone(), *port)) } else { None }
     }

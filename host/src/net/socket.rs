@@ -78,6 +78,8 @@ pub struct Socket {
     /// At most one for each user and interest.
     waiters: Vec<Waiter>,
     alarm: Option<(u64, Key)>,
+    /// Whether it is bound to a port that the guest chose.
+    has_fixed_port: bool,
     account: Arc<Account>,
     /// Its place among its family's sockets, until it has closed.
     place: Option<Charge>,
@@ -254,7 +256,20 @@ impl Socket {
 impl Socket {
     pub(super) fn new(id: SocketId, io: Io, owner: Address, account: Arc<Account>, place: Charge) -> Self {
         let (waiters, place) = (Vec::new(), Some(place));
-        Self { id, io, owner, reader: owner, offer: None, ended: None, waiters, alarm: None, account, place }
+        let has_fixed_port = matches!(&io, Io::Opening(opening) if opening.has_fixed_port());
+        Self {
+            has_fixed_port,
+            id,
+            io,
+            owner,
+            reader: owner,
+            offer: None,
+            ended: None,
+            waiters,
+            alarm: None,
+            account,
+            place,
+        }
     }
 
     pub(super) fn register(&mut self, registry: &Registry) -> Result<(), Failure> {

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
+use std::thread::JoinHandle;
 
 use anyhow::Result;
 
@@ -30,7 +31,7 @@ const NO_CODE: &str = r#"(module (memory (export "memory") 0) (func (export "ini
 pub type Handler = Box<dyn FnMut(Payload<'_>) -> Outcome<Vec<u8>> + Send>;
 
 impl Node {
-    pub fn add_native(self: &Arc<Self>, name: &str, handler: Handler) -> Result<()> {
+    pub fn add_native(self: &Arc<Self>, name: &str, handler: Handler) -> Result<JoinHandle<()>> {
         let entry = ModuleEntry::default();
         let blueprint =
             self.draft("native", self.sandbox.load(Path::new(""), NO_CODE.as_bytes(), entry.stack().0)?, &entry);
@@ -39,7 +40,7 @@ impl Node {
             Payload { format: format::RAW, body: &[] },
         );
         let (thread, turns) = channel();
-        std::thread::Builder::new().name("native".into()).spawn(move || serve(&turns, handler))?;
+        let handle = std::thread::Builder::new().name("native".into()).spawn(move || serve(&turns, handler))?;
         let (starter, parent) = (self.question().ticket, Address::NOBODY);
         let (_, mut actor) =
             self.spawn(Birth { role, name: Some(name), args, starter, parent, descent: None, supervisor: None })?;
@@ -47,7 +48,7 @@ impl Node {
         (context.thread, context.starter, context.phase) = (Some(Box::new(thread)), None, Phase::Started);
         context.show_phase();
         self.scheduler.submit(actor);
-        Ok(())
+        Ok(handle)
     }
 }
 

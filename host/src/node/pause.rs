@@ -14,6 +14,9 @@ use super::slot::State;
 use super::turn::Actor;
 use crate::actor::address::Address;
 
+/// How long all others wait for a long callback at first. It doubles with each try.
+const PATIENCE: Duration = Duration::from_millis(20);
+
 const POLL: Duration = Duration::from_micros(200);
 
 #[derive(Default)]
@@ -68,11 +71,36 @@ impl Drop for Paused<'_> {
 }
 
 impl Node {
+    /// A long callback is mostly waited for while the node runs, so that it holds nobody up.
     pub(super) fn pause(&self, timeout: Duration) -> Result<Paused<'_>> {
+        let (began, mut patience) = (Instant::now(), PATIENCE);
+        loop {
+            let culprit = match self.try_to_pause(patience, timeout.saturating_sub(began.elapsed())) {
+                Ok(paused) => return Ok(paused),
+                Err(culprit) => culprit,
+            };
+            while self.runs_long(culprit) && began.elapsed() < timeout {
+                std::thread::sleep(POLL);
+            }
+            if began.elapsed() >= timeout
+                && let Some(label) = self.with_ties(culprit, |ties| ties.label())
+            {
+                bail!("{label} is still in a callback after {}", humantime::format_duration(timeout));
+            }
+            patience = patience.saturating_mul(2);
+        }
+    }
+
+    fn runs_long(&self, address: Address) -> bool {
+        self.with_ties(address, |_| self.slot(address).meters.state() == State::Long) == Some(true)
+    }
+
+    /// Gives up after `patience` for a long callback, and after `timeout` for any. Returns whose that is.
+    fn try_to_pause(&self, patience: Duration, timeout: Duration) -> Result<Paused<'_>, Address> {
         let mut paused = Paused { node: self, _births: self.pause.births.write(), actors: FxHashMap::default() };
         let began = Instant::now();
         loop {
-            let is_late = began.elapsed() > timeout;
+            let waited = began.elapsed();
             paused.actors.extend(self.pause.switch(true).into_iter().map(|mut actor| (actor.context().address, actor)));
             let living = self.directory.slots().filter_map(|slot| slot.ties.lock().as_ref().map(|ties| ties.address));
             let mut busy = Vec::new();
@@ -87,12 +115,10 @@ impl Node {
             if paused.actors.len() == self.directory.living() && self.pause.burials.load(SeqCst) == 0 {
                 return Ok(paused);
             }
-            // Others may only be waiting for the one that runs long.
-            let culprit = busy.into_iter().max_by_key(|&address| self.slot(address).meters.state() == State::Long);
-            if is_late && let Some(label) = culprit.and_then(|address| self.with_ties(address, |ties| ties.label())) {
-                bail!("{label} is still in a callback after {}", humantime::format_duration(timeout));
+            match busy.into_iter().map(|address| (self.runs_long(address), address)).max() {
+                Some((is_long, culprit)) if waited > timeout || (is_long && waited > patience) => return Err(culprit),
+                _ => std::thread::sleep(POLL),
             }
-            std::thread::sleep(POLL);
         }
     }
 }

@@ -78,7 +78,7 @@ impl Node {
         let blueprint = |records::Blueprint { name, file, module, limits, grants }| {
             let (module, departed) = (modules[module].clone(), self.ledger.of(&name));
             let (limits, granted) = (Limits::restore(&limits), serde_json::from_str(&grants)?);
-            Ok(Arc::new(Blueprint { name, file, module, limits, granted, departed }))
+            Ok(Arc::new(Blueprint { name, file: file.map(Into::into), module, limits, granted, departed }))
         };
         let blueprints = cut.blueprints.drain(..).map(blueprint).collect::<Result<Vec<_>>>()?;
         let named = cut.named.iter().map(|&index| (blueprints[index].name.clone(), blueprints[index].clone()));
@@ -143,7 +143,8 @@ impl Node {
         let watch = |_, (whom, tag)| Watch { whom: Address(whom), tag };
         context.watches = saved.watches.map(|saved| Box::new(Table::restore(saved, &mut context.charge, watch)));
         context.restore_timers(saved.timers);
-        saved.sockets.map(|saved| context.restore_sockets(saved)).transpose()?;
+        let sockets = saved.sockets.map(|saved| context.restore_sockets(saved)).transpose();
+        sockets.with_context(|| format!("for {}", self.with_ties(address, |ties| ties.label()).unwrap_or_default()))?;
         context.show_phase();
         if let Some(snapshot) = saved.snapshot {
             context.keep(Snapshot::restore(snapshot));

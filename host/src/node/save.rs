@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -47,8 +47,13 @@ impl Node {
     ) -> Result<(Saved, T)> {
         // An earlier cut must not replace a later one.
         let (_alone, began) = (self.checkpoints.lock(), Instant::now());
-        anyhow::ensure!(!self.stopping.load(Relaxed), "the node is stopping");
+        ensure!(!self.stopping.load(Relaxed), "the node is stopping");
         let mut paused = self.pause(timeout).context("cannot take a checkpoint")?;
+        // The pause may have waited for the very callback that failed.
+        ensure!(
+            !matches!(self.stop_request.get(), Some(Some(_))),
+            "the node has failed, so it keeps its last checkpoint"
+        );
         let cut = self.cut(&mut paused).context("cannot take a checkpoint")?;
         let (kept, pause_seconds) = (then(paused), began.elapsed().as_secs_f64());
         Ok((Saved { actors: cut.actors.len(), bytes: checkpoint::write(&cut, file)?, pause_seconds }, kept))
@@ -58,7 +63,8 @@ impl Node {
         let cut = Cut {
             time: clock::now(),
             settings: self.settings_text.clone(),
-            folder: self.folder.clone(),
+            wall_time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            folder: self.folder.clone().into(),
             slots: self.directory.extent(),
             spawned: self.counters.spawned.load(Relaxed),
             last_socket: self.net.last_id.load(Relaxed),
@@ -115,7 +121,7 @@ impl Saver {
         let code = |_: &mut Self| records::Module { source: module.source().into(), stack: module.stack() };
         let save = |this: &mut Self| records::Blueprint {
             name: name.clone(),
-            file: file.as_ref().and_then(|file| std::path::absolute(file).ok()),
+            file: file.as_ref().and_then(|file| std::path::absolute(file).ok()).map(Into::into),
             module: this.once(module, |cut| &mut cut.modules, code),
             limits: limits.save(),
             grants: grants(granted),

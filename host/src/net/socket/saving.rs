@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use mio::Registry;
 use parking_lot::Mutex;
 
 use super::{Io, Socket};
@@ -9,7 +10,8 @@ use crate::actor::address::Address;
 use crate::actor::budget::Charge;
 use crate::actor::endpoint::{Endpoint, canonical};
 use crate::actor::failure::{Failure, Status};
-use crate::checkpoint::records::Port;
+use crate::checkpoint::records::{Port, PortKind};
+use crate::net::readiness::explain;
 use crate::net::{Account, Net, Opening, Outlet, Purpose, Shared, SocketId};
 
 impl Socket {
@@ -22,16 +24,28 @@ impl Socket {
 
     pub fn save(&self, holder: Address) -> Option<Port> {
         self.check(holder).ok().filter(|()| holder == self.owner)?;
-        match &self.io {
+        let (address, kind) = match &self.io {
             Io::Listener(listener) => {
-                Some(Port::Listener(listener.address, listener.settings.clone().into_iter().collect()))
+                (listener.address, PortKind::Listener(listener.settings.clone().into_iter().collect()))
             }
             Io::Datagrams(datagrams) => {
-                let udp = &datagrams.udp;
-                udp.peer_addr().map(Port::ConnectedUdp).or_else(|_| udp.local_addr().map(Port::BoundUdp)).ok()
+                (datagrams.udp.local_addr().ok()?, PortKind::Udp(datagrams.udp.peer_addr().ok()))
             }
-            _ => None,
+            _ => return None,
+        };
+        Some(Port { address, is_fixed: self.has_fixed_port, kind })
+    }
+
+    fn reopen(&mut self, port: &Port, registry: &Registry) -> Result<(), Failure> {
+        self.advance(registry);
+        self.has_fixed_port = port.is_fixed;
+        if let (Io::Datagrams(datagrams), PortKind::Udp(Some(peer))) = (&self.io, &port.kind)
+            && let Err(error) = datagrams.udp.connect(*peer)
+        {
+            self.close(explain(format_args!("connect to {peer}"), &error));
         }
+        // A port that the system chose is not worth the whole node.
+        if port.is_fixed { self.check(self.owner) } else { Ok(()) }
     }
 }
 
@@ -46,22 +60,14 @@ impl Net {
         account: &Arc<Account>,
         outlet: &impl Outlet,
     ) -> Result<Shared, Failure> {
-        let (purpose, address) = match port {
-            Some(Port::Listener(address, _)) => (Purpose::Listen, address),
-            Some(Port::BoundUdp(address)) => (Purpose::BindUdp, address),
-            Some(Port::ConnectedUdp(address)) => (Purpose::ConnectUdp, address),
-            None => {
-                let closed = Socket::new(id, Io::Closed, owner, account.clone(), Charge::none(&account.sockets));
-                let ended = Some(Status::CLOSED.because("the connection ended when the node was restored"));
-                return Ok(Arc::new(Mutex::new(Socket { ended, place: None, ..closed })));
-            }
+        let Some(port) = port else {
+            let closed = Socket::new(id, Io::Closed, owner, account.clone(), Charge::none(&account.sockets));
+            let ended = Some(Status::CLOSED.because("the connection ended when the node was restored"));
+            return Ok(Arc::new(Mutex::new(Socket { ended, place: None, ..closed })));
         };
-        let opening = Opening::new(purpose, Endpoint::Numeric(canonical(*address)), u64::MAX, frame_size);
+        let purpose = if let PortKind::Listener(_) = port.kind { Purpose::Listen } else { Purpose::BindUdp };
+        let opening = Opening::new(purpose, Endpoint::Numeric(canonical(port.address)), u64::MAX, frame_size);
         let socket = self.add_as(id, Io::Opening(Box::new(opening)), owner, account)?;
-        let open = |socket: &mut Socket| {
-            socket.advance(&self.registry);
-            socket.check(owner)
-        };
-        self.with(&socket, outlet, open).map(|()| socket)
+        self.with(&socket, outlet, |socket| socket.reopen(port, &self.registry)).map(|()| socket)
     }
 }

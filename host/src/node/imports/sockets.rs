@@ -86,7 +86,9 @@ impl Context {
                 node.net.restore(SocketId(id), port.as_ref(), frame_size, me, &self.role.family.net, &*node)?;
             self.sockets.get_or_insert_default().sockets.insert(SocketId(id), socket);
             self.charge.grow_regardless(SOCKET_BYTES);
-            if let Some(records::Port::Listener(_, settings)) = port {
+            if let Some(records::PortKind::Listener(settings)) = port.map(|port| port.kind)
+                && self.check(id).is_ok()
+            {
                 settings.into_iter().try_for_each(|(setting, value)| self.configure(id, setting, value))?;
             }
         }
@@ -138,6 +140,10 @@ impl Sockets for Context {
             _ => return Err(unknown("purpose", purpose)),
         };
         self.role.grants.check(deed)?;
+        // The stop frees the ports of listeners that a checkpoint still has.
+        if purpose == Purpose::Listen && self.node.is_stop_requested() {
+            return Err(Status::STOPPING.because("the node is stopping"));
+        }
         let limits = &self.role.limits;
         let deadline = clock::now().saturating_add(if timeout == 0 { limits.call_timeout.0 } else { timeout });
         let opening = Opening::new(purpose, endpoint, deadline, FRAME_SIZE.min(limits.message_size.0));
