@@ -102,9 +102,7 @@ impl Node {
         self.relist(&mut awake, address, Some(if last_ran > listed { last_ran } else { now }));
         drop(awake);
         if let Some(actor) = idle {
-            let mut actor = if slot.meters.last_ran.get() == last_ran { actor.hibernate(self) } else { actor };
-            let holding = actor.context().holds_mail();
-            self.wake(slot.mailbox.park(actor, holding));
+            self.put_back(if slot.meters.last_ran.get() == last_ran { actor.hibernate(self) } else { actor });
         }
         true
     }

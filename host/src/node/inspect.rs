@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Node;
 use super::slot::{Slot, State};
-use crate::actor::address::Target;
+use crate::actor::address::{Address, Target};
 use crate::actor::failure::Failure;
 use crate::actor::mailbox::Activity;
 use crate::clock::SECOND;
@@ -39,6 +39,11 @@ pub struct Stats {
 }
 
 impl Node {
+    /// Those of all living actors.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = Address> {
+        self.directory.slots().filter_map(|slot| slot.ties.lock().as_ref().map(|ties| ties.address))
+    }
+
     pub fn actors(&self) -> impl Iterator<Item = ActorReport> {
         self.directory.slots().filter_map(report)
     }

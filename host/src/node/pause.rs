@@ -63,9 +63,8 @@ pub struct Paused<'a> {
 
 impl Drop for Paused<'_> {
     fn drop(&mut self) {
-        for mut actor in self.node.pause.switch(false).into_iter().chain(self.actors.drain().map(|(_, actor)| actor)) {
-            let (address, holding) = (actor.context().address, actor.context().holds_mail());
-            self.node.wake(self.node.slot(address).mailbox.park(actor, holding));
+        for actor in self.node.pause.switch(false).into_iter().chain(self.actors.drain().map(|(_, actor)| actor)) {
+            self.node.put_back(actor);
         }
     }
 }
@@ -102,9 +101,8 @@ impl Node {
         loop {
             let waited = began.elapsed();
             paused.actors.extend(self.pause.switch(true).into_iter().map(|mut actor| (actor.context().address, actor)));
-            let living = self.directory.slots().filter_map(|slot| slot.ties.lock().as_ref().map(|ties| ties.address));
             let mut busy = Vec::new();
-            for address in living {
+            for address in self.addresses() {
                 if let Entry::Vacant(place) = paused.actors.entry(address) {
                     match self.slot(address).mailbox.borrow(address) {
                         Some(actor) => _ = place.insert(actor),

@@ -124,6 +124,12 @@ impl Node {
         }
     }
 
+    /// Lets go of an actor that was held outside a turn. It runs if it has work.
+    pub(super) fn put_back(&self, mut actor: Actor) {
+        let (address, holding) = (actor.context().address, actor.context().holds_mail());
+        self.wake(self.slot(address).mailbox.park(actor, holding));
+    }
+
     /// Ends an actor ahead of all its mail, or within a slice if it is running.
     pub(super) fn doom(&self, address: Address, exit: Exit) {
         match self.directory.get(address).map(|slot| slot.mailbox.doom(address, exit)) {

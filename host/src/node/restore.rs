@@ -155,8 +155,7 @@ impl Node {
         for (name, _) in saved.names.into_iter().filter(|&(_, is_own)| is_own) {
             self.names.register(&name.into(), address, Address::NOBODY)?;
         }
-        let holding = context.holds_mail();
-        self.wake(slot.mailbox.park(Actor::Dormant(context), holding));
+        self.put_back(Actor::Dormant(context));
         Ok(())
     }
 }

@@ -53,8 +53,7 @@ impl Node {
 
     /// After the stop, in a process that goes on: ends the actors that are left.
     pub fn end_all(&self) {
-        let living = self.directory.slots().filter_map(|slot| slot.ties.lock().as_ref().map(|ties| ties.address));
-        living.for_each(|address| self.doom(address, Reason::Stopped.because("")));
+        self.addresses().for_each(|address| self.doom(address, Reason::Stopped.because("")));
         wait_until(Duration::from_nanos(self.settings.stop_timeout.0), || self.directory.living() == 0);
     }
 
