@@ -38,6 +38,7 @@ mod abi;
 mod actor;
 mod address;
 mod call;
+pub mod cluster;
 mod codec;
 mod entry;
 mod error;
@@ -118,4 +119,5 @@ pub mod __private {
 #[doc = include_str!("../../docs/supervision.md")]
 #[doc = include_str!("../../docs/upgrading.md")]
 #[doc = include_str!("../../docs/testing.md")]
+#[doc = include_str!("../../docs/cluster.md")]
 struct CodeInTheDocs;

@@ -1,4 +1,5 @@
-//! Names. One has 1 to 255 bytes, no control characters, and starts with neither `:` nor `@`.
+//! Names. One has 1 to 255 bytes, no control characters, and does not start with `:`. One that starts with `@` has
+//! one owner in the whole cluster; any other means something only on its own node.
 
 use crate::abi::{self, DEFAULT_TIMEOUT, raw};
 use crate::operation::Operation;

@@ -9,10 +9,11 @@ use serde::Serialize;
 
 use crate::abi::{self, Setting, format, raw};
 use crate::operation::Operation;
-use crate::{Reference, Restart, Result, codec};
+use crate::{Address, Reference, Restart, Result, codec};
 
 const DETACHED: u32 = 1;
 const RESTART: u32 = 2;
+const NODE: u32 = 3;
 
 /// An actor that is about to start. Await it for a reference, which comes once its `init` has ended.
 #[must_use = "nothing starts until this is awaited"]
@@ -58,6 +59,13 @@ impl<R> Spawn<R> {
         self
     }
 
+    /// Starts the child on the node of this address, which takes the grant `spawn_remote`. It cannot be supervised
+    /// from here, and the reference goes by its address unless its name is global.
+    pub fn on(mut self, node: Address) -> Self {
+        self.settings.push(Setting(NODE, node.0));
+        self
+    }
+
     /// Sets how long the child may take to start, in place of this actor's `call_timeout`.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = abi::timeout(timeout);
@@ -95,6 +103,7 @@ impl<R: Reference> Future for Spawn<R> {
             None => spawn.operation.insert(spawn.start()?),
         };
         let child = ready!(Pin::new(operation).poll(context))?.source;
-        Poll::Ready(Ok(if spawn.name.is_empty() { R::at(child) } else { R::at(spawn.name.as_str()) }))
+        let is_afar = spawn.settings.iter().any(|setting| setting.0 == NODE) && !spawn.name.starts_with('@');
+        Poll::Ready(Ok(if spawn.name.is_empty() || is_afar { R::at(child) } else { R::at(spawn.name.as_str()) }))
     }
 }

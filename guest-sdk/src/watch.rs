@@ -36,12 +36,28 @@ pub enum Reason {
     GroupEnded,
     /// Its children were restarted too often.
     Escalated,
+    /// Its node cannot be reached. It may well live, and can be watched again.
+    NodeDown,
 }
 
 /// In the order of their numbers in `wit/`.
 const REASONS: &[Reason] = {
     use Reason::*;
-    &[Other, Exited, Stopped, Killed, Failed, Panicked, Trapped, Limit, ParentEnded, Absent, GroupEnded, Escalated]
+    &[
+        Other,
+        Exited,
+        Stopped,
+        Killed,
+        Failed,
+        Panicked,
+        Trapped,
+        Limit,
+        ParentEnded,
+        Absent,
+        GroupEnded,
+        Escalated,
+        NodeDown,
+    ]
 };
 
 /// The end of a watched actor.

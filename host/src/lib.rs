@@ -1,8 +1,8 @@
 //! waspnest: a host for WebAssembly-sandboxed actors. A [`Node`] runs one inside your program, and
 //! `docs/architecture.md` is the map of the source.
 //!
-//! Imports point one way: `cli`, `control`, `node`, then `scheduler`, `sandbox`, `net` and `timer`, and last
-//! `actor`.
+//! Imports point one way: `cli`, `control`, `node`, then `scheduler`, `sandbox`, `net`, `timer` and `cluster`,
+//! and last `actor`.
 
 mod actor;
 mod cache;
@@ -10,6 +10,7 @@ mod checkpoint;
 #[doc(hidden)]
 pub mod cli;
 mod clock;
+mod cluster;
 mod control;
 mod library;
 mod log;

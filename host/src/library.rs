@@ -57,7 +57,8 @@ impl Builder {
             for (name, actor) in self.natives {
                 node.natives.push(node.node.add_native(&name, actor.into_handler()?)?);
             }
-            self.manifest.actor.iter().try_for_each(|entry| node.node.launch(entry, None).map(drop))?;
+            self.manifest.actor.iter().try_for_each(|entry| node.node.start_entry(entry))?;
+            node.node.stand_by()?;
             Ok(node)
         })
     }
@@ -89,7 +90,7 @@ impl Node {
         Error(self.node.await_stop_request().expect_err("only dropping the node asks it to stop"))
     }
 
-    /// Puts a message in a mailbox, or fails at once.
+    /// Puts a message in a mailbox, or fails at once. For an actor on another node, it waits for that node to say which.
     pub fn send(&self, target: &str, method: &str, args: impl Serialize) -> Result<(), Error> {
         attempt(|| {
             Ok(self

@@ -81,6 +81,10 @@ pub mod raw {
             "unregister" safe fn unregister(name: Ptr, len: usize) -> u32;
             "lookup" safe fn lookup(name: Ptr, len: usize, tag: u64, timeout: u64) -> u32;
         }
+        "waspnest:actor/cluster" {
+            "next-node" safe fn next_node(after: u64) -> u64;
+            "node-of" safe fn node_of(whom: u64) -> u64;
+        }
         "waspnest:actor/timers" {
             "start" safe fn start_timer(delay: u64, period: u64, tag: u64) -> i64;
             "cancel" safe fn cancel_timer(timer: u64) -> u32;

@@ -2,13 +2,15 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 const SLOT_BITS: u32 = 24;
 const GENERATION_BITS: u32 = 20;
 const NODE_SHIFT: u32 = SLOT_BITS + GENERATION_BITS;
 
 /// One actor, for ever. From the top: 20 bits for the node, 20 for the generation of a slot in the
 /// directory, and 24 for that slot.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Address(pub u64);
 
 impl Address {
@@ -49,7 +51,7 @@ impl fmt::Display for Address {
 }
 
 /// Whom something is for.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub enum Target<'a> {
     Address(Address),
     Name(&'a str),

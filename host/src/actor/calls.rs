@@ -18,6 +18,10 @@ pub enum Purpose {
     Room(Address, u64),
     /// The start of this child.
     Start(Address),
+    /// An answer from this other node.
+    Remote(Address),
+    /// Room in this lane to that node.
+    Credit(Address, u32),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,7 +93,7 @@ impl Calls {
             tag: call.tag,
             deadline: if let Deadline::At(at) = call.deadline { Some(at) } else { None },
             purpose: match call.purpose {
-                Purpose::Reply => records::Purpose::Reply,
+                Purpose::Reply | Purpose::Remote(_) | Purpose::Credit(..) => records::Purpose::Reply,
                 Purpose::Room(at, place) => records::Purpose::Room(at.0, place),
                 Purpose::Start(child) => records::Purpose::Start(child.0),
             },
@@ -113,7 +117,13 @@ impl Calls {
         self.open.shrink(charge);
     }
 
-    pub fn drain(&mut self, charge: &mut Charge) -> impl Iterator<Item = Purpose> + use<> {
-        self.open.drain(charge).map(|call| call.purpose)
+    pub fn drain(&mut self, charge: &mut Charge) -> impl Iterator<Item = (u64, Purpose)> + use<> {
+        self.open.drain(charge).map(|(id, call)| (id, call.purpose))
+    }
+
+    /// Those that wait for another node.
+    pub fn remote(&mut self) -> impl Iterator<Item = u64> {
+        let is_remote = |call: &Open| matches!(call.purpose, Purpose::Remote(_) | Purpose::Credit(..));
+        self.open.iter_mut().filter(move |(_, call)| is_remote(call)).map(|(id, _)| id)
     }
 }

@@ -4,6 +4,8 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::address::Address;
 use super::failure::Failure;
 
@@ -53,7 +55,7 @@ impl Kind {
 }
 
 /// Whom to answer: a caller, and its own number for the call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ticket {
     pub caller: Address,
     pub call: u64,

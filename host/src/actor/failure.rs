@@ -15,6 +15,7 @@ impl Status {
     pub const TIMED_OUT: Self = Self(4);
     pub const REPLY_DROPPED: Self = Self(5);
     pub const BAD_ARGUMENTS: Self = Self(6);
+    pub const NODE_DOWN: Self = Self(7);
     pub const UNKNOWN_METHOD: Self = Self(8);
     pub const FAILED: Self = Self(9);
     pub const DENIED: Self = Self(10);
@@ -84,6 +85,8 @@ pub enum Reason {
     Absent = 9,
     GroupEnded = 10,
     Escalated = 11,
+    /// Only in a notice: the actor may well live.
+    NodeDown = 12,
 }
 
 impl Reason {
@@ -120,6 +123,7 @@ impl fmt::Display for Exit {
             Reason::Absent => "was not there",
             Reason::GroupEnded => "ended with its group",
             Reason::Escalated => "gave up on its children",
+            Reason::NodeDown => "cannot be reached",
         })?;
         if self.text.is_empty() { Ok(()) } else { write!(f, ": {}", self.text) }
     }

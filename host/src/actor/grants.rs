@@ -13,6 +13,9 @@ use super::failure::{Failure, Status};
 pub struct Granted {
     /// Modules.
     pub spawn: Vec<String>,
+    /// Modules, on any node of the cluster.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spawn_remote: Vec<String>,
     /// Actors' names.
     pub kill: Vec<String>,
     pub variables: Vec<String>,
@@ -30,6 +33,7 @@ pub fn plain(path: &Path) -> &Path {
 impl Granted {
     pub fn add(&mut self, more: &Self) {
         self.spawn.extend_from_slice(&more.spawn);
+        self.spawn_remote.extend_from_slice(&more.spawn_remote);
         self.kill.extend_from_slice(&more.kill);
         self.variables.extend_from_slice(&more.variables);
         self.listen.extend_from_slice(&more.listen);
@@ -47,6 +51,7 @@ impl Granted {
 #[derive(Clone, Copy)]
 pub enum Deed<'a> {
     Spawn(&'a str),
+    SpawnRemote(&'a str),
     Kill(&'a str),
     Variable(&'a str),
     Listen(&'a Endpoint),
@@ -63,6 +68,7 @@ impl Deed<'_> {
         };
         match self {
             Self::Spawn(module) => listed(&granted.spawn, module),
+            Self::SpawnRemote(module) => listed(&granted.spawn_remote, module),
             Self::Kill(name) => listed(&granted.kill, name),
             Self::Variable(name) => listed(&granted.variables, name),
             Self::Read(file) => granted.folder_of(file).is_some(),
@@ -74,6 +80,7 @@ impl Deed<'_> {
     fn line(self) -> String {
         let (key, value) = match self {
             Self::Spawn(module) => ("spawn", module.into()),
+            Self::SpawnRemote(module) => ("spawn_remote", module.into()),
             Self::Kill(name) => ("kill", name.into()),
             Self::Variable(name) => ("variables", name.into()),
             Self::Read(file) => (
@@ -89,7 +96,7 @@ impl Deed<'_> {
 
 /// An actor's own grants, and those of its ancestors, each under the name of its module. A deed must
 /// be in all of them, so a child never has more than its parent.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grants(pub Vec<(String, Granted)>);
 
 impl Grants {
@@ -106,6 +113,15 @@ impl Grants {
         let folders = self.0.iter().filter_map(|(_, granted)| granted.folder_of(file));
         self.check(Deed::Read(file))
             .map(|()| folders.max_by_key(|folder| plain(folder).components().count()).expect("it is granted"))
+    }
+
+    /// One of an actor's names is enough. One that has none needs `*`.
+    pub fn check_kill(&self, names: &[impl AsRef<str>]) -> Result<(), Failure> {
+        let granted = |name: &str| self.check(Deed::Kill(name));
+        if names.iter().any(|name| granted(name.as_ref()).is_ok()) {
+            return Ok(());
+        }
+        granted(names.first().map_or("*", AsRef::as_ref))
     }
 
     /// A refusal names the line to add.

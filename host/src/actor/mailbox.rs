@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use super::address::{Address, Target};
 use super::budget::{Budget, Charge};
-use super::envelope::{Envelope, Kind, Load, Ticket};
+use super::envelope::{Body, Envelope, Kind, Load, Ticket};
 use super::failure::{Exit, Failure, Status};
 use super::queue::{self, Queue};
 use crate::sync::Mutex;
@@ -168,6 +168,20 @@ impl<R> Mailbox<R> {
         })
     }
 
+    /// Adds the notice of an actor whose messages may be in line, and so must come first.
+    pub fn post_last(&self, to: Address, notice: Envelope, cost: Charge) -> Result<Woken<R>, Refusal> {
+        self.with(to, |open| {
+            match open.rare.as_mut().filter(|rare| !rare.line.is_empty()) {
+                Some(rare) => {
+                    open.last_place += 1;
+                    rare.line.insert(open.last_place, (notice, cost));
+                }
+                None => open.push_notice(notice),
+            }
+            Ok(open.wake_for_work())
+        })
+    }
+
     /// Takes a message out of line, and returns false if it has left already. What then comes to the
     /// front is looked at when the actor next takes mail, which it has while there is a line.
     pub fn leave_line(&self, to: Address, place: u64) -> bool {
@@ -310,7 +324,8 @@ impl<R> Mailbox<R> {
     pub fn close(&self) -> (Vec<Envelope>, Vec<Envelope>) {
         let Some(open) = self.0.lock().take() else { return Default::default() };
         let rare = open.rare.unwrap_or_default();
-        (rare.held.into_iter().chain(open.queue).collect(), rare.line.into_values().map(|(first, _)| first).collect())
+        let line = rare.line.into_values().map(|(first, _)| first).filter(|first| first.kind == Kind::Message);
+        (rare.held.into_iter().chain(open.queue).collect(), line.collect())
     }
 
     /// The number of messages and requests, and what the actor is doing.
@@ -404,6 +419,14 @@ impl<R> Open<R> {
         queue::push(&mut self.queue, envelope);
     }
 
+    /// If there is no room for its text, it goes without.
+    fn push_notice(&mut self, mut notice: Envelope) {
+        if self.make_room(notice.load()).is_err() {
+            notice.body = Body::from(&[][..]);
+        }
+        self.push(notice);
+    }
+
     fn oldest(&mut self) -> &mut Queue {
         match &mut self.rare {
             Some(rare) if !rare.held.is_empty() => &mut rare.held,
@@ -448,6 +471,10 @@ impl<R> Open<R> {
     fn admit(&mut self, admitted: &mut Admitted) {
         let Some(mut rare) = self.rare.take() else { return };
         while let Some(first) = rare.line.first_entry() {
+            if first.get().0.kind == Kind::Notice {
+                self.push_notice(first.remove().0);
+                continue;
+            }
             let room = self.make_room(first.get().0.load());
             if room == Err(Refusal::Full) {
                 break;

@@ -14,11 +14,17 @@ const NAME_BYTES: usize = 255;
 /// The bytes that a name costs its owner: the longest, and its entries in tables.
 pub const PRICE: usize = 384;
 
+/// Whether it has one owner in the whole cluster.
+#[inline]
+pub fn is_global(name: &str) -> bool {
+    name.starts_with('@')
+}
+
 pub fn check(name: &str) -> Result<(), Failure> {
     let fault = if name.is_empty() || name.len() > NAME_BYTES {
         "a name has 1 to 255 bytes"
-    } else if name.starts_with([':', '@']) {
-        "a name cannot start with `:` or `@`"
+    } else if name.starts_with(':') || name == "@" {
+        "a name cannot start with `:`, or be `@` alone"
     } else if name.contains(char::is_control) {
         "a name cannot hold control characters"
     } else {
@@ -34,6 +40,10 @@ pub struct Names(RwLock<HashMap<Arc<str>, Address>>);
 impl Names {
     pub fn lookup(&self, name: &str) -> Option<Address> {
         self.0.read().get(name.get(..name.len().min(NAME_BYTES + 1))?).copied()
+    }
+
+    pub fn globals(&self) -> Vec<Arc<str>> {
+        self.0.read().keys().filter(|name| is_global(name)).cloned().collect()
     }
 
     /// Gives a name to `owner`, if it is free or belongs to `predecessor`.

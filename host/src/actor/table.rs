@@ -79,9 +79,8 @@ impl<T> Table<T> {
 
     /// Gives the room back, if the table is empty.
     pub fn shrink(&mut self, charge: &mut Charge) {
-        if self.entries.is_empty() && self.entries.capacity() > 0 {
-            charge.shrink(self.entries.capacity() * ENTRY_BYTES);
-            self.entries = Slab::new();
+        if self.entries.is_empty() {
+            drop(self.drain(charge));
         }
     }
 
@@ -104,11 +103,11 @@ impl<T> Table<T> {
     }
 
     /// Takes all out. Ids go on from where they were.
-    pub fn drain(&mut self, charge: &mut Charge) -> impl Iterator<Item = T> + use<T> {
+    pub fn drain(&mut self, charge: &mut Charge) -> impl Iterator<Item = (u64, T)> + use<T> {
         if self.entries.capacity() > 0 {
             charge.shrink(self.entries.capacity() * ENTRY_BYTES);
         }
-        std::mem::take(&mut self.entries).into_iter().map(|(_, (_, value))| value)
+        std::mem::take(&mut self.entries).into_iter().map(|(_, entry)| entry)
     }
 }
 

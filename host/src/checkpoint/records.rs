@@ -34,7 +34,7 @@ records! {
         pub time: u64,
         /// Since 1970.
         pub wall_time: Duration,
-        /// The manifest's `[node]` and `[limits]`, as TOML, and the folder that its paths start from.
+        /// The manifest's `[node]`, `[limits]` and `[cluster]`, as TOML, and the folder that its paths start from.
         pub settings: String,
         pub folder: OsString,
         pub slots: usize,

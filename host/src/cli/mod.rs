@@ -8,6 +8,7 @@ mod describe;
 mod kill;
 mod message;
 mod new;
+mod nodes;
 mod ps;
 mod run;
 mod send;
@@ -63,6 +64,7 @@ enum Command {
     Send(send::Send),
     Spawn(spawn::Spawn),
     Ps(ps::Ps),
+    Nodes(nodes::Nodes),
     Stats(stats::Stats),
     Top(top::Top),
     Describe(describe::Describe),
@@ -112,6 +114,7 @@ pub fn main() -> ExitCode {
         Command::Send(send) => send.execute(&control),
         Command::Spawn(spawn) => spawn.execute(&control),
         Command::Ps(ps) => ps.execute(&control),
+        Command::Nodes(nodes) => nodes.execute(&control),
         Command::Stats(stats) => stats.execute(&control),
         Command::Upgrade(upgrade) => upgrade.execute(&control),
         Command::Checkpoint(checkpoint) => checkpoint.execute(&control),

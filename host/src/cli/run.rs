@@ -15,7 +15,7 @@ use super::build::build_crates;
 use super::watch::Watch;
 use crate::actor::limits::{Count, Delay, Time};
 use crate::checkpoint::{self, records::Cut};
-use crate::control::server::{self, Stoppers};
+use crate::control::server::{self, Clients};
 use crate::control::{metrics, socket};
 use crate::log::{Format, Level};
 use crate::manifest::{MOST_WORKERS, Manifest};
@@ -64,36 +64,24 @@ impl Run {
         let watch = self.watch.then(|| Watch::new(self.path(), &manifest));
         abort_on_panic();
         let node = match cut {
-            Some(cut) => {
-                manifest.actor.clear();
-                let (count, time) =
-                    (cut.actors.len(), humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + cut.wall_time));
-                let node = Node::resume(&manifest, cut).context("cannot restore the checkpoint")?;
-                node.log.line(
-                    Level::Info,
-                    "node",
-                    format_args!(
-                        "restored {count} actors as of {time}: modules, limits and grants are the checkpoint's"
-                    ),
-                );
-                node
-            }
+            Some(cut) => resume(&mut manifest, cut)?,
             None => build_crates(&mut manifest).and_then(|()| Node::start(&manifest, None))?,
         };
         forward_signals(node.clone())?;
-        let (file, stoppers, mut is_ready) = (manifest.checkpoint(), Stoppers::default(), false);
+        let (file, clients, mut is_ready) = (manifest.checkpoint(), Arc::<Clients>::default(), false);
         let running = (|| {
             if let Some(scrapes) = &scrapes {
                 metrics::serve(scrapes, &node)?;
                 node.log.line(Level::Info, "node", format_args!("metrics at http://{}/metrics", scrapes.local_addr()?));
             }
             for entry in &manifest.actor {
-                node.launch(entry, None)?;
+                node.start_entry(entry)?;
                 if node.is_stop_requested() {
                     return node.await_stop_request();
                 }
             }
-            server::serve(listener, node.clone(), stoppers.clone())?;
+            node.stand_by()?;
+            server::serve(listener, node.clone(), clients.clone())?;
             file.clone()
                 .zip(manifest.node.checkpoint_every)
                 .map(|(file, every)| keep_saving(node.clone(), file, every))
@@ -107,7 +95,9 @@ impl Run {
         })();
         // A node that has not started whole, or has failed, keeps the last checkpoint.
         let stopped = node.shut_down(file.as_deref().filter(|_| is_ready && running.is_ok()));
-        running.and(stopped).inspect_err(|error| stoppers.tell(error))
+        let outcome = running.and(stopped);
+        clients.see_off(&outcome);
+        outcome
     }
 
     fn path(&self) -> &Path {
@@ -134,6 +124,16 @@ impl Run {
         settings.log_format = self.log_format.unwrap_or(settings.log_format);
         Ok((manifest, cut))
     }
+}
+
+/// The checkpoint's actors take the place of the manifest's.
+fn resume(manifest: &mut Manifest, cut: Cut) -> Result<Arc<Node>> {
+    let (count, time) = (cut.actors.len(), humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + cut.wall_time));
+    let node = Node::resume(manifest, cut)?;
+    let news = format_args!("restored {count} actors as of {time}: modules, limits and grants are the checkpoint's");
+    node.log.line(Level::Info, "node", news);
+    manifest.actor.clear();
+    Ok(node)
 }
 
 fn keep_saving(node: Arc<Node>, file: PathBuf, every: Time) -> std::io::Result<()> {

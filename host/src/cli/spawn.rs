@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::message::json_list;
 use super::{Control, print};
@@ -14,6 +14,7 @@ use crate::manifest::{is_module_file, module_name};
 #[command(after_help = "\
 Examples:
   waspnest spawn counter 100 --name score
+  waspnest spawn counter --name @score --node :5e1f300000000000
   waspnest spawn actors/mirror/mirror.wat")]
 pub struct Spawn {
     /// A module of the manifest, or a .wasm or .wat file, which gets no grants
@@ -21,15 +22,22 @@ pub struct Spawn {
     /// Each is JSON; a bare word is a string
     #[arg(value_name = "ARG", allow_negative_numbers = true)]
     args: Vec<String>,
-    /// A name for the actor
+    /// A name for the actor; one that starts with @ holds in the whole cluster
     #[arg(long)]
     name: Option<String>,
+    /// Start it on this node of the cluster, from a module of that node's manifest
+    #[arg(long, value_name = "ID")]
+    node: Option<String>,
 }
 
 impl Spawn {
     pub fn execute(self, control: &Control) -> Result<()> {
         let (module, file) = name_and_file(self.module)?;
-        let request = Request::Spawn { module, file, name: self.name };
+        let request = match (self.node, file) {
+            (None, file) => Request::Spawn { module, file, name: self.name },
+            (Some(node), None) => Request::SpawnAt { node, module, name: self.name },
+            (Some(_), Some(_)) => bail!("--node takes a module of that node's manifest, not a file"),
+        };
         let address = control.ask(&request, json_list(&self.args)?.get().as_bytes())?.whole()?;
         print(String::from_utf8(address)?)
     }

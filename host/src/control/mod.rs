@@ -40,6 +40,14 @@ pub enum Request {
         file: Option<PathBuf>,
         name: Option<String>,
     },
+    /// The same, on the node of an address.
+    SpawnAt {
+        node: String,
+        module: String,
+        name: Option<String>,
+    },
+    /// The answer's body is the members of the cluster, in JSON.
+    Nodes,
     /// The answer's body is a line of JSON for each actor, and then an empty line.
     Ps,
     Stats,

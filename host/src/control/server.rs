@@ -5,8 +5,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use parking_lot::Mutex;
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::{Mutex, RwLock};
 
 use super::{GREETING, REQUEST_BYTES, Request, Verdict, methods, trace};
 use crate::actor::address::Target;
@@ -23,16 +23,25 @@ const SILENCE: Duration = Duration::from_secs(10);
 
 struct Server {
     node: Arc<Node>,
-    stoppers: Stoppers,
+    clients: Arc<Clients>,
 }
 
-/// The clients that wait for the node to stop. The end of the process closes their connections, which is their sign.
-#[derive(Clone, Default)]
-pub struct Stoppers(Arc<Mutex<Vec<UnixStream>>>);
+/// The commands that are under way when the node stops.
+#[derive(Default)]
+pub struct Clients {
+    /// They wait for the stop. The end of the process closes their connections, which is their sign.
+    stoppers: Mutex<Vec<UnixStream>>,
+    /// Each command that has one answer shares this until it has written that.
+    answering: RwLock<()>,
+}
 
-impl Stoppers {
-    pub fn tell(&self, error: &anyhow::Error) {
-        self.0.lock().iter_mut().for_each(|stream| _ = write!(stream, "{error:#}"));
+impl Clients {
+    /// The last thing before the process ends. Answers that actors have just given still get out.
+    pub fn see_off(&self, outcome: &Result<()>) {
+        drop(self.answering.try_write_for(Duration::from_millis(500)));
+        if let Err(error) = outcome {
+            self.stoppers.lock().iter_mut().for_each(|stream| _ = write!(stream, "{error:#}"));
+        }
     }
 }
 
@@ -45,8 +54,8 @@ enum Outcome<'a> {
     Stop,
 }
 
-pub fn serve(listener: UnixListener, node: Arc<Node>, stoppers: Stoppers) -> io::Result<()> {
-    let server = Arc::new(Server { node, stoppers });
+pub fn serve(listener: UnixListener, node: Arc<Node>, clients: Arc<Clients>) -> io::Result<()> {
+    let server = Arc::new(Server { node, clients });
     let accept = move || {
         for stream in listener.incoming() {
             let Ok(mut stream) = stream else {
@@ -82,16 +91,28 @@ fn read_request(stream: &UnixStream) -> Result<(Request, Vec<u8>)> {
     let (mut line, mut body) = (Vec::new(), Vec::new());
     reader.read_until(b'\n', &mut line).context("cannot read the request")?;
     let request = serde_json::from_slice(&line);
-    if let Ok(Request::Send { .. } | Request::Call { .. } | Request::Spawn { .. }) = request {
+    if let Ok(Request::Send { .. } | Request::Call { .. } | Request::Spawn { .. } | Request::SpawnAt { .. }) = request {
         reader.read_to_end(&mut body).context("cannot read the request")?;
     }
     ensure!(reader.limit() > 0, "the request is over the limit of {}", Size(REQUEST_BYTES as usize));
     Ok((request.context("the request is malformed")?, body))
 }
 
+fn find<'a>(node: &Node, target: &'a str) -> Target<'a> {
+    let target = Target::parse(target);
+    node.catch_up(target);
+    target
+}
+
+/// For what works only on the target's own node.
+fn find_here<'a>(node: &Node, target: &'a str) -> Result<Target<'a>> {
+    let target = find(node, target);
+    Ok(node.check_is_here(target).map(|()| target)?)
+}
+
 /// The target, unless it is known not to take this body.
 fn checked<'a>(node: &Node, target: &'a str, format: u32, body: &[u8]) -> Result<Target<'a>> {
-    let target = Target::parse(target);
+    let target = find(node, target);
     if format == format::JSON {
         methods::check(&node.methods(target).unwrap_or_default(), body)?;
     }
@@ -101,7 +122,10 @@ fn checked<'a>(node: &Node, target: &'a str, format: u32, body: &[u8]) -> Result
 impl Server {
     fn converse(&self, stream: UnixStream) -> io::Result<()> {
         let mut out = BufWriter::new(&stream);
-        match read_request(&stream).and_then(|(request, body)| self.perform(request, &body)) {
+        let (request, answering) = (read_request(&stream), self.clients.answering.read());
+        let outcome = request.and_then(|(request, body)| self.perform(request, &body));
+        let _answering = matches!(outcome, Err(_) | Ok(Outcome::Body(_))).then_some(answering);
+        match outcome {
             Err(error) => write_line(&mut out, &Verdict::Failed(format!("{error:#}")))?,
             Ok(Outcome::Body(body)) => {
                 write_line(&mut out, &Verdict::Done(Some(body.len() as u64)))?;
@@ -128,7 +152,7 @@ impl Server {
                 write_line(&mut out, &Verdict::Done(None))?;
                 _ = out.flush();
                 drop(out);
-                self.stoppers.0.lock().push(stream);
+                self.clients.stoppers.lock().push(stream);
                 self.node.request_stop(None);
                 return Ok(());
             }
@@ -155,17 +179,27 @@ impl Server {
                 .to_string()
                 .into()
             }
+            Request::SpawnAt { node: place, module, name } => {
+                let Target::Address(place) = find(node, &place) else {
+                    bail!("`{place}` is not the id of a node: `waspnest nodes` lists them");
+                };
+                match node.launch_at(place, &module, name.as_deref(), Payload { format: format::JSON, body })? {
+                    Some(address) => address.to_string().into(),
+                    None => return self.perform(Request::Spawn { module, file: None, name }, body),
+                }
+            }
+            Request::Nodes => serde_json::to_vec(&node.nodes()?)?,
             Request::Stats => serde_json::to_vec(&node.stats())?,
-            Request::Kill { target } => node.kill(Target::parse(&target)).map(done)?,
-            Request::Signal { target, number } => node.signal(Target::parse(&target), number).map(done)?,
-            Request::Describe { target } => node.methods(Target::parse(&target))?.into(),
+            Request::Kill { target } => node.kill(find(node, &target)).map(done)?,
+            Request::Signal { target, number } => node.signal(find(node, &target), number).map(done)?,
+            Request::Describe { target } => node.methods(find(node, &target))?.into(),
             Request::Trace { target } => {
-                let target = Target::parse(&target);
+                let target = find_here(node, &target)?;
                 return Ok(Outcome::Trace(node.trace(target)?, node.methods(target).unwrap_or_default()));
             }
             Request::Upgrade { target, module, file, all, timeout } => {
                 let code = file.as_deref().map_or(Code::Module(&module), Code::File);
-                node.upgrade(Target::parse(&target), code, all, timeout)?.to_string().into()
+                node.upgrade(find_here(node, &target)?, code, all, timeout)?.to_string().into()
             }
             Request::Checkpoint { file, timeout } => serde_json::to_vec(&node.checkpoint(&file, timeout)?)?,
             Request::Top => return Ok(Outcome::Top),

@@ -12,8 +12,10 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::actor::grants::Granted;
 use crate::actor::limits::{Count, Delay, Overrides, Size, Time};
+use crate::actor::names;
 use crate::actor::supervision::{Policy, Restart};
 use crate::clock::SECOND;
+use crate::cluster;
 use crate::log::{Format, Level};
 use crate::scheduler::Weights;
 
@@ -25,6 +27,7 @@ pub const MOST_WORKERS: usize = 1024;
 #[serde(default, deny_unknown_fields)]
 pub struct Manifest {
     pub node: Settings,
+    pub cluster: cluster::Settings,
     pub limits: Overrides,
     pub module: BTreeMap<String, ModuleEntry>,
     pub supervisor: BTreeMap<String, Policy>,
@@ -32,7 +35,7 @@ pub struct Manifest {
     /// Where its paths start from.
     #[serde(skip)]
     pub folder: PathBuf,
-    /// Its `[node]` and `[limits]`, with the variables filled in.
+    /// Its `[node]`, `[limits]` and `[cluster]`, with the variables filled in and without the URL, which can have secrets.
     #[serde(skip)]
     pub settings_text: String,
 }
@@ -97,7 +100,7 @@ impl ModuleEntry {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ActorEntry {
     pub name: Option<String>,
@@ -110,8 +113,14 @@ pub struct ActorEntry {
     pub grants: Granted,
 }
 
+impl ActorEntry {
+    pub fn is_singleton(&self) -> bool {
+        self.name.as_deref().is_some_and(names::is_global)
+    }
+}
+
 /// The arguments of `init`, each as JSON.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Arguments(pub Vec<Box<RawValue>>);
 
 impl<'de> Deserialize<'de> for Arguments {

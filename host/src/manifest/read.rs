@@ -86,11 +86,12 @@ impl Manifest {
             }
         }
         for entry in manifest.actor.iter_mut().filter(|entry| entry.module.is_empty()) {
-            entry.module = entry.name.clone().unwrap_or_default();
+            entry.module = entry.name.as_deref().unwrap_or_default().trim_start_matches('@').into();
         }
         let mut settings = toml::Table::deserialize(toml::de::ValueDeserializer::from(root.clone()))
             .map_err(|error| explain(&error))?;
-        settings.retain(|key, _| ["node", "limits"].contains(&key));
+        settings.retain(|key, _| ["node", "limits", "cluster"].contains(&key));
+        settings.get_mut("cluster").and_then(toml::Value::as_table_mut).map(|cluster| cluster.remove("nats"));
         (manifest.folder, manifest.settings_text) = (folder.into(), settings.to_string());
         manifest.check(Place(&root))?;
         Ok(manifest)
@@ -104,6 +105,7 @@ impl Manifest {
         root.at("node").at("checkpoint_every").ensure(has_file, "`checkpoint_every` needs a `checkpoint` file")?;
         let has_folder = self.checkpoint().is_none_or(|file| !file.is_dir() && file.with_file_name(".").is_dir());
         root.at("node").at("checkpoint").ensure(has_folder, "`checkpoint` must be a file in a folder that exists")?;
+        self.cluster.fault().map_or(Ok(()), |(key, fault)| root.at("cluster").at(key).ensure(false, fault))?;
         root.ensure(!self.module.is_empty(), "the manifest names no module: add a [module.NAME] table")?;
         for (name, entry) in &self.module {
             let place = root.at("module").at(name);

@@ -76,6 +76,8 @@ pub struct Context {
     pub charge: Charge,
     pub memory: usize,
     pub table_elements: usize,
+    /// How many its charge covers.
+    pub names: usize,
     /// Who waits for it to start.
     pub starter: Option<Ticket>,
     pub descent: Option<Descent>,
@@ -113,6 +115,7 @@ impl Context {
             charge,
             memory: 0,
             table_elements: 0,
+            names: 0,
             starter: None,
             descent: None,
             lineage: None,
@@ -294,6 +297,7 @@ impl Context {
             match purpose {
                 Purpose::Room(at, place) if !node.slot(at).mailbox.leave_line(at, place) => return false,
                 Purpose::Start(child) => node.doom(child, Reason::Killed.because("it did not start in time")),
+                _ if !node.withdraw_call(Ticket { caller: me, call }, purpose) => return false,
                 _ => {}
             }
             node.wake(node.answer(me, Envelope::empty(Kind::Expired, me, call)));

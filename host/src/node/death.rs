@@ -58,18 +58,20 @@ impl Node {
         let address = context.address;
         let ties = self.slot(address).ties.lock().take().expect("an actor ends once");
         ties.role.blueprint.departed.lock().add_dead(context.meters(), exit.reason.is_failure());
-        ties.names().iter().for_each(|name| self.names.unregister(name, address));
+        ties.names().iter().for_each(|name| self.free_name(name, address));
         let (mut queued, in_line) = self.slot(address).mailbox.close();
         if let Some(heir) = heir {
             self.slot(heir).mailbox.inherit(heir, &mut queued);
         }
         let starter = context.starter;
         let mut callers = self.release(context);
-        self.with_ties(ties.parent, |parent| parent.more.as_mut().map(|more| more.children.remove(&address)));
+        self.unlink(ties.parent, address);
+        self.report_death(address, ties.parent);
         self.directory.free(address);
 
         if let Some(starter) = starter {
-            self.fail(starter, address, &Status::DIED.because(format!("`init` {exit}")));
+            let refusal = ties.more.as_ref().and_then(|more| more.refusal.clone());
+            self.fail(starter, address, &refusal.unwrap_or_else(|| Status::DIED.because(format!("`init` {exit}"))));
         }
         let requests = queued.iter().filter(|envelope| envelope.kind == Kind::Request);
         callers.extend(requests.chain(&in_line).map(Envelope::ticket));
@@ -88,7 +90,11 @@ impl Node {
             self.timers.cancel(key);
         }
         for child in more.children {
-            self.doom(child, Reason::ParentEnded.because(""));
+            if self.is_local(child) {
+                self.doom(child, Reason::ParentEnded.because(""))
+            } else {
+                self.disown(child, false)
+            }
         }
         let notice = Envelope::new(Kind::Notice, address, 0, exit.reason as u32, exit.text.as_bytes());
         for Ticket { caller, call } in more.watchers {
@@ -121,14 +127,15 @@ impl Context {
         self.end_watches();
         self.forget_socket_waits();
         self.node.counters.timers.fetch_sub(self.timers.len(), Relaxed);
-        for key in self.timers.drain(&mut self.charge).filter_map(|timer| timer.key()) {
+        for key in self.timers.drain(&mut self.charge).filter_map(|(_, timer)| timer.key()) {
             self.node.timers.cancel(key);
         }
-        for purpose in self.calls.drain(&mut self.charge) {
-            if let Purpose::Room(at, place) = purpose {
-                self.node.slot(at).mailbox.leave_line(at, place);
-            }
+        for (call, purpose) in self.calls.drain(&mut self.charge) {
+            match purpose {
+                Purpose::Room(at, place) => self.node.slot(at).mailbox.leave_line(at, place),
+                _ => self.node.withdraw_call(self.ticket(call), purpose),
+            };
         }
-        self.owed.drain(&mut self.charge).collect()
+        self.owed.drain(&mut self.charge).map(|(_, ticket)| ticket).collect()
     }
 }

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -12,6 +12,7 @@ use super::Node;
 use super::context::Context;
 use super::imports::Reads;
 use super::metrics::Totals;
+use super::remote::FamilyId;
 use super::turn::Actor;
 use crate::actor::address::Address;
 use crate::actor::budget::Budget;
@@ -53,6 +54,8 @@ pub struct Family {
     pub long_runners: AtomicUsize,
     /// Members whose turns wait because the family has its share of threads.
     pub gate: Mutex<FxHashMap<Address, Actor>>,
+    /// Set once it has members on other nodes.
+    pub id: OnceLock<FamilyId>,
 }
 
 pub struct Role {
@@ -79,6 +82,7 @@ impl Family {
             obituaries: Mutex::default(),
             long_runners: AtomicUsize::new(0),
             gate: Mutex::default(),
+            id: OnceLock::new(),
         })
     }
 }
@@ -97,7 +101,12 @@ impl Role {
         Self::new(blueprint, limits, grants, family)
     }
 
-    /// A child gets what its module has, within what this role has.
+    /// A child gets what its module has, within what its parent has.
+    pub fn within(blueprint: &Arc<Blueprint>, limits: &Limits, grants: &Grants, family: Arc<Family>) -> Arc<Self> {
+        let grants = Grants::new(&blueprint.name, blueprint.granted.clone()).within(grants);
+        Self::new(blueprint.clone(), blueprint.limits.within(limits), grants, family)
+    }
+
     pub fn of_child(&self, blueprint: &Arc<Blueprint>) -> Arc<Self> {
         let mut offspring = self.offspring.lock();
         if let Some(role) =
@@ -105,13 +114,7 @@ impl Role {
         {
             return role;
         }
-        let role = Arc::new(Self {
-            blueprint: blueprint.clone(),
-            limits: blueprint.limits.within(&self.limits),
-            grants: Grants::new(&blueprint.name, blueprint.granted.clone()).within(&self.grants),
-            family: self.family.clone(),
-            offspring: Mutex::default(),
-        });
+        let role = Self::within(blueprint, &self.limits, &self.grants, self.family.clone());
         offspring.retain(|role| role.strong_count() > 0);
         offspring.push(Arc::downgrade(&role));
         role

@@ -45,6 +45,10 @@ impl Ties {
 }
 
 impl Node {
+    pub(super) fn unlink(&self, parent: Address, child: Address) {
+        self.with_ties(parent, |parent| parent.more.as_mut().map(|more| more.children.remove(&child)));
+    }
+
     /// Has a child that has yet to run end with its parent.
     pub(super) fn link(self: &Arc<Self>, parent: Address, child: Address) {
         let household = self.with_ties(parent, |ties| {

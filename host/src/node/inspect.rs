@@ -10,6 +10,7 @@ use crate::actor::address::{Address, Target};
 use crate::actor::failure::Failure;
 use crate::actor::mailbox::Activity;
 use crate::clock::SECOND;
+use crate::cluster::Question;
 
 #[derive(Serialize, Deserialize)]
 pub struct ActorReport {
@@ -70,6 +71,11 @@ impl Node {
 
     /// The description that an actor's module gives of its methods.
     pub fn methods(&self, of: Target<'_>) -> Result<String, Failure> {
+        if let Some(peer) = self.route(of)? {
+            return self
+                .question_peer(&peer, of, Question::Methods, &[])
+                .map(|reply| String::from_utf8_lossy(&reply.body).into());
+        }
         self.with_target(of, |ties| ties.role.clone()).map(|role| role.blueprint.module.methods().into())
     }
 }

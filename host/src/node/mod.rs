@@ -1,7 +1,7 @@
 //! The node: it wires actors to the scheduler, the sandbox, the sockets and the timers.
 //!
 //! Locks are held one at a time, or in this order: a supervisor's, a socket's or the dormitory's; a
-//! family's gate or a slot's ties; and last a mailbox, a run queue, the names or the wheel.
+//! family's gate or a slot's ties; and last a mailbox, a run queue, the names, a peer or the wheel.
 
 mod context;
 mod death;
@@ -12,12 +12,14 @@ mod household;
 mod imports;
 mod inspect;
 mod metrics;
+mod naming;
 mod native;
 mod outside;
 mod pause;
 mod post;
 mod preempt;
 mod ranking;
+mod remote;
 mod restore;
 mod rollout;
 mod save;
@@ -30,7 +32,7 @@ mod trace;
 mod turn;
 mod upgrade;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -49,6 +51,8 @@ use self::outside::Outside;
 use self::pause::Pause;
 use self::post::Due;
 pub use self::ranking::{ActorLoad, Frame, Ranking};
+pub use self::remote::NodeReport;
+use self::remote::Remote;
 pub use self::rollout::Code;
 pub use self::save::Saved;
 use self::shutdown::StopRequest;
@@ -63,6 +67,7 @@ use crate::actor::directory::Directory;
 use crate::actor::limits::Limits;
 use crate::actor::names::Names;
 use crate::checkpoint::records::Cut;
+use crate::cluster::Cluster;
 use crate::log::{Log, Rate};
 use crate::manifest::{Manifest, ModuleEntry, Settings};
 use crate::net::Net;
@@ -79,6 +84,7 @@ pub struct Node {
     sandbox: Sandbox<Context>,
     dormitory: Dormitory,
     outside: Outside,
+    remote: Option<Remote>,
     blueprints: RwLock<BTreeMap<String, Arc<Blueprint>>>,
     supervisors: BTreeMap<String, Arc<Supervisor>>,
     memory: Arc<Budget>,
@@ -93,7 +99,7 @@ pub struct Node {
     ledger: Ledger,
     /// The manifest's.
     folder: PathBuf,
-    /// Its `[node]` and `[limits]`.
+    /// Its settings, for a checkpoint.
     settings_text: String,
     simulation: Option<Simulation>,
     pause: CachePadded<Pause>,
@@ -126,7 +132,7 @@ impl Node {
     /// Compiles the manifest's modules, whose crates have been built, and starts the node's threads.
     /// They last as long as the process. With a seed, the node is a simulation, and the only one there.
     pub fn start(manifest: &Manifest, seed: Option<u64>) -> Result<Arc<Self>> {
-        let node = Self::new(manifest, seed, seed.map_or_else(getrandom::u64, Ok)?)?;
+        let node = Self::new(manifest, seed, Vec::new())?;
         for (name, entry) in &manifest.module {
             let blueprint = node.load(name, entry.file.as_deref().context("a crate has not been built")?, entry)?;
             node.blueprints.write().insert(name.clone(), blueprint);
@@ -136,26 +142,31 @@ impl Node {
 
     /// Goes on from a checkpoint. Only the manifest's settings count.
     pub fn resume(manifest: &Manifest, cut: Cut) -> Result<Arc<Self>> {
-        let is_used =
-            |random| cut.actors.iter().any(|actor| Address(actor.address).origin_of() == Address::origin(random));
-        let mut random = getrandom::u64()?;
-        while is_used(random) {
-            random = getrandom::u64()?;
-        }
-        let node = Self::new(manifest, None, random)?;
-        node.restore(cut)?;
+        let origins: BTreeSet<_> = cut.actors.iter().map(|actor| Address(actor.address).origin_of()).collect();
+        let node = Self::new(manifest, None, origins.into_iter().collect())?;
+        node.restore(cut).context("cannot restore the checkpoint")?;
         node.start_threads()
     }
 
-    fn new(manifest: &Manifest, seed: Option<u64>, random: u64) -> Result<Arc<Self>> {
+    /// `restored` has the origins of the addresses that it will take over.
+    fn new(manifest: &Manifest, seed: Option<u64>, restored: Vec<Address>) -> Result<Arc<Self>> {
+        let mut origin = Address::origin(seed.map_or_else(getrandom::u64, Ok)?);
+        while restored.contains(&origin) {
+            origin = Address::origin(getrandom::u64()?);
+        }
+        let cluster = if seed.is_some() { None } else { manifest.cluster.in_force(&manifest.folder)? };
+        let cluster = cluster.map(|settings| Cluster::connect(settings, restored)).transpose()?;
         let mut settings = manifest.node.clone();
         let simulation = seed.map(|seed| Simulation::begin(seed, &mut settings));
         let workers = settings
             .workers
             .map_or_else(|| std::thread::available_parallelism().map(usize::from), |count| Ok(count.0))?;
         let weights = (0..workers).map(|worker| settings.weights.of(worker, settings.throughput.0));
+        let (memory, limits) =
+            (Budget::new("node.memory", settings.memory.0, None), Limits::default().with(&manifest.limits));
         let node = Self {
-            directory: Directory::new(Address::origin(random)),
+            directory: Directory::new(cluster.as_ref().map_or(origin, |cluster| cluster.id)),
+            remote: cluster.map(|cluster| Remote::new(cluster, manifest, &limits, &memory)),
             scheduler: Scheduler::new(weights, settings.spare_threads.0),
             names: Names::default(),
             timers: Timers::default(),
@@ -169,8 +180,8 @@ impl Node {
                 .iter()
                 .map(|(name, &policy)| (name.clone(), Supervisor::new(policy, Address::NOBODY)))
                 .collect(),
-            memory: Budget::new("node.memory", settings.memory.0, None),
-            limits: Limits::default().with(&manifest.limits),
+            memory,
+            limits,
             log: Log::start(settings.log, settings.log_format)?,
             settings,
             stop_request: StopRequest::default(),
@@ -189,6 +200,7 @@ impl Node {
 
     fn start_threads(self: Arc<Self>) -> Result<Arc<Self>> {
         let node = self;
+        node.join_cluster()?;
         if node.simulation.is_none() {
             node.scheduler.start(&node)?;
             node.thread("timers", |node| node.timers.run(|due| node.fire(due)))?;

@@ -19,6 +19,7 @@ use crate::actor::address::{Address, Target};
 use crate::actor::envelope::{Envelope, Kind, Ticket, format};
 use crate::actor::failure::{Failure, Reason, Status};
 use crate::actor::supervision::{Policy, Restart};
+use crate::cluster;
 use crate::manifest::{ActorEntry, ModuleEntry};
 use crate::sandbox::host::Payload;
 
@@ -58,28 +59,43 @@ impl Drop for Question<'_> {
 
 impl Node {
     pub fn send(&self, to: Target<'_>, message: Payload<'_>) -> Result<(), Failure> {
+        if let Some(peer) = self.route(to)? {
+            return self.question_peer(&peer, to, cluster::Question::Send(message.format), message.body).map(drop);
+        }
         self.mail(to, Kind::Message, Ticket { caller: self.directory.origin(), call: 0 }, message)
             .map(|woken| self.wake(woken))
     }
 
     /// With no timeout, the manifest's `call_timeout` holds.
     pub fn call(&self, to: Target<'_>, request: Payload<'_>, timeout: Option<Duration>) -> Result<Envelope, Failure> {
-        self.ask(timeout.unwrap_or(Duration::from_nanos(self.limits.call_timeout.0)), |ticket| {
-            self.mail(to, Kind::Request, ticket, request).map(|woken| self.wake(woken))
-        })
+        let timeout = timeout.unwrap_or(self.call_timeout());
+        match self.route(to)? {
+            Some(peer) => self.call_peer(&peer, to, request, timeout),
+            None => {
+                self.ask(timeout, |ticket| self.mail(to, Kind::Request, ticket, request).map(|woken| self.wake(woken)))
+            }
+        }
+    }
+
+    pub(super) fn call_timeout(&self) -> Duration {
+        Duration::from_nanos(self.limits.call_timeout.0)
     }
 
     pub fn signal(&self, whom: Target<'_>, number: u32) -> Result<(), Failure> {
-        if !self.with_target(whom, |ties| ties.role.blueprint.module.has_signal())? {
-            return Err(Status::INVALID.because(format!("{whom} has no `signal` callback")));
+        match self.route(whom)? {
+            Some(peer) => self.question_peer(&peer, whom, cluster::Question::Signal(number), &[]).map(drop),
+            None => self.signal_here(whom, number),
         }
-        self.reach(whom, |mailbox, address| mailbox.signal(address, number)).map(|woken| self.wake(woken))
     }
 
     /// Returns once the actor is gone.
     pub fn kill(&self, whom: Target<'_>) -> Result<(), Failure> {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        if let Some(peer) = self.route(whom)? {
+            return self.kill_at_peer(&peer, whom, PATIENCE);
+        }
         let address = self.with_target(whom, |ties| ties.address)?;
-        self.await_death(address, Duration::from_secs(30), || self.doom(address, Reason::Killed.because("")))
+        self.await_death(address, PATIENCE, || self.doom(address, Reason::Killed.because("")))
     }
 
     /// Starts the founder of a new family, and returns once it has started. `file` stands in for a
@@ -124,7 +140,11 @@ impl Node {
             .or_else(|failure| if failure.status() == Status::NO_SUCH_ACTOR { Ok(()) } else { Err(failure) })
     }
 
-    fn ask(&self, timeout: Duration, start: impl FnOnce(Ticket) -> Result<(), Failure>) -> Result<Envelope, Failure> {
+    pub(super) fn ask(
+        &self,
+        timeout: Duration,
+        start: impl FnOnce(Ticket) -> Result<(), Failure>,
+    ) -> Result<Envelope, Failure> {
         let question = self.question();
         start(question.ticket)?;
         let timed_out =

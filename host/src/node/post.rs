@@ -10,6 +10,7 @@ use crate::actor::failure::{Exit, Failure, Reason, Status};
 use crate::actor::limits::Time;
 use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
 use crate::clock;
+use crate::cluster::Order;
 use crate::log::{Allowed, Level};
 use crate::net::SocketId;
 use crate::sandbox::host::{Outcome, Payload};
@@ -24,14 +25,6 @@ pub enum Due {
 }
 
 impl Node {
-    #[inline]
-    pub(super) fn resolve(&self, target: Target<'_>) -> Option<Address> {
-        match target {
-            Target::Address(address) => Some(address),
-            Target::Name(name) => self.names.lookup(name),
-        }
-    }
-
     /// Acts on a target's mailbox. If that has closed because the name has just passed on, the next
     /// owner's is tried.
     pub(super) fn reach<T>(
@@ -49,22 +42,22 @@ impl Node {
         Err(Failure::no_such_actor(target))
     }
 
-    /// Posts a message or a request.
+    /// The short way of `mail`. After a refusal, that says why.
     #[inline(always)]
-    pub(super) fn mail(&self, to: Target<'_>, kind: Kind, from: Ticket, payload: Payload<'_>) -> Outcome<Woken<Actor>> {
-        if let Some(address) = self.resolve(to)
-            && let Some(slot) = self.directory.get(address)
-            && let Ok(woken) =
-                slot.mailbox.post(address, Envelope::new(kind, from.caller, from.call, payload.format, payload.body))
-        {
-            return Ok(woken);
-        }
-        self.mail_or_explain(to, kind, from, payload)
+    pub(super) fn try_mail(
+        &self,
+        to: Target<'_>,
+        kind: Kind,
+        from: Ticket,
+        payload: Payload<'_>,
+    ) -> Option<Woken<Actor>> {
+        let address = self.resolve(to)?;
+        let envelope = || Envelope::new(kind, from.caller, from.call, payload.format, payload.body);
+        self.directory.get(address)?.mailbox.post(address, envelope()).ok()
     }
 
-    #[cold]
-    #[inline(never)]
-    fn mail_or_explain(&self, to: Target<'_>, kind: Kind, from: Ticket, payload: Payload<'_>) -> Outcome<Woken<Actor>> {
+    /// Posts a message or a request on this node.
+    pub(super) fn mail(&self, to: Target<'_>, kind: Kind, from: Ticket, payload: Payload<'_>) -> Outcome<Woken<Actor>> {
         let envelope = Envelope::new(kind, from.caller, from.call, payload.format, payload.body);
         self.reach(to, |mailbox, address| mailbox.post(address, envelope.clone())).inspect_err(|failure| {
             if failure.status() == Status::NO_SUCH_ACTOR {
@@ -80,8 +73,14 @@ impl Node {
             self.answer_outside(envelope);
             return Woken(None);
         }
+        if !self.is_local(to) {
+            self.answer_remote(to, &envelope);
+            return Woken(None);
+        }
         let Envelope { kind, source, id, format, .. } = envelope;
-        self.slot(to).mailbox.post(to, envelope).unwrap_or_else(|refusal| match (refusal, kind) {
+        // A checkpoint can have callers from a cluster that this node is no longer in.
+        let posted = self.directory.get(to).map_or(Err(Refusal::Closed), |slot| slot.mailbox.post(to, envelope));
+        posted.unwrap_or_else(|refusal| match (refusal, kind) {
             (Refusal::Closed, _) => {
                 self.counters.discarded_replies.fetch_add((kind == Kind::Reply).into(), Relaxed);
                 Woken(None)
@@ -99,8 +98,8 @@ impl Node {
     #[inline(always)]
     pub(super) fn reply(&self, to: Ticket, source: Address, answer: Payload<'_>) -> Woken<Actor> {
         let envelope = || Envelope::new(Kind::Reply, source, to.call, answer.format, answer.body);
-        let posted = self.slot(to.caller).mailbox.post(to.caller, envelope());
-        posted.unwrap_or_else(|_| self.answer(to.caller, envelope()))
+        let posted = self.directory.get(to.caller).and_then(|slot| slot.mailbox.post(to.caller, envelope()).ok());
+        posted.unwrap_or_else(|| self.answer(to.caller, envelope()))
     }
 
     pub(super) fn fail(&self, ticket: Ticket, source: Address, failure: &Failure) {
@@ -137,6 +136,24 @@ impl Node {
             Some(Ok(Woken(None))) => self.take_from_gate(address),
             _ => {}
         }
+    }
+
+    /// Does what the actor or the operator at `from` has been found to have the right to.
+    pub(super) fn carry_out(&self, order: Order, whom: Address, from: Address) -> Outcome {
+        match order {
+            Order::Kill if from == from.origin_of() => self.doom(whom, Reason::Killed.because("")),
+            Order::Kill => self.doom(whom, Reason::Killed.because(format!("by {from}"))),
+            Order::Stop => self.ask_to_stop(whom),
+            Order::Signal(number) => return self.signal_here(Target::Address(whom), number),
+        }
+        Ok(())
+    }
+
+    pub(super) fn signal_here(&self, whom: Target<'_>, number: u32) -> Outcome {
+        if !self.with_target(whom, |ties| ties.role.blueprint.module.has_signal())? {
+            return Err(Status::INVALID.because(format!("{whom} has no `signal` callback")));
+        }
+        self.reach(whom, |mailbox, address| mailbox.signal(address, number)).map(|woken| self.wake(woken))
     }
 
     /// Has an actor stop after the mail that it has, or end at its `stop_timeout`.

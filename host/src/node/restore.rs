@@ -128,6 +128,7 @@ impl Node {
         (context.memory, context.table_elements) = (saved.memory, saved.table_elements);
         let price = ACTOR_BYTES + context.instance_bytes() + saved.names.len() * names::PRICE;
         context.charge.grow_regardless(price);
+        context.names = saved.names.len();
         context.phase = match saved.phase {
             records::Phase::Unborn => Phase::Unborn,
             records::Phase::Starting => Phase::Starting,

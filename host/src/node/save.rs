@@ -76,7 +76,9 @@ impl Node {
             let slot = self.slot(address);
             // No other thread takes a supervisor's lock during the pause, so the order of locks does not matter.
             let ties = slot.ties.lock();
-            let (ties, mailbox) = ties.as_ref().zip(slot.mailbox.save()).expect("it cannot end without its resident");
+            let (ties, mut mailbox) =
+                ties.as_ref().zip(slot.mailbox.save()).expect("it cannot end without its resident");
+            actor.context().cut_remote_ties(ties, &mut mailbox);
             let saved = saver.actor(actor, ties, mailbox);
             let fault = "its module can change a table, drop a segment or keep a reference, or has too many globals";
             saver.cut.actors.push(saved.with_context(|| format!("{} cannot be saved: {fault}", ties.label()))?);
@@ -186,8 +188,18 @@ impl Saver {
                 .iter()
                 .map(|name| (name.to_string(), context.node.names.lookup(name) == Some(ties.address)))
                 .collect(),
-            children: more.children.iter().map(|child| child.0).collect(),
-            watchers: more.watchers.iter().filter(|watcher| watcher.caller != origin).map(ticket).collect(),
+            children: more
+                .children
+                .iter()
+                .filter(|&&child| context.node.is_local(child))
+                .map(|child| child.0)
+                .collect(),
+            watchers: more
+                .watchers
+                .iter()
+                .filter(|watcher| watcher.caller != origin && context.node.is_local(watcher.caller))
+                .map(ticket)
+                .collect(),
             ward: more.ward.as_ref().map(|ward| self.ward(ward)),
             household: ties.household.as_ref().map(|household| self.household(household)),
             supervisor: context.supervisor.as_ref().map(|supervisor| self.supervisor(supervisor)),

@@ -45,6 +45,7 @@ impl Node {
         if !matches!(saved, Some(Ok(()))) {
             self.stop_actors(&rest);
         }
+        self.remote.iter().for_each(|remote| remote.cluster.leave());
         self.net.close_all(self);
         wait_until(rest(), || self.net.count() == 0);
         self.log.flush();

@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 use super::Node;
 use super::family::Role;
 use super::household::Household;
+use super::naming::Awaited;
 use super::post::Due;
 use super::supervisor::Ward;
 use super::trace::Tap;
@@ -51,6 +52,11 @@ pub struct MoreTies {
     pub ward: Option<Ward>,
     pub stop_deadline: Option<Key>,
     pub restart_timer: Option<Key>,
+    pub awaited: Vec<Awaited>,
+    /// Why it was not allowed to start.
+    pub refusal: Option<Failure>,
+    /// Whether it ends with a parent on another node.
+    pub is_fostered: bool,
 }
 
 impl Ties {
@@ -162,6 +168,18 @@ impl Node {
             }
         }
         Err(Failure::no_such_actor(target))
+    }
+
+    /// Returns false if the notice is under way.
+    pub(super) fn withdraw_watcher(&self, whom: Address, watcher: Ticket) -> bool {
+        let withdrawn = self.with_ties(whom, |ties| {
+            let watchers = &mut ties.more().watchers;
+            if watchers.len() < watchers.capacity() / 8 {
+                watchers.shrink_to_fit();
+            }
+            watchers.remove(&watcher)
+        });
+        withdrawn == Some(true)
     }
 
     /// Returns nothing unless that actor lives.

@@ -68,8 +68,10 @@ impl Node {
         let mut context = context.ok_or_else(|| Failure::limit("node.actors", most))?;
         let (address, init) = (context.address, Envelope::new(Kind::Init, parent, 0, args.format, args.body));
         let introduce = || {
-            let _busy = self.reach(Target::Address(address), |mailbox, to| mailbox.post(to, init.clone()))?;
-            name.as_ref().map(|name| self.names.register(name, address, Address::NOBODY)).transpose()?;
+            match &name {
+                Some(name) => self.ask_for_name(name, address, init.clone())?,
+                None => self.wake(self.reach(Target::Address(address), |mailbox, to| mailbox.post(to, init.clone()))?),
+            }
             if let Some((supervisor, restart)) = supervisor {
                 let lineage = descent.as_ref().map(|descent| descent.parent().clone());
                 let (role, serial) =
@@ -96,7 +98,7 @@ impl Node {
         let address = context.address;
         // It stops where the first of its line would have.
         self.with_ties(address, |ties| (ties.serial, ties.more().ward) = (recipe.serial, Some(ward)));
-        _ = name.as_ref().map(|name| self.names.register(name, address, old));
+        _ = name.as_ref().map(|name| self.give_name(name, address, old));
         if parent != Address::NOBODY {
             self.link(parent, address);
         }
@@ -122,6 +124,6 @@ impl Node {
             ties.more().names.push(name.clone());
         }
         *slot.ties.lock() = Some(ties);
-        Some(Context::new(self, role, address, charge))
+        Some(Context { names: name.iter().len(), ..Context::new(self, role, address, charge) })
     }
 }

@@ -232,7 +232,7 @@ impl Ward {
         *stage = Stage::Starting(deadline);
         look_again(deadline);
         // Its predecessor may have given the name up, and another actor taken it.
-        let named = recipe.name.as_ref().map_or(Ok(()), |name| node.names.register(name, *address, *address));
+        let named = recipe.name.as_ref().map_or(Ok(()), |name| node.give_name(name, *address, *address));
         match named
             .and_then(|()| node.reach(Target::Address(*address), |mailbox, to| mailbox.post(to, recipe.init.clone())))
         {

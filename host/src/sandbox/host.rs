@@ -24,7 +24,7 @@ pub struct Wait {
 }
 
 pub trait Host:
-    Mail + Actors + Watches + Names + Timers + Sockets + Files + Upgrades + System + Send + Sized + 'static
+    Mail + Actors + Watches + Names + Cluster + Timers + Sockets + Files + Upgrades + System + Send + Sized + 'static
 {
     /// Runs once in each slice of a long callback. It may block.
     fn tick(&mut self) -> Result<(), Exit>;
@@ -63,6 +63,11 @@ pub trait Names {
     fn register(&mut self, name: &str, wait: Wait) -> Outcome;
     fn unregister(&mut self, name: &str) -> Outcome;
     fn lookup(&mut self, name: &str, wait: Wait) -> Outcome;
+}
+
+pub trait Cluster {
+    fn next_node(&self, after: Address) -> Address;
+    fn node_of(&self, address: Address) -> Address;
 }
 
 pub trait Timers {

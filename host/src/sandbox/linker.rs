@@ -7,6 +7,7 @@ use super::engine::ticks;
 use super::host::{Host, Outcome, Wait};
 use super::instance::Guest;
 use super::memory::View;
+use crate::actor::address::Address;
 use crate::actor::failure::{Exit, Failure, Reason, Status};
 
 /// Defines functions whose bodies see the host and the guest's memory. A body that gives an `Outcome`
@@ -99,7 +100,8 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
 /// The imports that return no status.
 fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
     type Call<'a, H> = Caller<'a, Guest<H>>;
-    let [mail, actors, system] = ["mail", "actors", "system"].map(|interface| format!("waspnest:actor/{interface}"));
+    let [mail, actors, cluster, system] =
+        ["mail", "actors", "cluster", "system"].map(|interface| format!("waspnest:actor/{interface}"));
     linker
         .func_wrap(&mail, "hold", |mut caller: Call<'_, H>, held: u32| caller.data_mut().host.hold(held != 0))?
         .func_wrap(&mail, "set-inbox", |mut caller: Call<'_, H>, start: u32, capacity: u32| {
@@ -113,6 +115,10 @@ fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
             let known = [Reason::Exited, Reason::Panicked].into_iter().find(|&known| known as u32 == reason);
             Err(known.unwrap_or(Reason::Failed).because(enter(&mut caller)?.0.text(text, len)?).into())
         })?
+        .func_wrap(&cluster, "next-node", |caller: Call<'_, H>, after: u64| {
+            caller.data().host.next_node(Address(after)).0
+        })?
+        .func_wrap(&cluster, "node-of", |caller: Call<'_, H>, whom: u64| caller.data().host.node_of(Address(whom)).0)?
         .func_wrap(&system, "log", |mut caller: Call<'_, H>, level: u32, text: u32, len: u32| {
             let (memory, guest) = enter(&mut caller)?;
             guest.host.log(level, memory.text(text, len)?);

@@ -2,13 +2,13 @@
 
 use crate::actor::address::{Address, Target};
 use crate::actor::calls::Purpose;
-use crate::actor::envelope::Ticket;
-use crate::actor::failure::{Failure, Reason, Status};
+use crate::actor::failure::{Failure, Status};
 use crate::actor::grants::Deed;
 use crate::actor::limits::Time;
 use crate::actor::lineage::Descent;
 use crate::actor::mailbox::Woken;
 use crate::actor::supervision::{MOST_RESTARTS, Policy, Restart, Strategy};
+use crate::cluster::{Order, Spawn};
 use crate::node::context::Context;
 use crate::node::spawn::Birth;
 use crate::node::supervisor::{Supervisor, Ward};
@@ -19,7 +19,7 @@ fn unknown(setting: u32, value: u64) -> Failure {
 }
 
 impl Context {
-    fn count_child(&mut self) -> Outcome<Descent> {
+    pub(in crate::node) fn count_child(&mut self) -> Outcome<Descent> {
         let lineage = match (self.lineage.take(), &self.descent) {
             (Some(lineage), _) => lineage,
             (None, Some(descent)) => descent.lineage(self.role.limits.children.0)?,
@@ -30,22 +30,26 @@ impl Context {
 
     /// Finds an actor that this one may kill, stop or signal, and its ward if it is a supervised child.
     fn subject(&self, whom: Target<'_>) -> Outcome<(Address, Option<Ward>)> {
-        self.check_not_on_trial()?;
         self.node.with_target(whom, |ties| {
             if ties.parent == self.address {
                 return Ok((ties.address, ties.more.as_ref().and_then(|more| more.ward.clone())));
             }
-            let (granted, names) = (|name: &str| self.role.grants.check(Deed::Kill(name)), ties.names());
-            if ties.address != self.address && !names.iter().any(|name| granted(name).is_ok()) {
-                granted(names.first().map_or("*", |name| name))?;
+            if ties.address != self.address {
+                self.role.grants.check_kill(ties.names())?;
             }
             Ok((ties.address, None))
         })?
     }
 
-    /// A child that its own parent ends is not restarted.
-    fn subject_to_end(&self, whom: Target<'_>) -> Outcome<Address> {
-        self.subject(whom).map(|(address, ward)| ward.and_then(|ward| ward.dismiss()).unwrap_or(address))
+    fn order(&self, whom: Target<'_>, order: Order) -> Outcome {
+        self.check_not_on_trial()?;
+        if let Some(peer) = self.node.route(whom)? {
+            return self.order_remote(&peer, whom, order);
+        }
+        let (address, ward) = self.subject(whom)?;
+        // A child that its own parent ends is not restarted.
+        let latest = ward.filter(|_| !matches!(order, Order::Signal(_))).and_then(|ward| ward.dismiss());
+        self.node.carry_out(order, latest.unwrap_or(address), self.address)
     }
 }
 
@@ -55,23 +59,40 @@ impl Actors for Context {
     }
 
     fn spawn(&mut self, module: &str, name: &str, args: Payload<'_>, settings: &[(u32, u64)], wait: Wait) -> Outcome {
-        let (mut linked, mut restart) = (true, None);
+        let (mut linked, mut restart, mut place) = (true, None, None);
         for &(setting, value) in settings {
             match (setting, value) {
                 (1, _) => linked = value == 0,
                 (2, 0..3) => restart = Some([Restart::Never, Restart::OnFailure, Restart::Always][value as usize]),
+                (3, 1..) => place = Some(Address(value)),
                 _ => return Err(unknown(setting, value)),
             }
         }
         if restart.is_some() && !linked {
             return Err(Status::INVALID.because("a child cannot be both detached and supervised"));
         }
-        self.role.grants.check(Deed::Spawn(module))?;
+        if restart.is_some() && place.is_some() {
+            return Err(
+                Status::INVALID.because("a supervised child runs on its parent's node: spawn its supervisor there")
+            );
+        }
+        self.role.grants.check(if place.is_some() { Deed::SpawnRemote(module) } else { Deed::Spawn(module) })?;
         self.check_size(args)?;
+        let name = Some(name).filter(|name| !name.is_empty());
+        if let Some(peer) = self.node.route(Target::Address(place.unwrap_or_default()))? {
+            return self.with_call(wait, |this, call| {
+                let (from, module, name) = (this.ticket(call), module.into(), name.map(String::from));
+                this.spawn_remote(
+                    &peer,
+                    Spawn { from, module, name, format: args.format, is_linked: linked, heritage: None },
+                    args.body,
+                )
+            });
+        }
         let role = self.role.of_child(&self.node.blueprint(module)?);
         self.with_call(wait, |this, call| {
             let (parent, descent) = (this.address, Some(this.count_child()?));
-            let (name, starter) = (Some(name).filter(|name| !name.is_empty()), Ticket { caller: parent, call });
+            let starter = this.ticket(call);
             let supervisor = restart.map(|restart| {
                 (this.supervisor.get_or_insert_with(|| Supervisor::new(Policy::default(), parent)).clone(), restart)
             });
@@ -104,15 +125,14 @@ impl Actors for Context {
     }
 
     fn kill(&mut self, whom: Target<'_>) -> Outcome {
-        self.subject_to_end(whom)
-            .map(|address| self.node.doom(address, Reason::Killed.because(format!("by {}", self.address))))
+        self.order(whom, Order::Kill)
     }
 
     fn stop(&mut self, whom: Target<'_>) -> Outcome {
-        self.subject_to_end(whom).map(|address| self.node.ask_to_stop(address))
+        self.order(whom, Order::Stop)
     }
 
     fn signal(&mut self, whom: Target<'_>, number: u32) -> Outcome {
-        self.node.signal(Target::Address(self.subject(whom)?.0), number)
+        self.order(whom, Order::Signal(number))
     }
 }

@@ -25,9 +25,21 @@ impl Context {
     #[inline(always)]
     fn mail(&mut self, to: Target<'_>, kind: Kind, id: u64, payload: Payload<'_>) -> Outcome {
         self.check_size(payload)?;
-        let woken = self.node.mail(to, kind, Ticket { caller: self.address, call: id }, payload)?;
+        let Some(woken) = self.node.try_mail(to, kind, Ticket { caller: self.address, call: id }, payload) else {
+            return self.mail_afar_or_explain(to, kind, id, payload);
+        };
         self.follow(woken);
         Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn mail_afar_or_explain(&mut self, to: Target<'_>, kind: Kind, id: u64, payload: Payload<'_>) -> Outcome {
+        match self.node.route(to)? {
+            Some(peer) if kind == Kind::Message => self.send_remote(&peer, to, payload, None),
+            Some(peer) => self.call_remote(&peer, id, to, payload),
+            None => self.node.mail(to, kind, self.ticket(id), payload).map(|woken| self.follow(woken)),
+        }
     }
 
     #[inline(always)]
@@ -48,6 +60,9 @@ impl Mail for Context {
     fn send_when_room(&mut self, to: Target<'_>, message: Payload<'_>, wait: Wait) -> Outcome {
         self.check_size(message)?;
         self.with_call(wait, |this, call| {
+            if let Some(peer) = this.node.route(to)? {
+                return this.send_remote(&peer, to, message, Some(call));
+            }
             let mut admitted = Vec::new();
             let envelope = Envelope::new(Kind::Message, this.address, call, message.format, message.body);
             let (receiver, place, woken) = this.node.reach(to, |mailbox, receiver| {

@@ -1,6 +1,7 @@
 //! What each import does, one file for each interface of `wit/actor.wit`.
 
 mod actors;
+mod cluster;
 mod files;
 mod mail;
 mod names;

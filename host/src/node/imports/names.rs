@@ -1,8 +1,8 @@
-//! Names. They are settled at once, and answer by envelope so that they can one day be remote.
+//! Names. They answer by envelope, since another node may have a say.
 
 use std::sync::Arc;
 
-use crate::actor::address::{Address, Target};
+use crate::actor::address::Target;
 use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Status};
 use crate::actor::names;
@@ -10,18 +10,25 @@ use crate::node::context::Context;
 use crate::sandbox::host::{Names, Outcome, Wait};
 
 impl Context {
-    fn take_name(&mut self, name: Arc<str>) -> Outcome {
-        let most = self.role.limits.names;
-        if self.node.with_ties(self.address, |ties| ties.names().len()) >= Some(most.0) {
-            return Err(Failure::limit("names", most));
+    /// The cluster can take a name away, so what names cost is brought up to date here.
+    fn pay_for_names(&mut self, more: usize) -> Outcome {
+        let count = self.node.with_ties(self.address, |ties| ties.names().len()).unwrap_or_default() + more;
+        if more > 0 && count > self.role.limits.names.0 {
+            return Err(Failure::limit("names", self.role.limits.names));
         }
-        self.charge.grow(names::PRICE)?;
-        self.node
-            .names
-            .register(&name, self.address, Address::NOBODY)
-            .inspect_err(|_| self.charge.shrink(names::PRICE))?;
-        self.node.with_ties(self.address, |ties| ties.more().names.push(name));
+        self.charge.grow(count.saturating_sub(self.names) * names::PRICE)?;
+        self.charge.shrink(self.names.saturating_sub(count) * names::PRICE);
+        self.names = count;
         Ok(())
+    }
+
+    fn take_name(&mut self, name: Arc<str>, reply: Envelope) -> Outcome {
+        self.pay_for_names(1)?;
+        self.node.with_ties(self.address, |ties| ties.more().names.push(name.clone()));
+        self.node.ask_for_name(&name, self.address, reply).inspect_err(|_| {
+            self.node.with_ties(self.address, |ties| ties.more().names.retain(|own| !Arc::ptr_eq(own, &name)));
+            _ = self.pay_for_names(0);
+        })
     }
 }
 
@@ -29,10 +36,11 @@ impl Names for Context {
     fn register(&mut self, name: &str, wait: Wait) -> Outcome {
         names::check(name)?;
         self.with_call(wait, |this, call| {
-            if this.node.names.lookup(name) != Some(this.address) {
-                this.take_name(name.into())?;
+            let reply = Envelope::empty(Kind::Reply, this.address, call);
+            if this.node.resolve(Target::Name(name)) != Some(this.address) {
+                return this.take_name(name.into(), reply);
             }
-            this.answer(this.address, Envelope::empty(Kind::Reply, this.address, call));
+            this.answer(this.address, reply);
             Ok(())
         })
     }
@@ -42,14 +50,17 @@ impl Names for Context {
         if self.node.names.lookup(name) != Some(self.address) {
             return Err(Status::INVALID.because("this actor does not have that name"));
         }
-        self.node.names.unregister(name, self.address);
-        self.node.with_ties(self.address, |ties| ties.more().names.retain(|own| **own != *name));
-        self.charge.shrink(names::PRICE);
-        Ok(())
+        if let Some(reply) = self.node.take_name_from(self.address, name) {
+            self.node.fail(self.ticket(reply.id), self.address, &Status::INVALID.because("the name was given up"));
+        }
+        self.pay_for_names(0)
     }
 
     fn lookup(&mut self, name: &str, wait: Wait) -> Outcome {
-        let owner = self.node.names.lookup(name).ok_or_else(|| Failure::no_such_actor(Target::Name(name)))?;
+        if let Some(peer) = self.node.route(Target::Name(name))? {
+            return self.with_call(wait, |this, call| this.lookup_remote(&peer, call, name));
+        }
+        let owner = self.node.resolve(Target::Name(name)).ok_or_else(|| Failure::no_such_actor(Target::Name(name)))?;
         self.with_call(wait, |this, call| {
             this.answer(this.address, Envelope::empty(Kind::Reply, owner, call));
             Ok(())

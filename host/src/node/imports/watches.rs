@@ -1,9 +1,10 @@
 //! Death notices. A watch keeps its entry until its notice has come or cannot come.
 
 use crate::actor::address::{Address, Target};
-use crate::actor::envelope::{Envelope, Kind, Ticket};
+use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Reason, Status};
 use crate::node::context::Context;
+use crate::node::remote::unreachable;
 use crate::sandbox::host::{Outcome, Watches};
 
 pub struct Watch {
@@ -27,14 +28,11 @@ impl Context {
 
     /// Returns false if the notice is under way.
     fn withdraw(&self, whom: Address, id: u64) -> bool {
-        let withdrawn = self.node.with_ties(whom, |ties| {
-            let watchers = &mut ties.more().watchers;
-            if watchers.len() < watchers.capacity() / 8 {
-                watchers.shrink_to_fit();
-            }
-            watchers.remove(&Ticket { caller: self.address, call: id })
-        });
-        withdrawn == Some(true)
+        if self.node.is_local(whom) {
+            self.node.withdraw_watcher(whom, self.ticket(id))
+        } else {
+            self.node.unwatch_remote(whom, self.ticket(id))
+        }
     }
 }
 
@@ -44,11 +42,29 @@ impl Watches for Context {
         if watches.len() >= self.role.limits.watches.0 {
             return Err(Failure::limit("watches", self.role.limits.watches));
         }
-        let address = self.node.resolve(whom).unwrap_or_default();
+        let route = self.node.route(whom);
+        let address = match (&route, whom) {
+            (Ok(Some(peer)), Target::Name(_)) => peer.id(),
+            _ => self.node.resolve(whom).unwrap_or_default(),
+        };
         let id = watches.insert(Watch { whom: address, tag: Some(tag) }, &mut self.charge)?;
-        let ticket = Ticket { caller: self.address, call: id };
-        if self.node.with_ties(address, |ties| ties.more().watchers.insert(ticket)).is_none() {
-            self.answer(self.address, Envelope::new(Kind::Notice, address, id, Reason::Absent as u32, &[]));
+        let (node, ticket) = (&self.node, self.ticket(id));
+        let is_set = route.and_then(|peer| match peer {
+            Some(peer) => node.watch_remote(&peer, ticket, whom, &self.role.family.mail).map(|()| true),
+            None => Ok(node.with_ties(address, |ties| ties.more().watchers.insert(ticket)).is_some()),
+        });
+        match is_set {
+            Ok(true) => {}
+            Ok(false) => {
+                self.answer(self.address, Envelope::new(Kind::Notice, address, id, Reason::Absent as u32, &[]))
+            }
+            Err(cause) if cause.status() == Status::NODE_DOWN => {
+                self.answer(self.address, unreachable(address, id, &cause))
+            }
+            Err(failure) => {
+                self.notice(id);
+                return Err(failure);
+            }
         }
         Ok(id)
     }

@@ -1,0 +1,136 @@
+//! Brings the store into line with the global names that the node wants. A name's record has the tenure of its
+//! holder, so all of a node's names are free from the moment that its term ends.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use tokio::time::{sleep, timeout_at};
+
+use super::Envoy;
+use super::store::{RECORD_LIFE, Store, Tenure, name_key};
+use super::view::MOST_NAMES;
+use crate::actor::address::Address;
+use crate::actor::failure::{Failure, Status};
+
+const AT_ONCE: usize = 32;
+
+/// The pause for each name that has been settled. It bounds the records that a node's guests can leave.
+const PACE: Duration = Duration::from_millis(1);
+
+/// News of an owner's death can outrun the release of its name, so a refusal is checked again after these.
+const SECOND_LOOKS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
+
+/// A record is trusted for this long, and written again when half of that is gone.
+const TRUST: Duration = Duration::from_secs(RECORD_LIFE.as_secs() * 4 / 5);
+
+impl Envoy {
+    pub(super) async fn keep_names(&self, store: &Store, own: Tenure) -> Infallible {
+        let (cluster, mut review) = (&self.cluster, Instant::now());
+        loop {
+            if Instant::now() >= review {
+                review = Instant::now() + TRUST / 16;
+                cluster.view.write().forget_the_old(Instant::now());
+                let aging: Vec<_> = cluster
+                    .view()
+                    .written
+                    .iter()
+                    .filter(|&(_, &until)| is_aging(until))
+                    .map(|(name, _)| name.clone())
+                    .collect();
+                cluster.unsettled.lock().extend(aging);
+            }
+            let round = std::mem::take(&mut *cluster.unsettled.lock());
+            let pause = PACE * round.len() as u32;
+            let began = Instant::now();
+            self.settle(store, own, round).await;
+            sleep(pause.saturating_sub(began.elapsed())).await;
+            _ = timeout_at(review.into(), cluster.has_unsettled.notified()).await;
+        }
+    }
+
+    pub(super) async fn settle(&self, store: &Store, own: Tenure, names: impl IntoIterator<Item = Arc<str>>) {
+        let settle = |name: Arc<str>| async move {
+            if self.settle_one(store, own, &name).await.is_err() {
+                sleep(self.cluster.settings.beat() / 4).await;
+                self.cluster.review(&name, &*self.node);
+            }
+        };
+        futures_util::stream::iter(names).for_each_concurrent(AT_ONCE, settle).await;
+    }
+
+    async fn settle_one(&self, store: &Store, own: Tenure, name: &Arc<str>) -> Result<()> {
+        if name.starts_with(':') {
+            return self.claim(store, own, name).await.map(drop);
+        }
+        if !self.node.wants(name) {
+            return self.release(store, own, name).await;
+        }
+        let (until, count) = {
+            let view = self.cluster.view();
+            (view.written.get(name).copied(), view.name_count())
+        };
+        let outcome = match until {
+            Some(until) if !is_aging(until) => Ok(()),
+            None if count >= MOST_NAMES => Err(Failure::limit("global names", MOST_NAMES)),
+            _ => {
+                let mut claimed = self.claim(store, own, name).await?;
+                for pause in SECOND_LOOKS {
+                    if claimed.is_err() {
+                        sleep(pause).await;
+                        claimed = self.claim(store, own, name).await?;
+                    }
+                }
+                claimed
+                    .map_err(|node| Status::NAME_TAKEN.because(format!("the name {name} is taken, on the node {node}")))
+            }
+        };
+        self.node.settle(name, outcome);
+        // Its owner may have ended before the name counted as written.
+        if self.node.wants(name) { Ok(()) } else { self.release(store, own, name).await }
+    }
+
+    /// The inner error is the node that has it.
+    pub(super) async fn claim(&self, store: &Store, own: Tenure, name: &Arc<str>) -> Result<Result<(), Address>> {
+        let key = name_key(name);
+        loop {
+            let (holder, revision) = store.read::<Tenure>(&key).await?;
+            if let Some(holder) = holder.filter(|&holder| holder != own)
+                && !store.has_ended(holder).await?
+            {
+                self.cluster.view.write().written.remove(name);
+                return Ok(Err(holder.node));
+            }
+            let began = Instant::now();
+            self.cluster.view.write().written.entry(name.clone()).or_insert(began);
+            if let Some(revision) = store.write(&key, &own, revision).await? {
+                self.cluster.changed.fetch_max(revision, Relaxed);
+                self.cluster.view.write().written.insert(name.clone(), began + TRUST);
+                return Ok(Ok(()));
+            }
+        }
+    }
+
+    async fn release(&self, store: &Store, own: Tenure, name: &Arc<str>) -> Result<()> {
+        if self.cluster.view.write().written.get_mut(name).map(|until| *until = Instant::now()).is_none() {
+            return Ok(());
+        }
+        // A write that changes nothing still proves that what was read is the latest.
+        let key = name_key(name);
+        loop {
+            let (holder, revision) = store.read::<Tenure>(&key).await?;
+            if let Some(revision) = store.write(&key, &holder.filter(|&holder| holder != own), revision).await? {
+                self.cluster.changed.fetch_max(revision, Relaxed);
+                self.cluster.view.write().written.remove(name);
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn is_aging(until: Instant) -> bool {
+    until < Instant::now() + TRUST / 2
+}

@@ -1,0 +1,198 @@
+//! What nodes say to each other. On a link, a frame is its length as a little-endian `u32`, a [`Frame`] in
+//! postcard, and a body. Postcard knows variants by their order, so any change here needs a new `link::VERSION`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::actor::address::{Address, Target};
+use crate::actor::envelope::Ticket;
+use crate::actor::failure::{Failure, Status};
+
+/// The most that one message can have between nodes, whatever its `message_size`.
+pub const BODY_BYTES: usize = 64 << 20;
+const FRAME_BYTES: usize = BODY_BYTES + (1 << 20);
+
+#[derive(Serialize, Deserialize)]
+pub enum Frame<'a> {
+    /// It is paid back by a `Credit` once it is in the mailbox.
+    Message {
+        from: Address,
+        lane: u32,
+        #[serde(borrow)]
+        to: Target<'a>,
+        format: u32,
+    },
+    Credit {
+        to: Address,
+        lane: u32,
+        weight: u64,
+    },
+    Request {
+        from: Ticket,
+        to: Target<'a>,
+        format: u32,
+    },
+    Answer {
+        to: Ticket,
+        kind: Answer,
+        source: Address,
+        format: u32,
+    },
+    /// The node answers this itself.
+    Question {
+        from: Ticket,
+        about: Target<'a>,
+        question: Question,
+    },
+    Watch {
+        from: Ticket,
+        whom: Target<'a>,
+    },
+    /// The address behind the name in a `Watch`.
+    Watching {
+        to: Ticket,
+        whom: Address,
+    },
+    Unwatch {
+        from: Ticket,
+    },
+    /// With each layer of the sender's `kill` grants. An operator has none to meet.
+    Order {
+        from: Address,
+        whom: Target<'a>,
+        order: Order,
+        grants: Vec<Vec<String>>,
+    },
+    Spawn(Spawn),
+    /// A `Spawn` has got its address, and is yet to start.
+    Born {
+        to: Ticket,
+        child: Address,
+    },
+    /// Its parent has ended, or no longer waits for it to start.
+    Disown {
+        child: Address,
+        is_late: bool,
+    },
+    Gone {
+        child: Address,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Reply,
+    Failure,
+    Notice,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Question {
+    Address,
+    Methods,
+    Signal(u32),
+    /// Puts the body in the mailbox, in this format, or fails at once.
+    Send(u32),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Order {
+    Kill,
+    Stop,
+    Signal(u32),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Spawn {
+    pub from: Ticket,
+    pub module: String,
+    pub name: Option<String>,
+    pub format: u32,
+    pub is_linked: bool,
+    /// The parent's family, limits and grants, as JSON. An operator's actor founds a family.
+    pub heritage: Option<String>,
+}
+
+pub fn check_size(body: &[u8]) -> Result<(), Failure> {
+    if body.len() > BODY_BYTES {
+        return Err(Status::LIMIT.because(format!("a message between nodes can have at most {} MiB", BODY_BYTES >> 20)));
+    }
+    Ok(())
+}
+
+impl Frame<'_> {
+    /// The actor that it speaks for, which must be the sending node's.
+    pub fn sender(&self) -> Option<Address> {
+        match self {
+            Self::Message { from, .. } | Self::Order { from, .. } => Some(*from),
+            Self::Request { from, .. }
+            | Self::Question { from, .. }
+            | Self::Watch { from, .. }
+            | Self::Unwatch { from }
+            | Self::Spawn(Spawn { from, .. }) => Some(from.caller),
+            Self::Born { child, .. } | Self::Gone { child } => Some(*child),
+            Self::Credit { .. } | Self::Answer { .. } | Self::Watching { .. } | Self::Disown { .. } => None,
+        }
+    }
+
+    pub(super) fn append(&self, body: &[u8], to: &mut Vec<u8>) {
+        let start = to.len();
+        to.extend([0; 4]);
+        *to = postcard::to_extend(self, std::mem::take(to)).expect("a frame has nothing that postcard lacks");
+        to.extend_from_slice(body);
+        let len = (to.len() - start - 4) as u32;
+        to[start..][..4].copy_from_slice(&len.to_le_bytes());
+    }
+}
+
+/// The start of a frame whose rest is in later packets.
+#[derive(Default)]
+pub struct Reassembly(Vec<u8>);
+
+type Take<'t> = dyn FnMut(Frame<'_>, &[u8]) -> Result<(), Failure> + 't;
+
+impl Reassembly {
+    /// Hands over each frame that these bytes complete.
+    pub fn feed(&mut self, bytes: &[u8], take: &mut Take<'_>) -> Result<(), Failure> {
+        if self.0.is_empty() {
+            self.0 = take_whole(bytes, take)?.into();
+            return Ok(());
+        }
+        self.0.extend_from_slice(bytes);
+        let rest = take_whole(&self.0, take)?;
+        if rest.len() < self.0.len() {
+            self.0 = rest.into();
+        }
+        Ok(())
+    }
+}
+
+fn take_whole<'a>(mut bytes: &'a [u8], take: &mut Take<'_>) -> Result<&'a [u8], Failure> {
+    let malformed = || Status::INVALID.because("it sent a malformed frame");
+    while let Some((&len, rest)) = bytes.split_first_chunk() {
+        let len = Some(u32::from_le_bytes(len) as usize).filter(|&len| len <= FRAME_BYTES).ok_or_else(malformed)?;
+        let Some((whole, rest)) = rest.split_at_checked(len) else { break };
+        let (frame, body) = postcard::take_from_bytes(whole).map_err(|_| malformed())?;
+        take(frame, body)?;
+        bytes = rest;
+    }
+    Ok(bytes)
+}
+
+#[test]
+fn frames_read_back_however_they_are_cut() {
+    let (bodies, mut stream) = ([&b""[..], b"short", &[7; 300]], Vec::new());
+    bodies.iter().for_each(|body| Frame::Gone { child: Address(9) }.append(body, &mut stream));
+    for cut in 1..=stream.len() {
+        let (mut reassembly, mut read) = (Reassembly::default(), Vec::new());
+        let mut take = |frame: Frame<'_>, body: &[u8]| {
+            assert!(matches!(frame, Frame::Gone { child: Address(9) }));
+            read.push(body.to_vec());
+            Ok(())
+        };
+        stream.chunks(cut).for_each(|bytes| reassembly.feed(bytes, &mut take).unwrap());
+        assert_eq!(read, bodies);
+    }
+    for bad in [&[255; 4][..], &[1, 0, 0, 0, 99]] {
+        assert!(Reassembly::default().feed(bad, &mut |_, _| Ok(())).is_err());
+    }
+}

@@ -1,0 +1,146 @@
+//! Credit for messages to another node. Each sender has a lane to each receiver, so one that is slow holds up
+//! only those who send to it. A message takes room in its lane, at its family's cost, until it is in the mailbox.
+
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Frame;
+use super::link::Link;
+use crate::actor::address::{Address, Target};
+use crate::actor::budget::{Budget, Charge};
+use crate::actor::envelope::{Envelope, Ticket};
+use crate::actor::failure::Failure;
+use crate::actor::mailbox::Refusal;
+
+/// An empty lane takes any one message.
+const LANE_BYTES: usize = 256 << 10;
+
+/// A message on its way out.
+#[derive(Clone, Copy)]
+pub struct Letter<'a> {
+    pub from: Address,
+    pub to: Target<'a>,
+    pub format: u32,
+    pub body: &'a [u8],
+    pub budget: &'a Arc<Budget>,
+}
+
+/// What the receiver owes for one message. While that waits in line at a full mailbox, this is its id there.
+#[derive(Clone, Copy)]
+pub struct Credit {
+    pub lane: u32,
+    pub weight: u32,
+}
+
+impl Credit {
+    pub fn new(lane: u32, body: &[u8]) -> Self {
+        Self { lane, weight: weight(body) as u32 }
+    }
+
+    /// No call has an id with the top bit set.
+    pub fn id(self) -> u64 {
+        1 << 63 | u64::from(self.lane) << 32 | u64::from(self.weight)
+    }
+
+    pub fn of_id(id: u64) -> Option<Self> {
+        (id >> 63 == 1).then_some(Self { lane: (id << 1 >> 33) as u32, weight: id as u32 })
+    }
+}
+
+pub fn weight(body: &[u8]) -> usize {
+    size_of::<Envelope>() + body.len()
+}
+
+struct Waiting {
+    to: String,
+    format: u32,
+    body: Box<[u8]>,
+    charge: Charge,
+}
+
+struct Lane {
+    under_way: Charge,
+    /// By the sender's call, whose numbers rise.
+    waiting: BTreeMap<u64, Waiting>,
+}
+
+impl Lane {
+    fn has_room(under_way: &Charge, body: &[u8]) -> bool {
+        under_way.bytes() == 0 || under_way.bytes() + weight(body) <= LANE_BYTES
+    }
+}
+
+#[derive(Default)]
+pub struct Lanes {
+    /// A lane's number is a hash of its target. Two that collide only share their room.
+    numbers: RandomState,
+    open: FxHashMap<(Address, u32), Lane>,
+}
+
+impl Lanes {
+    pub(super) fn number(&self, to: Target<'_>) -> u32 {
+        (self.numbers.hash_one(to) >> 33) as u32
+    }
+
+    /// Whether a request would pass messages that wait.
+    pub(super) fn has_line(&self, from: Address, to: Target<'_>) -> bool {
+        !self.open.is_empty() && self.open.get(&(from, self.number(to))).is_some_and(|lane| !lane.waiting.is_empty())
+    }
+
+    /// In a full lane, a message with a call waits, and the lane's number comes back.
+    pub(super) fn send(
+        &mut self,
+        letter: Letter<'_>,
+        call: Option<u64>,
+        link: &mut Link,
+    ) -> Result<Option<u32>, Failure> {
+        let Letter { from, to, format, body, budget } = letter;
+        let (number, charge) = (self.number(to), Charge::new(budget, weight(body)));
+        match self.open.entry((from, number)) {
+            Entry::Vacant(place) => _ = place.insert(Lane { under_way: charge?, waiting: BTreeMap::new() }),
+            Entry::Occupied(mut lane) => match (lane.get_mut(), call) {
+                (lane, _) if lane.waiting.is_empty() && Lane::has_room(&lane.under_way, body) => {
+                    lane.under_way.absorb(&mut charge?)
+                }
+                (lane, Some(call)) => {
+                    lane.waiting
+                        .insert(call, Waiting { to: to.to_string(), format, body: body.into(), charge: charge? });
+                    return Ok(Some(number));
+                }
+                (_, None) => return Err(Refusal::Full.explain(to)),
+            },
+        }
+        link.push(&Frame::Message { from, lane: number, to, format }, body, None);
+        Ok(None)
+    }
+
+    /// Returns the senders whose messages have now gone.
+    pub(super) fn credit(&mut self, from: Address, number: u32, weight: u64, link: &mut Link) -> Vec<Ticket> {
+        let Entry::Occupied(mut entry) = self.open.entry((from, number)) else { return Vec::new() };
+        let (Lane { under_way, waiting }, mut gone) = (entry.get_mut(), Vec::new());
+        under_way.shrink(under_way.bytes().min(weight as usize));
+        while let Some(first) = waiting.first_entry().filter(|first| Lane::has_room(under_way, &first.get().body)) {
+            let (call, Waiting { to, format, body, mut charge }) = first.remove_entry();
+            link.push(&Frame::Message { from, lane: number, to: Target::parse(&to), format }, &body, None);
+            under_way.absorb(&mut charge);
+            gone.push(Ticket { caller: from, call });
+        }
+        if under_way.bytes() == 0 {
+            entry.remove();
+        }
+        gone
+    }
+
+    /// Returns false if the message has gone.
+    pub fn withdraw(&mut self, ticket: Ticket, number: u32) -> bool {
+        self.open.get_mut(&(ticket.caller, number)).is_some_and(|lane| lane.waiting.remove(&ticket.call).is_some())
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = Ticket> {
+        self.open.iter().flat_map(|(&(caller, _), lane)| lane.waiting.keys().map(move |&call| Ticket { caller, call }))
+    }
+}

@@ -1,0 +1,175 @@
+//! One node's part in a cluster. NATS carries the bytes, and its key-value store decides who is a member and
+//! who has a name. `docs/cluster.md` has the rules.
+//!
+//! All that waits for NATS runs on one thread. Other threads read the [`View`], and queue frames at a [`Peer`].
+//! Neither lock is held while the node is called.
+
+mod claims;
+mod frame;
+mod lanes;
+mod link;
+mod membership;
+mod peer;
+mod settings;
+mod store;
+mod transport;
+mod view;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_nats::Client;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, watch};
+
+pub use self::frame::{Answer, Frame, Order, Question, Spawn};
+pub use self::lanes::{Credit, Letter};
+pub use self::peer::{Call, Child, Dealings, Peer};
+pub use self::settings::Settings;
+use self::store::Store;
+pub use self::view::{Member, View};
+use crate::actor::address::Address;
+use crate::actor::budget::Budget;
+use crate::actor::failure::Failure;
+use crate::log::Level;
+
+/// What the cluster needs from its node. None of it may block.
+pub trait Outlet: Send + Sync {
+    /// An error breaks the link.
+    fn receive(&self, peer: &Arc<Peer>, frame: Frame<'_>, body: &[u8]) -> Result<(), Failure>;
+    /// A link has broken, with all this under way.
+    fn lose(&self, peer: &Peer, dealings: Dealings, cause: &Failure);
+    /// The global names that actors here have, or wait for.
+    fn wanted(&self) -> Vec<Arc<str>>;
+    fn wants(&self, name: &str) -> bool;
+    /// This node has a name that it wants, or cannot have it.
+    fn settle(&self, name: &str, outcome: Result<(), Failure>);
+    /// The lease is over, and with it this node's hold on every name.
+    fn isolate(&self, cause: &Failure);
+    fn log(&self, level: Level, text: std::fmt::Arguments<'_>);
+}
+
+pub struct Cluster {
+    /// The origin of the addresses that this start of the node makes.
+    pub id: Address,
+    /// That, and those of the addresses that it has restored.
+    origins: Vec<Address>,
+    settings: Settings,
+    client: Client,
+    thread: Handle,
+    view: RwLock<View>,
+    /// The store's revision as far as the view has it.
+    seen: watch::Sender<u64>,
+    /// The latest revision, as far as is known here, that changed a member or a name.
+    changed: AtomicU64,
+    /// Names on which the store may not agree with the node.
+    unsettled: Mutex<HashSet<Arc<str>>>,
+    has_unsettled: Notify,
+    /// Dropping them wakes the threads that wait for the view to be current.
+    catching_up: Mutex<Vec<SyncSender<()>>>,
+    renew_now: Notify,
+    leave_now: Notify,
+    has_left: watch::Sender<bool>,
+}
+
+/// A cluster with its node, which is what the thread's tasks share.
+struct Envoy {
+    cluster: Arc<Cluster>,
+    node: Arc<dyn Outlet>,
+    memory: Arc<Budget>,
+}
+
+/// Runs `work` on the cluster's thread, and waits for it.
+fn wait<T: Send + 'static>(thread: &Handle, work: impl Future<Output = T> + Send + 'static) -> T {
+    let (done, outcome) = sync_channel(1);
+    thread.spawn(async move { done.send(work.await) });
+    outcome.recv().expect("the thread lasts as long as the process")
+}
+
+impl Cluster {
+    /// Starts the thread and takes an id. It fails if another node still answers for one of the `restored` origins.
+    pub fn connect(settings: Settings, restored: Vec<Address>) -> Result<Arc<Self>> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (thread, refusal) = (runtime.handle().clone(), settings.refusal());
+        std::thread::Builder::new()
+            .name("cluster".into())
+            .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        let connect = async move {
+            let client = settings.connect().await?;
+            let store = Store::open(&client, &settings).await?;
+            for &origin in &restored {
+                membership::outlast(&store, origin).await?;
+            }
+            let id = store.take_id(&restored).await?;
+            anyhow::Ok(Arc::new(Self {
+                id,
+                origins: restored.into_iter().chain([id]).collect(),
+                settings,
+                client,
+                thread: Handle::current(),
+                view: RwLock::default(),
+                seen: watch::Sender::new(0),
+                changed: AtomicU64::new(0),
+                unsettled: Mutex::default(),
+                has_unsettled: Notify::new(),
+                catching_up: Mutex::default(),
+                renew_now: Notify::new(),
+                leave_now: Notify::new(),
+                has_left: watch::Sender::new(false),
+            }))
+        };
+        wait(&thread, connect).context(refusal)
+    }
+
+    /// Returns once the node is a member, and has or has lost each name that it wants. Mail that waits for room
+    /// here is charged to `memory`.
+    pub fn join(self: &Arc<Self>, node: Arc<dyn Outlet>, memory: Arc<Budget>) -> Result<()> {
+        let envoy = Arc::new(Envoy { cluster: self.clone(), node, memory });
+        wait(&self.thread, envoy.join()).context(self.settings.refusal())
+    }
+
+    /// Sends what is queued, and tells the others at once that this node is gone.
+    pub fn leave(&self) {
+        let (mut has_left, patience) = (self.has_left.subscribe(), self.settings.lease());
+        self.leave_now.notify_one();
+        _ = wait(&self.thread, async move {
+            tokio::time::timeout(patience, has_left.wait_for(|&has_left| has_left)).await.is_ok()
+        });
+    }
+
+    pub fn view(&self) -> RwLockReadGuard<'_, View> {
+        self.view.read()
+    }
+
+    /// Whether an address is this node's to answer for.
+    pub fn is_local(&self, address: Address) -> bool {
+        address.origin_of() == Address::NOBODY || self.origins.contains(&address.origin_of())
+    }
+
+    /// Blocks until the view has all that was in the store at this call, or for a second if NATS is slow.
+    pub fn catch_up(&self) {
+        if self.view().check_standing().is_ok() {
+            let (waiter, done) = sync_channel(0);
+            self.catching_up.lock().push(waiter);
+            self.renew_now.notify_one();
+            _ = done.recv_timeout(Duration::from_secs(1));
+        }
+    }
+
+    /// The node has come to want a name, or has ceased to.
+    pub fn review(&self, name: &str, node: &dyn Outlet) {
+        let mut unsettled = self.unsettled.lock();
+        // A name that has come and gone unwritten must take no room, since a guest can make them without end.
+        if node.wants(name) || self.view().written.contains_key(name) {
+            unsettled.insert(name.into());
+            self.has_unsettled.notify_one();
+        } else {
+            unsettled.remove(name);
+        }
+    }
+}

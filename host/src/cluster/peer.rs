@@ -1,0 +1,227 @@
+//! Another node: the link to it, and all that is under way on that. One lock covers both, so whatever is begun
+//! on a link is either ended by the other node or found when the link breaks. No other lock is taken under it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::sync::Notify;
+
+use super::frame::{self, Reassembly};
+use super::lanes::{self, Lanes};
+use super::link::{Arrival, Link, Position};
+use super::store::Tenure;
+use super::{Credit, Frame, Letter};
+use crate::actor::address::{Address, Target};
+use crate::actor::budget::{Budget, Charge};
+use crate::actor::envelope::Ticket;
+use crate::actor::failure::{Failure, Status};
+use crate::actor::lineage::Descent;
+use crate::actor::mailbox::Refusal;
+
+/// The most that is queued for one node, and the most that it has waiting here. Families meet their own limits first.
+pub const BUFFER_BYTES: usize = 1 << 30;
+
+/// An actor of this node's making on the other.
+pub struct Child {
+    pub parent: Address,
+    pub name: Option<String>,
+    pub is_linked: bool,
+    pub _descent: Option<Descent>,
+}
+
+pub enum Call {
+    Reply,
+    /// A spawn that has no address yet, and then one that has.
+    Birth(Box<Child>),
+    Start(Address),
+}
+
+#[derive(Default)]
+pub struct Dealings {
+    pub calls: FxHashMap<Ticket, Call>,
+    pub lanes: Lanes,
+    /// This node's watches on the other's actors, and the other's on this node's.
+    pub watches: FxHashMap<Ticket, Address>,
+    pub watchers: HashMap<Ticket, (Address, Charge)>,
+    pub children: HashMap<Address, Child>,
+    /// The children that were spawned with a global name.
+    pub names: HashMap<String, Address>,
+    /// Actors here that end with a parent there.
+    pub fostered: FxHashSet<Address>,
+}
+
+#[derive(Default)]
+struct State {
+    link: Link,
+    dealings: Dealings,
+    /// Credit is summed up until a packet goes.
+    owed: HashMap<(Address, u32), u64>,
+    has_heard: bool,
+    is_closed: bool,
+}
+
+pub struct Peer {
+    pub(super) tenure: Tenure,
+    /// For what the other node has waiting here.
+    pub budget: Arc<Budget>,
+    state: Mutex<State>,
+    /// Only the cluster's thread takes this.
+    pub(super) reassembly: Mutex<Reassembly>,
+    pub(super) is_due: Notify,
+}
+
+impl Peer {
+    pub(super) fn new(tenure: Tenure, memory: &Arc<Budget>) -> Arc<Self> {
+        let budget = Budget::new("buffer for one node", BUFFER_BYTES, Some(memory.clone()));
+        Arc::new(Self { tenure, budget, state: Mutex::default(), reassembly: Mutex::default(), is_due: Notify::new() })
+    }
+
+    pub fn id(&self) -> Address {
+        self.tenure.node
+    }
+
+    fn change<T>(&self, act: impl FnOnce(&mut State) -> Result<T, Failure>) -> Result<T, Failure> {
+        let mut state = self.state.lock();
+        if state.is_closed {
+            return Err(Status::NODE_DOWN.because(format!("node down: {} is gone", self.id())));
+        }
+        let (was_due, done) = (state.is_due(), act(&mut state));
+        if !was_due && state.is_due() {
+            drop(state);
+            self.is_due.notify_one();
+        }
+        done
+    }
+
+    /// Notes what a frame begins and queues it, unless `note` fails. `budget` pays until it is sent.
+    pub fn begin(
+        &self,
+        frame: &Frame<'_>,
+        body: &[u8],
+        budget: &Arc<Budget>,
+        note: impl FnOnce(&mut Dealings) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        frame::check_size(body)?;
+        let charge = Charge::new(budget, lanes::weight(body) + frame.extra_bytes())?;
+        self.change(|state| note(&mut state.dealings).map(|()| state.link.push(frame, body, Some(charge))))
+    }
+
+    /// Begins what an answer ends.
+    pub fn ask(
+        &self,
+        from: Ticket,
+        frame: &Frame<'_>,
+        body: &[u8],
+        budget: &Arc<Budget>,
+        call: Call,
+    ) -> Result<(), Failure> {
+        self.begin(frame, body, budget, |dealings| match frame {
+            &Frame::Request { to, .. } if dealings.lanes.has_line(from.caller, to) => Err(Refusal::Full.explain(to)),
+            _ => {
+                dealings.calls.insert(from, call);
+                Ok(())
+            }
+        })
+    }
+
+    /// For a short frame that follows from another, and so is never refused.
+    pub fn tell(&self, frame: &Frame<'_>, body: &[u8]) {
+        _ = self.change(|state| {
+            state.link.push(frame, body, None);
+            Ok(())
+        });
+    }
+
+    /// With a call, the message may wait for room. It then returns its lane.
+    pub fn send(&self, letter: Letter<'_>, call: Option<u64>) -> Result<Option<u32>, Failure> {
+        frame::check_size(letter.body)?;
+        self.change(|state| state.dealings.lanes.send(letter, call, &mut state.link))
+    }
+
+    /// A message of the other node's has left the way.
+    pub fn pay(&self, to: Address, Credit { lane, weight }: Credit) {
+        _ = self.change(|state| {
+            *state.owed.entry((to, lane)).or_default() += u64::from(weight);
+            Ok(())
+        });
+    }
+
+    /// Returns the senders who have waited for this credit.
+    pub fn collect(&self, from: Address, lane: u32, weight: u64) -> Vec<Ticket> {
+        self.change(|state| Ok(state.dealings.lanes.credit(from, lane, weight, &mut state.link))).unwrap_or_default()
+    }
+
+    pub fn with<T>(&self, act: impl FnOnce(&mut Dealings) -> T) -> Option<T> {
+        self.change(|state| Ok(act(&mut state.dealings))).ok()
+    }
+}
+
+/// The cluster thread's side.
+impl Peer {
+    /// Returns nothing if no packet is due and none is `forced`.
+    pub(super) fn cut<T>(&self, most: usize, forced: bool, write: impl FnOnce(Position, &[u8]) -> T) -> Option<T> {
+        let mut state = self.state.lock();
+        for ((to, lane), weight) in std::mem::take(&mut state.owed) {
+            state.link.push(&Frame::Credit { to, lane, weight }, &[], None);
+        }
+        (!state.is_closed && (forced || state.link.is_due())).then(|| state.link.cut(most, write))
+    }
+
+    pub(super) fn arrive(&self, position: Position, len: usize) -> Arrival {
+        let arrive = |state: &mut State| {
+            let arrival = state.link.arrive(position, len);
+            state.has_heard |= arrival == Arrival::Next;
+            Ok(arrival)
+        };
+        self.change(arrive).unwrap_or(Arrival::Stale)
+    }
+
+    /// Whether a packet has come since this was last asked, and how much is queued. Nothing, once it is closed.
+    pub(super) fn look(&self) -> Option<(bool, usize)> {
+        self.change(|state| Ok((std::mem::take(&mut state.has_heard), state.link.unsent()))).ok()
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.state.lock().link.unsent() == 0
+    }
+
+    /// Starts over, in the next epoch unless the other node has named one.
+    pub(super) fn restart(&self, epoch: Option<u64>) -> Dealings {
+        *self.reassembly.lock() = Reassembly::default();
+        let mut state = self.state.lock();
+        state.link = Link::new(epoch.unwrap_or(state.link.epoch + 1));
+        state.owed.clear();
+        self.is_due.notify_one();
+        std::mem::take(&mut state.dealings)
+    }
+
+    pub(super) fn close(&self) -> Dealings {
+        std::mem::replace(&mut *self.state.lock(), State { is_closed: true, ..State::default() }).dealings
+    }
+}
+
+impl State {
+    fn is_due(&self) -> bool {
+        self.link.is_due() || !self.owed.is_empty()
+    }
+}
+
+impl Frame<'_> {
+    /// What it has beyond numbers.
+    fn extra_bytes(&self) -> usize {
+        let text = |target: &Target<'_>| if let Target::Name(name) = target { name.len() } else { 0 };
+        match self {
+            Self::Request { to: whom, .. } | Self::Watch { whom, .. } | Self::Question { about: whom, .. } => {
+                text(whom)
+            }
+            Self::Order { whom, grants, .. } => text(whom) + grants.iter().flatten().map(String::len).sum::<usize>(),
+            Self::Spawn(spawn) => {
+                spawn.module.len()
+                    + [&spawn.name, &spawn.heritage].into_iter().flatten().map(String::len).sum::<usize>()
+            }
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! A manifest's `[cluster]`, and the connection that it describes. No error shows a URL's user or password.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use async_nats::{Client, ConnectOptions, ServerAddr};
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+
+use crate::actor::address::Address;
+use crate::actor::limits::Time;
+use crate::clock::{MILLISECOND, SECOND};
+
+const SHORTEST_LEASE: Time = Time(500 * MILLISECOND);
+pub const LONGEST_LEASE: Time = Time(60 * SECOND);
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// URLs, with commas between them. If it is empty, the node runs alone.
+    pub nats: String,
+    pub name: String,
+    lease: Time,
+    credentials: Option<PathBuf>,
+    ca: Option<PathBuf>,
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (nats, name, lease) = (String::new(), "default".into(), Time(4 * SECOND));
+        Self { nats, name, lease, credentials: None, ca: None, certificate: None, key: None }
+    }
+}
+
+impl Settings {
+    /// A key whose value cannot be, and why.
+    pub fn fault(&self) -> Option<(&'static str, String)> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        if !(1..=64).contains(&self.name.len()) || !self.name.chars().all(is_plain) {
+            Some(("name", "a cluster's name has 1 to 64 letters, digits, `-` and `_`".into()))
+        } else if !(SHORTEST_LEASE..=LONGEST_LEASE).contains(&self.lease) {
+            Some(("lease", format!("`lease` must be from {SHORTEST_LEASE} to {LONGEST_LEASE}")))
+        } else if self.certificate.is_some() != self.key.is_some() {
+            Some(("key", "`certificate` and `key` go together".into()))
+        } else {
+            None
+        }
+    }
+
+    /// As the environment changes them, and with paths that start from `folder`. Returns nothing for a node
+    /// that runs alone.
+    pub fn in_force(&self, folder: &Path) -> Result<Option<Self>> {
+        let mut settings = self.clone();
+        for (variable, setting) in [("WASPNEST_NATS", &mut settings.nats), ("WASPNEST_CLUSTER", &mut settings.name)] {
+            if let Some(value) = std::env::var_os(variable).filter(|value| !value.is_empty()) {
+                *setting = value.into_string().ok().with_context(|| format!("{variable} is not UTF-8"))?;
+            }
+        }
+        let Self { credentials, ca, certificate, key, .. } = &mut settings;
+        [credentials, ca, certificate, key].into_iter().flatten().for_each(|file| *file = folder.join(&file));
+        match settings.fault() {
+            _ if settings.nats.trim().is_empty() => Ok(None),
+            Some((_, fault)) => Err(anyhow::anyhow!("WASPNEST_CLUSTER: {fault}")),
+            None => Ok(Some(settings)),
+        }
+    }
+
+    pub(super) fn lease(&self) -> Duration {
+        Duration::from_nanos(self.lease.0)
+    }
+
+    /// How often the lease is renewed, and a link shows that it lives.
+    pub(super) fn beat(&self) -> Duration {
+        self.lease() / 8
+    }
+
+    pub(super) fn subject(&self, node: Address) -> String {
+        format!("waspnest.{}.{:016x}", self.name, node.0)
+    }
+
+    pub(super) fn refusal(&self) -> String {
+        format!("cannot join the cluster `{}`", self.name)
+    }
+
+    pub(super) async fn connect(&self) -> Result<Client> {
+        let read = |url: &str| {
+            let server: ServerAddr = url.trim().parse().ok()?;
+            let url = server.clone().into_inner();
+            // With a `/`, `?` or `#` in a password, the rest of it would pass for the host.
+            let is_bare = ["", "/"].contains(&url.path()) && url.query().is_none() && url.fragment().is_none();
+            (is_bare && url.has_host() && ["nats", "tls"].contains(&url.scheme())).then_some(server)
+        };
+        let servers: Vec<_> = self.nats.split(',').map(read).collect::<Option<_>>().context(
+            "a NATS URL is nats://HOST:PORT or tls://HOST:PORT, with USER:PASSWORD@ or TOKEN@ before the host if need \
+             be; percent-encode any `/`, `?`, `#` or `,` in those",
+        )?;
+        let places: Vec<_> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
+        let connected = self.options(&servers).await?.connect(servers).await;
+        // The library's error repeats its source.
+        connected.map_err(|error| anyhow::anyhow!("cannot connect to NATS at {}: {error}", places.join(", ")))
+    }
+
+    async fn options(&self, servers: &[ServerAddr]) -> Result<ConnectOptions> {
+        let pause = self.beat() / 4;
+        let mut options = ConnectOptions::new()
+            .name("waspnest")
+            .ping_interval(self.lease() / 2)
+            .subscription_capacity(16_384)
+            .reconnect_delay_callback(move |attempts| if attempts > 1 { pause } else { Duration::ZERO })
+            .require_tls(self.ca.is_some() || self.key.is_some() || servers.iter().any(ServerAddr::tls_required));
+        for file in [&self.credentials, &self.ca, &self.certificate, &self.key].into_iter().flatten() {
+            ensure!(file.is_file(), "{} is not a file", file.display());
+        }
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        options = match servers.iter().find_map(|server| Some((server.username()?, server.password()))) {
+            Some((user, Some(password))) => options.user_and_password(decode(user), decode(password)),
+            Some((token, None)) => options.token(decode(token)),
+            None => options,
+        };
+        if let Some(file) = &self.credentials {
+            let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+            options = match text.trim() {
+                seed if seed.starts_with("SU") => options.nkey(seed.into()),
+                _ => options
+                    .credentials(&text)
+                    .with_context(|| format!("{} is neither a .creds file nor a user's seed", file.display()))?,
+            };
+        }
+        if let Some(file) = &self.ca {
+            options = options.add_root_certificates(file.clone());
+        }
+        Ok(match self.certificate.clone().zip(self.key.clone()) {
+            Some((certificate, key)) => options.add_client_certificate(certificate, key),
+            None => options,
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! What this node knows of the cluster: a copy of the store, and its own standing in it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Peer;
+use super::store::{Lease, RECORD_LIFE, Tenure};
+use crate::actor::address::{Address, Target};
+use crate::actor::failure::{Failure, Status};
+
+/// The most names that a cluster has, and the most nodes.
+pub const MOST_NAMES: usize = 65_536;
+pub const MOST_NODES: usize = 1024;
+
+pub struct Member {
+    pub lease: Lease,
+    pub(super) revision: u64,
+    /// When this node first saw that revision.
+    pub(super) renewed: Instant,
+    /// This node has no link to itself.
+    pub(super) peer: Option<Arc<Peer>>,
+}
+
+#[derive(Default)]
+pub struct View {
+    pub(super) own: Tenure,
+    /// The end of the lease, a margin before any other node may end it.
+    pub(super) until: Option<Instant>,
+    /// Whether the store says that this node's addresses are its own.
+    pub(super) is_member: bool,
+    pub(super) members: BTreeMap<Address, Member>,
+    /// Each with when its record was seen.
+    names: HashMap<String, (Tenure, Instant)>,
+    origins: HashMap<Address, (Tenure, Instant)>,
+    /// The names whose records may be this node's, and until when each certainly is.
+    pub(super) written: HashMap<Arc<str>, Instant>,
+}
+
+impl View {
+    /// It reads the clock, so it fails at once on a node that thaws after its lease has run out.
+    pub fn check_standing(&self) -> Result<(), Failure> {
+        if self.is_member && self.until > Some(Instant::now()) {
+            return Ok(());
+        }
+        Err(Status::NODE_DOWN.because("node down: this node is cut off from its cluster"))
+    }
+
+    /// Whether this node has a global name now.
+    pub fn holds(&self, name: &str) -> bool {
+        self.written.get(name).is_some_and(|&until| until > Instant::now()) && self.check_standing().is_ok()
+    }
+
+    /// The other node that has a global name.
+    pub fn holder(&self, name: &str) -> Option<&Arc<Peer>> {
+        self.peer(self.names.get(name)?.0)
+    }
+
+    /// The other node that answers for an address.
+    pub fn home(&self, address: Address) -> Option<&Arc<Peer>> {
+        self.peer(self.origins.get(&address.origin_of())?.0)
+    }
+
+    pub(super) fn peer(&self, tenure: Tenure) -> Option<&Arc<Peer>> {
+        self.members.get(&tenure.node)?.peer.as_ref().filter(|peer| peer.tenure == tenure)
+    }
+
+    /// The nodes from `first` on, in the order of their ids.
+    pub fn members(&self, first: Address) -> impl Iterator<Item = (Address, &Member)> {
+        let has_joined = |&(id, _): &(Address, _)| self.is_member && (id == self.own.node || self.home(id).is_some());
+        self.members.range(first..).map(|(&id, member)| (id, member)).filter(has_joined)
+    }
+
+    /// The global names of one node.
+    pub fn names_of(&self, node: Address) -> impl Iterator<Item = &str> {
+        let tenure = self.members.get(&node).map(|member| Tenure { node, term: member.lease.term });
+        self.names.iter().filter(move |(_, (holder, _))| Some(*holder) == tenure).map(|(name, _)| name.as_str())
+    }
+
+    pub(super) fn name_count(&self) -> usize {
+        self.names.len()
+    }
+
+    /// An origin is claimed as a name is, under its text.
+    pub(super) fn set_name(&mut self, name: String, holder: Option<Tenure>, now: Instant) {
+        // Nodes that count at the same time can pass the limit by a little.
+        let has_room = self.names.len() + self.origins.len() < 2 * MOST_NAMES;
+        match (Target::parse(&name), holder.filter(|_| has_room)) {
+            (Target::Address(origin), Some(holder)) => _ = self.origins.insert(origin, (holder, now)),
+            (Target::Address(origin), None) => _ = self.origins.remove(&origin),
+            (Target::Name(_), Some(holder)) => _ = self.names.insert(name, (holder, now)),
+            (Target::Name(_), None) => _ = self.names.remove(&name),
+        }
+    }
+
+    /// Drops the names of a node's terms that have ended.
+    pub(super) fn end_terms(&mut self, node: Address, lease: &Lease) {
+        self.retain_names(|holder, _| holder.node != node || !lease.has_ended(holder.term));
+    }
+
+    /// The server drops old records without a word.
+    pub(super) fn forget_the_old(&mut self, now: Instant) {
+        self.retain_names(|_, seen| now - seen < RECORD_LIFE);
+    }
+
+    fn retain_names(&mut self, keep: impl Fn(Tenure, Instant) -> bool) {
+        self.names.retain(|_, &mut (holder, seen)| keep(holder, seen));
+        self.origins.retain(|_, &mut (holder, seen)| keep(holder, seen));
+    }
+}
