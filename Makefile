@@ -6,7 +6,7 @@ APPLICATIONS := $(dir $(wildcard actors/*/waspnest.toml))
 # Code for guests differs by target, so clippy sees it for both.
 NATIVE_ONLY := $(addprefix --exclude ,waspnest waspnest-bench waspnest-harness waspnest-macros)
 
-.PHONY: build binary dist demo test lint bench
+.PHONY: build binary dist demo demo-cluster test lint bench
 
 build: binary
 	@for application in $(APPLICATIONS); do $(WITH) $(BINARY) build $$application || exit 1; done
@@ -19,6 +19,9 @@ dist: binary
 
 demo: binary
 	@$(WITH) scripts/demo $(BINARY)
+
+demo-cluster: binary
+	@$(WITH) scripts/demo-cluster $(BINARY)
 
 test: lint
 	$(CARGO) test --workspace --locked --no-fail-fast

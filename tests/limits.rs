@@ -61,14 +61,13 @@ fn a_swarm_of_children_meets_the_limits_of_its_family() {
 
 #[test]
 fn the_docs_name_tests_that_exist() {
-    let files =
-        root().join("tests").read_dir().unwrap().filter_map(|file| std::fs::read_to_string(file.ok()?.path()).ok());
-    let tests: String = files.collect();
+    let list = std::process::Command::new(std::env::current_exe().unwrap()).arg("--list").output().unwrap();
+    let tests = String::from_utf8(list.stdout).unwrap();
     let promises =
         include_str!("../docs/guarantees.md").split("\n## ").find(|part| part.starts_with("Promises")).unwrap();
     let named: Vec<_> = promises.split('`').skip(1).step_by(2).collect();
     assert!(!named.is_empty());
-    named.iter().for_each(|name| assert!(tests.contains(&format!("#[test]\nfn {name}()")), "{name}"));
+    named.iter().for_each(|name| assert!(tests.contains(&format!("::{name}: test")), "{name}"));
 }
 
 #[test]

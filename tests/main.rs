@@ -5,6 +5,7 @@ mod batches;
 mod calls;
 mod checkpoints;
 mod cli;
+mod cluster;
 mod contract;
 mod embedding;
 mod faults;

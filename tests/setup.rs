@@ -1,7 +1,5 @@
 //! Nodes with the test guests in them.
 
-use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 
 use proptest::strategy::Strategy;
@@ -98,11 +96,4 @@ pub fn await_note(node: &Node, actor: &str, part: &str) {
 /// A count of messages. It is lower in the run in which each message wakes its actor.
 pub fn many(count: u64) -> u64 {
     if std::env::var_os("WASPNEST_HIBERNATE_AFTER").is_some() { count / 20 } else { count }
-}
-
-/// Runs one of the scripts that install programs, and returns the folder that it prints.
-pub fn install(script: &str, args: &str) -> PathBuf {
-    let output = Command::new(root().join("scripts").join(script)).args(args.split(' ')).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim_end().into()
 }

@@ -1,5 +1,8 @@
 //! Drives the real binary, for the tests and the benchmark. Whatever is not as expected panics.
 
+mod relay;
+mod server;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,6 +11,9 @@ use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 use tempfile::TempDir;
+
+pub use crate::relay::Relay;
+pub use crate::server::{Server, install};
 
 /// No condition takes this long, even on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -38,6 +44,10 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, part: &str) {
     assert!(text.as_ref().contains(part), "`{part}` is not in: {}", text.as_ref());
+}
+
+fn signal(pid: u32, name: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]).status().unwrap().success());
 }
 
 /// A command that is under way.
@@ -109,6 +119,10 @@ impl Node {
         let mut command = Command::new(&self.binary);
         for word in words.split(' ').filter(|word| !word.is_empty()) {
             command.arg(word.strip_prefix("@/").map_or(word.into(), |path| root().join(path)));
+        }
+        // Whoever runs the tests may have servers of their own.
+        for variable in ["WASPNEST_NATS", "WASPNEST_CLUSTER", "DATABASE_URL", "REDIS_URL"] {
+            command.env_remove(variable);
         }
         command.current_dir(&self.folder).env("WASPNEST_CONTROL", self.path("control")).envs(self.variables.clone());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -212,7 +226,7 @@ impl Node {
 
     /// `name` is as `kill` takes it, such as `TERM`.
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.pid())]).status().unwrap().success());
+        signal(self.pid(), name);
     }
 
     #[track_caller]

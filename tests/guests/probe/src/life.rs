@@ -1,7 +1,7 @@
 //! Births, deaths, names and what the system supplies.
 
 use waspnest_sdk::prelude::*;
-use waspnest_sdk::{Target, files, names, system};
+use waspnest_sdk::{Target, cluster, files, names, system};
 
 use crate::calls::CallsRef;
 use crate::{Plan, Probe, outcome, spin_if};
@@ -15,6 +15,9 @@ pub trait Life {
         plan: Option<Plan>,
         detached: bool,
     ) -> Result<Target>;
+    async fn spawn_on(this: This<Self>, node: Address, module: String, name: String, detached: bool) -> Result<Target>;
+    async fn nodes(&self) -> Vec<Address>;
+    async fn node_of(&self, actor: Address) -> Option<Address>;
     async fn spawn_within(this: This<Self>, plan: Plan, ms: u64) -> String;
     /// Spawns until that fails, and says how many started and what went wrong.
     async fn spawn_many(this: This<Self>, module: String, most: u32) -> (u32, String);
@@ -49,6 +52,19 @@ impl Life for Probe {
     ) -> Result<Target> {
         let spawn = Target::spawn(&module, plan).name(name);
         if detached { spawn.detached().await } else { spawn.await }
+    }
+
+    async fn spawn_on(_: This<Self>, node: Address, module: String, name: String, detached: bool) -> Result<Target> {
+        let spawn = Target::spawn(&module, None::<()>).name(name).on(node);
+        if detached { spawn.detached().await } else { spawn.await }
+    }
+
+    async fn nodes(&self) -> Vec<Address> {
+        cluster::nodes()
+    }
+
+    async fn node_of(&self, actor: Address) -> Option<Address> {
+        cluster::node_of(actor)
     }
 
     async fn spawn_within(_: This<Self>, plan: Plan, ms: u64) -> String {

@@ -1,0 +1,48 @@
+//! Several nodes on a real NATS server.
+
+mod failures;
+mod joining;
+mod mail;
+mod names;
+mod spawning;
+
+use crate::setup::*;
+
+/// No node loses this on a busy machine, so what a test sees has come without waiting for a lease.
+const LONG_LEASE: &str = "[cluster]\nlease = '1min'";
+
+/// A place for a node that will join by way of `server`.
+fn member(server: &str, names: &str, more: &str) -> Node {
+    prepare(names, more).with("WASPNEST_NATS", format!("nats://{server}"))
+}
+
+fn members(node: &Node) -> Vec<Value> {
+    serde_json::from_slice(&node.begin("nodes --json").output().1).unwrap_or_default()
+}
+
+fn id(node: &Node) -> String {
+    wait_for("the node to join", || members(node).into_iter().find(|member| member["local"] == true))["id"]
+        .as_str()
+        .unwrap()
+        .into()
+}
+
+fn await_members(nodes: &[&Node]) {
+    wait_until("the nodes to know each other", || nodes.iter().all(|node| members(node).len() == nodes.len()));
+}
+
+/// Nodes that each have the probes `p` and `gate`.
+fn cluster<const N: usize>(nats: &Server, more: &str) -> [Node; N] {
+    let nodes = [(); N].map(|()| member(&nats.address(), "p gate", more).run("--workers 2"));
+    await_members(&nodes.each_ref());
+    nodes
+}
+
+fn address(node: &Node, name: &str) -> String {
+    node.actor(name)["address"].as_str().unwrap().into()
+}
+
+/// Calls until the call works.
+fn await_answer(node: &Node, words: &str) -> Value {
+    wait_for(words, || serde_json::from_slice(&node.begin(&format!("call {words}")).output().1).ok())
+}
