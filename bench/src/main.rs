@@ -1,6 +1,7 @@
 //! `waspnest-bench BINARY [PART…]`: the figures of `docs/performance.md`, which has the method.
 
 mod chart;
+mod cluster;
 mod echo;
 mod erlang;
 mod idle;
@@ -44,8 +45,11 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 fn main() {
     let mut args = std::env::args().skip(1);
-    let binary = args.next().expect("usage: waspnest-bench BINARY [PART…]").into();
-    let bench = Bench { binary, only: args.collect(), erlang: Erlang::find() };
+    let binary = args.next().expect("usage: waspnest-bench BINARY [PART…]");
+    if binary == cluster::RESPONDER {
+        return cluster::respond(&args.next().unwrap());
+    }
+    let bench = Bench { binary: binary.into(), only: args.collect(), erlang: Erlang::find() };
     speed::run(&bench);
     let parts: [(_, fn(&Bench)); _] = [
         ("workers", speed::workers),
@@ -58,6 +62,8 @@ fn main() {
         ("waking", scale::waking),
         ("timers", scale::timers),
         ("checkpoint", scale::checkpoint),
+        ("remote", cluster::calls),
+        ("failover", cluster::failover),
     ];
     parts.iter().filter(|(name, _)| bench.wants(name)).for_each(|(_, run)| run(&bench));
 }
