@@ -185,3 +185,31 @@ fn no_worker_sleeps_through_a_job() {
         });
     }
 }
+
+#[test]
+fn a_worker_that_sleeps_elsewhere_misses_no_job() {
+    struct Unpark(thread::Thread);
+    impl std::task::Wake for Unpark {
+        fn wake(self: std::sync::Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    loom::model(|| {
+        let shared = Arc::new((Sleep::default(), AtomicUsize::new(0)));
+        let submitter = shared.clone();
+        let submitter = thread::spawn(move || {
+            for _ in 0..2 {
+                submitter.1.fetch_add(1, Relaxed);
+                submitter.0.wake_one();
+            }
+        });
+        let ((sleep, jobs), mut done) = (&*shared, 0);
+        while done < 2 {
+            let waker = std::sync::Arc::new(Unpark(thread::current())).into();
+            sleep.sleep_elsewhere_unless(|| jobs.load(Relaxed) > 0, thread::park, waker);
+            done += jobs.swap(0, Relaxed);
+        }
+        submitter.join().unwrap();
+        assert_eq!((sleep.sleepers(), done), (0, 2));
+    });
+}

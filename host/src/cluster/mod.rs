@@ -1,10 +1,11 @@
 //! One node's part in a cluster. NATS carries the bytes, and its key-value store decides who is a member and
 //! who has a name. `docs/cluster.md` has the rules.
 //!
-//! All that waits for NATS runs on one thread. Other threads read the [`View`], and queue frames at a [`Peer`].
+//! All that waits for NATS is tasks, which one thread at a time runs. Others read the [`View`], and queue frames at a [`Peer`].
 //! Neither lock is held while the node is called.
 
 mod claims;
+mod driver;
 mod frame;
 mod lanes;
 mod link;
@@ -27,6 +28,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
+use self::driver::Driver;
 pub use self::frame::{Answer, Frame, Order, Question, Spawn};
 pub use self::lanes::{Credit, Letter};
 pub use self::peer::{Call, Child, Dealings, Peer};
@@ -61,7 +63,7 @@ pub struct Cluster {
     origins: Vec<Address>,
     settings: Settings,
     client: Client,
-    thread: Handle,
+    pub driver: Arc<Driver>,
     view: RwLock<View>,
     /// The store's revision as far as the view has it.
     seen: watch::Sender<u64>,
@@ -77,28 +79,25 @@ pub struct Cluster {
     has_left: watch::Sender<bool>,
 }
 
-/// A cluster with its node, which is what the thread's tasks share.
+/// A cluster with its node, which is what the tasks share.
 struct Envoy {
     cluster: Arc<Cluster>,
     node: Arc<dyn Outlet>,
     memory: Arc<Budget>,
 }
 
-/// Runs `work` on the cluster's thread, and waits for it.
-fn wait<T: Send + 'static>(thread: &Handle, work: impl Future<Output = T> + Send + 'static) -> T {
+/// Runs `work` as one of the cluster's tasks, and waits for it.
+fn wait<T: Send + 'static>(runtime: &Handle, work: impl Future<Output = T> + Send + 'static) -> T {
     let (done, outcome) = sync_channel(1);
-    thread.spawn(async move { done.send(work.await) });
-    outcome.recv().expect("the thread lasts as long as the process")
+    runtime.spawn(async move { done.send(work.await) });
+    outcome.recv().expect("the runtime lasts as long as the process")
 }
 
 impl Cluster {
     /// Starts the thread and takes an id. It fails if another node still answers for one of the `restored` origins.
     pub fn connect(settings: Settings, restored: Vec<Address>) -> Result<Arc<Self>> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (thread, refusal) = (runtime.handle().clone(), settings.refusal());
-        std::thread::Builder::new()
-            .name("cluster".into())
-            .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        let (driver, refusal) = (Driver::start()?, settings.refusal());
+        let runtime = driver.handle().clone();
         let connect = async move {
             let client = settings.connect().await?;
             let store = Store::open(&client, &settings).await?;
@@ -111,7 +110,7 @@ impl Cluster {
                 origins: restored.into_iter().chain([id]).collect(),
                 settings,
                 client,
-                thread: Handle::current(),
+                driver,
                 view: RwLock::default(),
                 seen: watch::Sender::new(0),
                 changed: AtomicU64::new(0),
@@ -123,21 +122,21 @@ impl Cluster {
                 has_left: watch::Sender::new(false),
             }))
         };
-        wait(&thread, connect).context(refusal)
+        wait(&runtime, connect).context(refusal)
     }
 
     /// Returns once the node is a member, and has or has lost each name that it wants. Mail that waits for room
     /// here is charged to `memory`.
     pub fn join(self: &Arc<Self>, node: Arc<dyn Outlet>, memory: Arc<Budget>) -> Result<()> {
         let envoy = Arc::new(Envoy { cluster: self.clone(), node, memory });
-        wait(&self.thread, envoy.join()).context(self.settings.refusal())
+        wait(self.driver.handle(), envoy.join()).context(self.settings.refusal())
     }
 
     /// Sends what is queued, and tells the others at once that this node is gone.
     pub fn leave(&self) {
         let (mut has_left, patience) = (self.has_left.subscribe(), self.settings.lease());
         self.leave_now.notify_one();
-        _ = wait(&self.thread, async move {
+        _ = wait(self.driver.handle(), async move {
             tokio::time::timeout(patience, has_left.wait_for(|&has_left| has_left)).await.is_ok()
         });
     }

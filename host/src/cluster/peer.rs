@@ -67,7 +67,7 @@ pub struct Peer {
     /// For what the other node has waiting here.
     pub budget: Arc<Budget>,
     state: Mutex<State>,
-    /// Only the cluster's thread takes this.
+    /// Only the cluster's tasks take this.
     pub(super) reassembly: Mutex<Reassembly>,
     pub(super) is_due: Notify,
 }
@@ -158,7 +158,7 @@ impl Peer {
     }
 }
 
-/// The cluster thread's side.
+/// The side of the cluster's tasks.
 impl Peer {
     /// Returns nothing if no packet is due and none is `forced`.
     pub(super) fn cut<T>(&self, most: usize, forced: bool, write: impl FnOnce(Position, &[u8]) -> T) -> Option<T> {

@@ -65,7 +65,11 @@ impl Envoy {
                 Some(message) = packets.next() => message.payload,
                 else => return,
             };
-            match Header::read(&packet) {
+            let read = Header::read(&packet);
+            if let Ok((_, frames @ [_, ..])) = read {
+                self.cluster.driver.note_packet(frames.len()).await;
+            }
+            match read {
                 Ok((header, bytes)) if !early.senders.contains_key(&header.from) && self.take(&header, bytes) => {}
                 Ok((header, _)) => early.keep(header.from, &packet),
                 Err(_) if complaints.allow(clock::now(), 1) != Allowed::Yes => {}

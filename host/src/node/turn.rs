@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::Waker;
 
 use super::Node;
 use super::context::{Context, Phase};
@@ -31,6 +32,15 @@ impl Job for Actor {
 
     fn gather(node: &Node, found: &mut Vec<Self>) -> bool {
         node.look_at_sockets(found)
+    }
+
+    #[inline]
+    fn tend(node: &Node, now: u64) {
+        node.remote.iter().for_each(|remote| remote.cluster.driver.look(now));
+    }
+
+    fn host(node: &Node, sleep: impl FnOnce(&dyn Fn(), Waker)) -> bool {
+        node.remote.as_ref().is_some_and(|remote| remote.cluster.driver.host(sleep))
     }
 
     #[inline(always)]

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Waker;
 use std::time::Duration;
 
 use crossbeam_queue::SegQueue;
@@ -38,6 +39,13 @@ pub trait Job: Sized + Send + 'static {
     /// Looks for jobs that nobody will submit, without blocking. Returns whether to look again before
     /// sleeping. It is called in between turns too.
     fn gather(world: &Self::World, found: &mut Vec<Self>) -> bool;
+
+    /// Runs between two chains of turns, with a recent time. It must be brief.
+    fn tend(world: &Self::World, now: u64);
+
+    /// For an idle worker. If the world has a place for it to sleep, `sleep` gets the way to wait there and the waker
+    /// that ends the wait.
+    fn host(world: &Self::World, sleep: impl FnOnce(&dyn Fn(), Waker)) -> bool;
 
     /// Takes one turn. If the job has more to do, it comes back.
     fn turn(self, world: &Self::World, seat: &mut Seat<Self>) -> Option<Self>;
@@ -119,10 +127,18 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    /// For a turn that goes on for long: lets another worker have the job that was to follow it.
+    /// For a turn that goes on for long: lets other workers have the job that was to follow it, and any others.
     pub fn release_next(&self, seat: &mut Seat<J>) {
         if let Some(job) = seat.next.take() {
             self.enqueue(seat.place(), job);
+        }
+        self.call_for_help();
+    }
+
+    /// A worker that slept elsewhere has taken the wake-ups of all the jobs that came meanwhile.
+    fn call_for_help(&self) {
+        if self.workers.sleepers() > 0 && self.has_work() {
+            self.workers.wake_one();
         }
     }
 
@@ -177,8 +193,10 @@ impl<J: Job> Scheduler<J> {
         loop {
             if seat.now >= gathered + GATHERING {
                 self.gather(world, seat.place(), &mut found);
+                self.call_for_help();
                 gathered = seat.now;
             }
+            J::tend(world, seat.now);
             global_first = !global_first;
             let owes_a_slice = seat.now >= since + SLICE && !self.aside.is_empty();
             if !owes_a_slice && let Some(job) = self.find(seat.place(), global_first) {
@@ -190,7 +208,10 @@ impl<J: Job> Scheduler<J> {
                 return thread.give(seat.place());
             } else {
                 if !self.gather(world, seat.place(), &mut found) {
-                    self.workers.sleep_unless(|| self.has_work());
+                    let has_work = || self.has_work();
+                    if !J::host(world, |wait, waker| self.workers.sleep_elsewhere_unless(has_work, wait, waker)) {
+                        self.workers.sleep_unless(has_work);
+                    }
                     self.watchdog.wake_one();
                 }
                 seat.take(seat.place());

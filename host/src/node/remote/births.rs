@@ -69,7 +69,7 @@ impl<K: Hash + Eq, T> Living<K, T> {
     }
 }
 
-/// A birth waits out a checkpoint's pause, which the cluster's thread must not. So births have a thread of their own.
+/// A birth waits out a checkpoint's pause, which the cluster's tasks must not. So births have a thread of their own.
 #[derive(Default)]
 pub struct Births {
     queue: Mutex<VecDeque<Queued>>,
