@@ -5,6 +5,7 @@ BINARY := $(TARGET)/release/waspnest
 APPLICATIONS := $(dir $(wildcard actors/*/waspnest.toml))
 # Code for guests differs by target, so clippy sees it for both.
 NATIVE_ONLY := $(addprefix --exclude ,waspnest waspnest-bench waspnest-harness waspnest-macros)
+GUEST_CLIPPY := RUSTFLAGS='--cfg=getrandom_backend="custom"' $(CARGO) clippy --target wasm32-unknown-unknown --locked
 
 .PHONY: build binary dist demo demo-cluster test lint bench
 
@@ -30,7 +31,10 @@ test: lint
 lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
-	$(CARGO) clippy --workspace $(NATIVE_ONLY) --target wasm32-unknown-unknown --locked -- -D warnings
+	$(GUEST_CLIPPY) --workspace $(NATIVE_ONLY) -- -D warnings
+	for feature in allocator http postgres redis; do \
+		$(GUEST_CLIPPY) --package waspnest-sdk --features $$feature -- -D warnings || exit 1; \
+	done
 	tools=$$(scripts/conda shellcheck shellcheck) && $$tools/shellcheck scripts/* .ci/run
 
 # `make bench ONLY="call ring"` runs some of it.

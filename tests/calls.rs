@@ -150,3 +150,14 @@ fn a_value_that_is_nested_too_deeply_fails_the_call_and_not_the_callee() {
     assert_has(node.error("call a nest b 1000000"), "nested too deeply");
     assert_eq!([56, 100].map(|levels| node.call(&format!("a nest b {levels}"))), [56, 100]);
 }
+
+#[test]
+fn mail_waits_while_a_task_runs_alone() {
+    let node = probes("a gate");
+    node.call("a task_alone gate");
+    node.await_call("gate deferred", json!(1));
+    node.ok("send a note later");
+    assert_eq!(node.actor("a")["mailbox"], 1);
+    node.call("gate release 0");
+    assert_eq!(node.call("a notes"), json!(["ok", "later"]));
+}

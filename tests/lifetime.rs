@@ -13,6 +13,15 @@ fn the_spawner_gets_the_reason_of_a_failed_init() {
 }
 
 #[test]
+fn an_actor_whose_work_is_over_at_once_has_started() {
+    let node = probes_with("a", "[[actor]]\nname = 'job'\nmodule = 'probe'\nargs = [{ init_exits = true }]");
+    node.ok(r#"spawn probe {"init_exits":true}"#);
+    node.ok(r#"call a spawn_child probe b {"init_exits":true} false"#);
+    node.await_stat("actors", 1);
+    wait_until("each `stop` to run", || node.log().matches("stopped with").count() == 3);
+}
+
+#[test]
 fn requests_wait_in_order_until_init_ends() {
     let node = probes("gate");
     let spawn = node.begin(r#"spawn probe {"init_at":"gate"} --name slow"#);

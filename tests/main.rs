@@ -2,6 +2,7 @@
 //! program, because each would link wasmtime again.
 
 mod batches;
+mod batteries;
 mod calls;
 mod checkpoints;
 mod cli;
@@ -30,6 +31,7 @@ mod stopping;
 mod streams;
 mod supervision;
 mod timers;
+mod topics;
 mod upgrading;
 mod wat;
 mod watching;

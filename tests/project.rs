@@ -11,6 +11,9 @@ fn a_new_project_passes_its_test_runs_without_the_checkout_and_follows_its_sourc
     let mut search = Command::new("grep");
     assert_eq!(search.arg("-rqF").arg(root()).arg(node.path("app")).status().unwrap().code(), Some(1));
     assert_has(node.error("new app"), "not empty");
+    for pool in ["postgres", "redis"] {
+        output(Command::new("cargo").arg("tree").current_dir(node.path("app/sdk/pools").join(pool)));
+    }
     let mut test = Command::new("cargo");
     let tested = test.arg("test").env("WASPNEST", BINARY).current_dir(node.path("app")).output().unwrap();
     assert_has(String::from_utf8_lossy(&[tested.stdout, tested.stderr].concat()), "test result: ok. 1 passed");

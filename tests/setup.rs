@@ -75,13 +75,6 @@ pub fn for_any<S: Strategy>(cases: u32, values: S, check: impl Fn(S::Value)) {
     checked.unwrap();
 }
 
-/// Raises this process's limit on descriptors as far as it may.
-pub fn allow_all_descriptors() {
-    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
-    let hard = getrlimit(Nofile).maximum;
-    setrlimit(Nofile, Rlimit { current: hard, maximum: hard }).unwrap();
-}
-
 /// Calls a method that returns text.
 #[track_caller]
 pub fn text(node: &Node, words: &str) -> String {

@@ -1,6 +1,7 @@
 //! `waspnest-bench BINARY [PART…]`: the figures of `docs/performance.md`, which has the method.
 
 mod chart;
+mod chat;
 mod cluster;
 mod echo;
 mod erlang;
@@ -62,6 +63,7 @@ fn main() {
         ("waking", scale::waking),
         ("timers", scale::timers),
         ("checkpoint", scale::checkpoint),
+        ("chat", chat::run),
         ("remote", cluster::calls),
         ("failover", cluster::failover),
     ];

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::abi::{self, format, raw};
 use crate::operation::{Answer, Operation};
-use crate::{ErrorKind, Result, Target, codec, executor};
+use crate::{Error, ErrorKind, Result, Target, codec, executor};
 
 /// A method with its arguments. Await it to call, or [`send`](Self::send) it and drop the reply.
 ///
@@ -66,6 +66,15 @@ impl<T> Call<T> {
     #[inline(always)]
     pub fn send(self) -> impl Future<Output = Result<()>> {
         Sending(self)
+    }
+
+    /// Takes the reference's name as a [topic](crate::topics), and sends the message to all its subscribers. It waits for
+    /// none of them.
+    pub fn publish(mut self) -> Result<()> {
+        let Unsent { to: Target::Name(topic), body } = self.take_unsent()? else {
+            return Err(Error::new(ErrorKind::Invalid, "a topic is a name, and this reference has an address"));
+        };
+        abi::check(raw::publish(topic.as_ptr(), topic.len(), self.format(), body.as_ptr(), body.len()))
     }
 
     #[inline(always)]

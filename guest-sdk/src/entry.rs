@@ -6,7 +6,7 @@ use crate::operation::{self, Answer, YIELD_TAG};
 use crate::request::Request;
 use crate::short::SHORT_BYTES;
 use crate::state::{self, Alone};
-use crate::{Actor, Address, Error, codec, executor, net, upgrading};
+use crate::{Actor, Address, Error, codec, executor, net, topics, upgrading};
 
 /// What `#[actor]` knows about a module.
 pub trait Module: 'static {
@@ -101,6 +101,7 @@ fn handle_any<M: Module>(kind: u32, source: Address, id: u64, format: u32, body:
         kind::REPLY | kind::NOTICE => operation::complete(tag, Answer { source, format, body }.keep()),
         kind::FAILURE => operation::complete(tag, Err(Error::from_host(format, String::from_utf8_lossy(body).into()))),
         kind::SOCKET => net::waits::event(id),
+        kind::GAP => topics::event(body),
         _ => {}
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 /// A result whose error is the SDK's, unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -80,6 +82,8 @@ kinds! {
     NoSuchFile = 23,
     /// Any other error of the file system.
     File = 24,
+    /// A database has answered with an error, which has a [`code`](Error::code).
+    Database = 1000,
 }
 
 impl Error {
@@ -93,8 +97,19 @@ impl Error {
         self.0.0
     }
 
-    pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
+    /// For [`ErrorKind::Database`]: PostgreSQL's SQLSTATE, such as `23505`, or Redis's first word, such as `WRONGTYPE`.
+    pub fn code(&self) -> Option<&str> {
+        self.text().split(' ').next().filter(|_| self.kind() == ErrorKind::Database)
+    }
+
+    /// An error of any kind. If it fails a call, the caller still gets [`ErrorKind::Failed`].
+    pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
         Self(Box::new((kind, text.into())))
+    }
+
+    #[cfg(feature = "__database")]
+    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
+        Self::new(self.kind(), format!("{subject}: {self}"))
     }
 
     pub(crate) fn from_host(status: u32, text: String) -> Self {
@@ -113,6 +128,19 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// A method that returns `Result<T, Error>`, with both written out, gives its caller the error with its kind.
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        (self.kind() as u32, self.text()).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Deserialize::deserialize(from).map(|(status, text)| Self::from_host(status, text))
+    }
+}
 
 impl From<String> for Error {
     fn from(text: String) -> Self {

@@ -29,10 +29,15 @@
 //! # fn main() {}
 //! ```
 //!
+//! The features `http`, `postgres` and `redis` each add the module of that name.
+//!
 //! The crate also compiles for the machine that you work on, for tests. There, `testing` runs the
 //! actors in a node, and anything else that needs one panics.
 
 #![warn(missing_docs)]
+
+// For the protocols of the pools.
+extern crate self as waspnest_sdk;
 
 mod abi;
 mod actor;
@@ -40,15 +45,23 @@ mod address;
 mod call;
 pub mod cluster;
 mod codec;
+#[cfg(feature = "__database")]
+mod database;
 mod entry;
 mod error;
 mod executor;
 pub mod files;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod log;
 pub mod names;
 mod nesting;
 pub mod net;
 mod operation;
+#[cfg(feature = "postgres")]
+pub mod postgres;
+#[cfg(feature = "redis")]
+pub mod redis;
 mod reference;
 mod request;
 mod short;
@@ -60,6 +73,7 @@ pub mod task;
 #[cfg(not(target_family = "wasm"))]
 pub mod testing;
 pub mod time;
+pub mod topics;
 mod upgrading;
 mod watch;
 
@@ -105,8 +119,17 @@ pub mod __private {
 
     pub use crate::abi::{batch, concat, total_len, with_body};
     pub use crate::call::call;
+    #[cfg(feature = "__database")]
+    pub use crate::database::{Settings, Terms};
     pub use crate::entry::{Module, handle, handle_in_batch, init, signal, stop};
     pub use crate::executor::{exclusive, interleaved};
+    #[cfg(feature = "postgres")]
+    pub use crate::postgres::{
+        pool::PostgresPool,
+        statement::{Rows, Statement},
+    };
+    #[cfg(feature = "redis")]
+    pub use crate::redis::pool::RedisPool;
     pub use crate::request::Request;
     pub use crate::state::{Alone, Home};
     pub use crate::upgrading::{restore, resume, save};
@@ -120,4 +143,7 @@ pub mod __private {
 #[doc = include_str!("../../docs/upgrading.md")]
 #[doc = include_str!("../../docs/testing.md")]
 #[doc = include_str!("../../docs/cluster.md")]
+#[doc = include_str!("../../docs/topics.md")]
+#[cfg_attr(feature = "http", doc = include_str!("../../docs/http.md"))]
+#[cfg_attr(all(feature = "postgres", feature = "redis"), doc = include_str!("../../docs/databases.md"))]
 struct CodeInTheDocs;

@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::task::{Poll, Waker};
 
 use crate::abi::Local;
-use crate::{Actor, executor};
+use crate::{Actor, executor, task};
 
 /// The place of an actor's state, and the tasks that wait for it.
 pub struct Home<A>(Local<Contents<A>>);
@@ -120,5 +120,14 @@ impl<A: Actor> This<A> {
         })
         .await;
         change(&mut state)
+    }
+
+    /// Like [`with`](Self::with), for a change that awaits. It runs as an exclusive handler does: mail waits until it
+    /// has ended. Once it has begun, dropping this future does not stop it.
+    pub async fn alone<T: 'static>(self, change: impl AsyncFnOnce(&mut A) -> T + 'static) -> T {
+        self.with(|_| ()).await;
+        let (work, outcome) = task::prepare(async { change(&mut Alone::<A>::enter()).await });
+        executor::exclusive(work);
+        outcome.await
     }
 }

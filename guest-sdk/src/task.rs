@@ -21,9 +21,16 @@ pub struct Task<T>(Rc<RefCell<Shared<T>>>);
 
 /// Starts a background task, which lives until it ends or the actor does. A panic in it ends the actor.
 pub fn spawn<T: 'static>(future: impl Future<Output = T> + 'static) -> Task<T> {
+    let (work, task) = prepare(future);
+    executor::background(work);
+    task
+}
+
+/// Returns the work that the executor must run, and the handle on it.
+pub(crate) fn prepare<T>(future: impl Future<Output = T>) -> (impl Future<Output = ()>, Task<T>) {
     let shared = Rc::new(RefCell::new(Shared { output: None, cancelled: false, task: None, joiner: None }));
     let task = Task(shared.clone());
-    executor::background(async move {
+    let work = async move {
         let mut future = pin!(future);
         let output = poll_fn(|context| {
             if shared.borrow().cancelled {
@@ -39,8 +46,8 @@ pub fn spawn<T: 'static>(future: impl Future<Output = T> + 'static) -> Task<T> {
         if let Some(waker) = shared.joiner.take() {
             waker.wake();
         }
-    });
-    task
+    };
+    (work, task)
 }
 
 impl<T> Task<T> {

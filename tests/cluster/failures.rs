@@ -90,6 +90,8 @@ fn a_checkpoint_joins_only_once_its_original_is_gone() {
     b.ok("checkpoint state");
     let (copy, restore) = (member(&nats.address(), "", ""), format!("--restore {}", b.path("state").display()));
     assert_has(copy.error(&format!("run {restore}")), &format!("the node {} still runs", id(&b)));
+    assert_has(place().error(&format!("run {restore}")), "set WASPNEST_NATS");
+    assert_eq!(place().with("WASPNEST_NATS", "").run(&restore).call("@score total"), 5);
     assert_eq!(c.call("@score add 1"), 6);
     b.signal("KILL");
     b.await_end();

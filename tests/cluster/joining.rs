@@ -64,7 +64,15 @@ fn a_password_or_a_token_lets_a_node_in_and_is_never_shown() {
         let [wrong, malformed] = ["s3cret", "s3cret/@"].map(|secret| place(secret).error("run"));
         assert_has(&wrong, "authorization");
         assert_has(&malformed, "percent-encode");
-        for text in [node.ok("nodes --json"), node.log(), state, wrong, malformed] {
+        let misplaced =
+            ["cluster = 'nats://s3cret@host'", "cluster = { nats = 'nats://host', credentials = 'SUs3cret' }"];
+        let [misplaced, pasted] = misplaced.map(|line| {
+            node.write("other.toml", format!("{line}\nmodule.probe.file = '{}'", guest("probe")));
+            node.error("run other.toml --control other")
+        });
+        assert_has(&misplaced, "expected a [cluster] table");
+        assert_has(&pasted, "`credentials` is not");
+        for text in [node.ok("nodes --json"), node.log(), state, wrong, malformed, misplaced, pasted] {
             assert!(!text.contains("s3cret"), "{text}");
         }
     }

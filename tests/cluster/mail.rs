@@ -116,3 +116,18 @@ fn a_lost_packet_breaks_the_link_before_anything_later_is_delivered() {
     assert_eq!((&notes[0], &notes[2]), (&json!("before"), &json!("after")), "{notes}");
     assert_says(notes[1].clone(), "NodeDown");
 }
+
+#[test]
+fn a_stop_comes_behind_the_messages_that_wait_for_room() {
+    let nats = Server::nats("");
+    let [a, b] = cluster(
+        &nats,
+        &format!("limits.mailbox = 1\nlimits.stop_timeout = '10min'\ngrants.kill = ['p']\n{LONG_LEASE}"),
+    );
+    let (held, slow) = (hold(&b, "p"), address(&b, "p"));
+    a.begin_with(&format!("call p tell {slow}"), json!([["one", "two", "three"]])).json();
+    a.call(&format!("p stop_other {slow}"));
+    a.call(&format!("{} release 1", address(&b, "gate")));
+    held.json();
+    b.await_log(r#"stopped with ["one", "two", "three"]"#);
+}

@@ -5,6 +5,7 @@ mod joining;
 mod mail;
 mod names;
 mod spawning;
+mod topics;
 
 use crate::setup::*;
 

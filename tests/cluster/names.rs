@@ -75,6 +75,7 @@ fn a_singleton_that_is_cut_off_ends_before_another_starts() {
     let [a, b] = [wire.address(), nats.address()].map(|server| member(&server, "@one", "").run(""));
     await_members(&[&a, &b]);
     a.call("@one note first");
+    assert_says(a.call("@one unregister @one"), "keeps its name");
     wire.cut();
     wait_until("the second", || !b.actor("@one").is_null());
     assert_has(a.error("call @one notes"), "cut off");

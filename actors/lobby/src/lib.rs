@@ -1,6 +1,8 @@
 //! A game lobby. It logs players in at its gate, forwards each one's lines to an actor of their own,
 //! and tells everyone who has moved ten times a second.
 
+mod leaderboard;
+
 use std::collections::BTreeMap;
 
 use lobby_protocol::{Arrival, Lobby, LobbyRef};
@@ -11,7 +13,8 @@ use waspnest_sdk::prelude::*;
 struct Seat {
     connection: Connection,
     place: (i32, i32),
-    has_moved: bool,
+    /// Since the last tick.
+    steps: u32,
 }
 
 struct Hall(BTreeMap<String, Seat>);
@@ -70,24 +73,28 @@ impl Hall {
         } else if self.0.contains_key(name) {
             return Err("that name is taken; name?");
         }
-        self.0.insert(name.into(), Seat { connection: connection.clone(), place: (0, 0), has_moved: false });
+        self.0.insert(name.into(), Seat { connection: connection.clone(), place: (0, 0), steps: 0 });
         self.announce(&format!("joined {name}"));
         Ok(())
     }
 
     fn unseat(&mut self, name: &str) {
-        self.0.remove(name);
+        if let Some(Seat { steps: steps @ 1.., .. }) = self.0.remove(name) {
+            leaderboard::add(&[(name, steps)]);
+        }
         self.announce(&format!("left {name}"));
     }
 
     fn tick(&mut self) {
-        let mut moves = Vec::new();
+        let (mut moves, mut steps) = (Vec::new(), Vec::new());
         for (name, seat) in &mut self.0 {
-            if std::mem::take(&mut seat.has_moved) {
+            if seat.steps > 0 {
+                steps.push((name.as_str(), std::mem::take(&mut seat.steps)));
                 moves.push(format!("{name} {} {}", seat.place.0, seat.place.1));
             }
         }
         if !moves.is_empty() {
+            leaderboard::add(&steps);
             self.announce(&format!("moved {}", moves.join(", ")));
         }
     }
@@ -104,7 +111,7 @@ impl Lobby for Hall {
     async fn step(&mut self, name: String, east: i32, north: i32) {
         if let Some(seat) = self.0.get_mut(&name) {
             seat.place = (seat.place.0.saturating_add(east), seat.place.1.saturating_add(north));
-            seat.has_moved = true;
+            seat.steps += 1;
         }
     }
 
@@ -114,5 +121,9 @@ impl Lobby for Hall {
 
     async fn players(&self) -> BTreeMap<String, (i32, i32)> {
         self.0.iter().map(|(name, seat)| (name.clone(), seat.place)).collect()
+    }
+
+    async fn top(_: This<Self>) -> Result<Vec<(String, u64)>> {
+        leaderboard::top().await
     }
 }

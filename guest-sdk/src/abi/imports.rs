@@ -81,6 +81,11 @@ pub mod raw {
             "unregister" safe fn unregister(name: Ptr, len: usize) -> u32;
             "lookup" safe fn lookup(name: Ptr, len: usize, tag: u64, timeout: u64) -> u32;
         }
+        "waspnest:actor/topics" {
+            "subscribe" safe fn subscribe(topic: Ptr, len: usize) -> u32;
+            "unsubscribe" safe fn unsubscribe(topic: Ptr, len: usize) -> u32;
+            "publish" safe fn publish(topic: Ptr, topic_len: usize, format: u32, body: Ptr, len: usize) -> u32;
+        }
         "waspnest:actor/cluster" {
             "next-node" safe fn next_node(after: u64) -> u64;
             "node-of" safe fn node_of(whom: u64) -> u64;

@@ -10,6 +10,8 @@ mod heap;
 mod imports;
 pub mod inbox;
 mod local;
+#[cfg(all(target_family = "wasm", any(feature = "http", feature = "postgres")))]
+mod random;
 mod sockets;
 mod waker;
 
@@ -28,6 +30,7 @@ pub mod kind {
     pub const TIMER: u32 = 5;
     pub const SOCKET: u32 = 6;
     pub const NOTICE: u32 = 7;
+    pub const GAP: u32 = 8;
 }
 
 /// The formats of a body.

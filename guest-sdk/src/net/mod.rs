@@ -8,6 +8,8 @@ pub(crate) mod crossing;
 mod gate;
 mod handover;
 mod listener;
+#[cfg(any(feature = "http", feature = "__database"))]
+mod protocols;
 mod socket;
 mod stream;
 mod udp;
@@ -17,5 +19,7 @@ pub(crate) mod waits;
 pub use gate::{Connection, Framing, Gate};
 pub use handover::Handover;
 pub use listener::TcpListener;
+#[cfg(feature = "__database")]
+pub(crate) use protocols::Closing;
 pub use stream::{TcpStream, TcpWriter};
 pub use udp::UdpSocket;

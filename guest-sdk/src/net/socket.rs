@@ -13,7 +13,7 @@ use super::waits::{self, Interest};
 use crate::Result;
 use crate::abi::{self, raw};
 
-const NOT_READY: i64 = -17;
+pub(super) const NOT_READY: i64 = -17;
 const END_OF_INPUT: i64 = -18;
 
 /// A socket that is always ready lets the actor's mail in after this many uses, and so also gets a new
@@ -109,10 +109,14 @@ impl Socket {
     }
 
     pub(super) async fn closed(&self) {
+        self.event(Interest::Closed).await;
+    }
+
+    pub(super) async fn event(&self, interest: Interest) {
         let (id, mut asked) = (self.id(), false);
         poll_fn(|context| {
-            let has_come = std::mem::replace(&mut asked, true) && !waits::is_waiting(id, Interest::Closed);
-            if has_come || waits::wait(id, Interest::Closed, context.waker()).is_err() {
+            let has_come = std::mem::replace(&mut asked, true) && !waits::is_waiting(id, interest);
+            if has_come || waits::wait(id, interest, context.waker()).is_err() {
                 Poll::Ready(())
             } else {
                 Poll::Pending

@@ -26,14 +26,14 @@ const CHUNK: usize = 16 << 10;
 /// Dropping a read before it ends loses no bytes. Dropping a [`write_all`](Self::write_all) may leave a
 /// part written.
 pub struct TcpStream {
-    socket: Rc<Socket>,
+    pub(super) socket: Rc<Socket>,
     buffer: Rc<Vec<u8>>,
 }
 
 /// Writes to a [`TcpStream`] from another task. The connection closes when the stream and all its
 /// writers have been dropped.
 #[derive(Clone)]
-pub struct TcpWriter(Rc<Socket>);
+pub struct TcpWriter(pub(super) Rc<Socket>);
 
 crosses!(TcpWriter);
 
@@ -157,11 +157,11 @@ impl TcpStream {
         self.socket.set_time(Setting::Idle, timeout)
     }
 
-    fn unread(&self) -> &[u8] {
+    pub(crate) fn unread(&self) -> &[u8] {
         &self.buffer[self.socket.unread.taken.get()..]
     }
 
-    fn advance(&self, count: usize) {
+    pub(crate) fn advance(&self, count: usize) {
         self.socket.unread.taken.update(|taken| taken + count);
     }
 
@@ -186,7 +186,7 @@ impl TcpStream {
         count
     }
 
-    fn poll_some(&mut self, context: &Context<'_>, room: &mut [u8]) -> Poll<Result<usize>> {
+    pub(crate) fn poll_some(&mut self, context: &Context<'_>, room: &mut [u8]) -> Poll<Result<usize>> {
         if !self.unread().is_empty() {
             return self.socket.pace(context).map_ok(|()| self.give(room));
         }
@@ -195,7 +195,7 @@ impl TcpStream {
     }
 
     /// Adds to the buffer, and says false at the end of input.
-    fn poll_more(&mut self, context: &Context<'_>) -> Poll<Result<bool>> {
+    pub(super) fn poll_more(&mut self, context: &Context<'_>) -> Poll<Result<bool>> {
         self.socket.unread.edit(&mut self.buffer, |buffer| {
             buffer.drain(..self.socket.unread.taken.take());
             let read = self.socket.poll(context, Interest::Readable, |id| abi::read_more(id, buffer, CHUNK));

@@ -25,6 +25,7 @@ pub enum Kind {
     Timer = 5,
     Socket = 6,
     Notice = 7,
+    Gap = 8,
     /// The arguments of `init`.
     Init = 100,
     /// Some open call may have reached its deadline. The id is the time at which the alarm fired.
@@ -50,7 +51,7 @@ impl Kind {
     /// Whether it waits while the actor holds its mail.
     #[inline]
     pub fn is_held(self) -> bool {
-        matches!(self, Self::Message | Self::Request | Self::Notice | Self::Stop)
+        matches!(self, Self::Message | Self::Request | Self::Notice | Self::Gap | Self::Stop)
     }
 }
 
@@ -64,6 +65,8 @@ pub struct Ticket {
 #[derive(Clone, Debug)]
 pub struct Envelope {
     pub kind: Kind,
+    /// Such a message is not for one actor, so it is no dead letter if its subscriber ends first.
+    pub is_published: bool,
     pub format: u32,
     pub source: Address,
     pub id: u64,
@@ -75,7 +78,11 @@ const _: () = assert!(size_of::<Envelope>() == 64);
 impl Envelope {
     #[inline(always)]
     pub fn new(kind: Kind, source: Address, id: u64, format: u32, body: &[u8]) -> Self {
-        Self { kind, format, source, id, body: Body::from(body) }
+        Self { kind, is_published: false, format, source, id, body: Body::from(body) }
+    }
+
+    pub fn published(source: Address, format: u32, body: &[u8]) -> Self {
+        Self { is_published: true, ..Self::new(Kind::Message, source, 0, format, body) }
     }
 
     pub fn empty(kind: Kind, source: Address, id: u64) -> Self {

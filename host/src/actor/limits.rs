@@ -85,6 +85,7 @@ limits! {
     watches: Count = 131_072,
     sockets: Count = 65_536,
     names: Count = 64,
+    subscriptions: Count = 1024,
     children: Count = 100_000,
     log_rate: Count = 1000,
     call_timeout: Time = 5 * SECOND,

@@ -8,8 +8,9 @@
 //! No other lock is taken while a mailbox's is held.
 
 mod saving;
+mod topics;
 
-use std::collections::{BTreeMap, VecDeque, vec_deque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque, vec_deque};
 use std::sync::Arc;
 
 use super::address::{Address, Target};
@@ -93,6 +94,8 @@ struct Rare {
     held: Queue,
     /// Messages that wait for room, at their senders' cost.
     line: BTreeMap<u64, (Envelope, Charge)>,
+    /// The topics that have a gap among the mail.
+    gaps: BTreeSet<Box<[u8]>>,
 }
 
 impl Rare {
@@ -101,7 +104,7 @@ impl Rare {
     }
 
     fn is_empty(&self) -> bool {
-        !self.is_urgent() && self.held.is_empty() && self.line.is_empty()
+        !self.is_urgent() && self.held.is_empty() && self.line.is_empty() && self.gaps.is_empty()
     }
 }
 
@@ -168,9 +171,12 @@ impl<R> Mailbox<R> {
         })
     }
 
-    /// Adds the notice of an actor whose messages may be in line, and so must come first.
+    /// Adds a notice or a stop from another node, whose messages may be in line, and so must come first.
     pub fn post_last(&self, to: Address, notice: Envelope, cost: Charge) -> Result<Woken<R>, Refusal> {
         self.with(to, |open| {
+            if notice.kind == Kind::Stop && std::mem::replace(&mut open.stop_asked, true) {
+                return Err(Refusal::Full);
+            }
             match open.rare.as_mut().filter(|rare| !rare.line.is_empty()) {
                 Some(rare) => {
                     open.last_place += 1;
@@ -437,6 +443,9 @@ impl<R> Open<R> {
     fn pop(&mut self, holding: bool) -> Option<Envelope> {
         let envelope = if holding { self.pop_passing()? } else { queue::pop(self.oldest())? };
         self.count_out(envelope.load(), 1);
+        if let (Kind::Gap, Some(rare)) = (envelope.kind, &mut self.rare) {
+            rare.gaps.remove(&*envelope.body);
+        }
         Some(envelope)
     }
 
@@ -471,7 +480,7 @@ impl<R> Open<R> {
     fn admit(&mut self, admitted: &mut Admitted) {
         let Some(mut rare) = self.rare.take() else { return };
         while let Some(first) = rare.line.first_entry() {
-            if first.get().0.kind == Kind::Notice {
+            if first.get().0.kind != Kind::Message {
                 self.push_notice(first.remove().0);
                 continue;
             }

@@ -16,6 +16,7 @@ pub mod names;
 mod queue;
 pub mod supervision;
 pub mod table;
+pub mod topics;
 
 #[cfg(test)]
 mod mailbox_tests;

@@ -14,11 +14,12 @@ use sha2::{Digest, Sha256};
 use self::records::Cut;
 
 const MAGIC: &[u8] = b"waspnest checkpoint\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// Replaces the file only once the new one is whole and on the disk. Returns its size.
 pub fn write(cut: &Cut, path: &Path) -> Result<usize> {
-    let mut bytes = postcard::to_extend(cut, [MAGIC, &VERSION.to_le_bytes()].concat()).map_err(anyhow::Error::msg)?;
+    let mut bytes =
+        postcard::to_extend(&(cut, &cut.more), [MAGIC, &VERSION.to_le_bytes()].concat()).map_err(anyhow::Error::msg)?;
     bytes.extend(Sha256::digest(&bytes));
     let path = &fs::canonicalize(path).unwrap_or(path.into());
     let partial = path.with_added_extension("partial");
@@ -56,5 +57,9 @@ pub fn read(path: &Path) -> Result<Cut> {
         Sha256::digest(&bytes[..bytes.len() - sum.len()]) == *sum,
         "it is damaged or cut short: its checksum is wrong"
     );
-    postcard::from_bytes(body).map_err(anyhow::Error::msg).context("it is malformed")
+    let cut = match version {
+        ..=1 => postcard::from_bytes(body),
+        _ => postcard::from_bytes(body).map(|(cut, more)| Cut { more, ..cut }),
+    };
+    cut.map_err(anyhow::Error::msg).context("it is malformed")
 }

@@ -1,5 +1,5 @@
-//! Version 1 of what a checkpoint holds. Postcard knows fields and variants by their order, so these types
-//! never change: a new version gets types of its own, and a conversion from these.
+//! What a checkpoint holds. Postcard knows fields and variants by their order, so what is written of these types
+//! never changes: a new version adds a part behind them, or gets types of its own and a conversion from these.
 //!
 //! An `Index` is a place in one of the lists of [`Cut`], and points only to an earlier list or entry. Times are
 //! on the node's monotonic clock, and numbers of kinds and reasons are those of `wit/`. Settings and grants
@@ -54,6 +54,16 @@ records! {
         pub supervisors: Vec<Supervisor>,
         pub households: Vec<Household>,
         pub actors: Vec<Actor>,
+        #[serde(skip)]
+        pub more: More,
+    }
+
+    /// From version 2 on, this follows the [`Cut`].
+    #[derive(Default)]
+    pub struct More {
+        pub is_of_a_cluster: bool,
+        /// The topics of each actor that has any.
+        pub subscriptions: BTreeMap<Address, Vec<String>>,
     }
 
     pub struct Module {

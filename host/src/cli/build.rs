@@ -23,6 +23,9 @@ const PROFILE: [&str; 4] = [
     "profile.actor.package.zmij.opt-level='s'",
 ];
 
+/// Has `getrandom` ask the SDK. Cargo adds this to the flags in the user's own configuration.
+const RANDOMNESS: &str = "--cfg=getrandom_backend=\"custom\"";
+
 /// With this much more stack, the part that a small handler uses shares a page with the module's data.
 const SHARED_STACK: usize = 2 << 10;
 
@@ -70,6 +73,8 @@ fn build(folder: &Path, stack: usize) -> Result<PathBuf> {
         .current_dir(folder)
         .args(["rustc", "--lib", "--crate-type=cdylib", "--profile=actor", "--target", TARGET])
         .args(PROFILE.iter().flat_map(|setting| ["--config", setting]))
+        .args(["--config", &format!("build.rustflags=['{RANDOMNESS}']")])
+        .envs(env::var("RUSTFLAGS").map(|flags| ("RUSTFLAGS", format!("{flags} {RANDOMNESS}"))))
         .args(["--message-format=json-render-diagnostics", "--"])
         .arg(format!("-Clink-arg=-zstack-size={}", stack.next_multiple_of(16) + SHARED_STACK))
         .stderr(Stdio::inherit())

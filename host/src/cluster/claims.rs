@@ -1,6 +1,7 @@
 //! Brings the store into line with the global names that the node wants. A name's record has the tenure of its
 //! holder, so all of a node's names are free from the moment that its term ends.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,8 +19,12 @@ use crate::actor::failure::{Failure, Status};
 
 const AT_ONCE: usize = 32;
 
-/// The pause for each name that has been settled. It bounds the records that a node's guests can leave.
+/// The most changes that are settled together, and the most records that are written again beside them.
+const ROUND: usize = 256;
+
+/// What each change costs, and how far a node may run ahead. That bounds the records that its guests can leave.
 const PACE: Duration = Duration::from_millis(1);
+const BURST: Duration = Duration::from_secs(60);
 
 /// News of an owner's death can outrun the release of its name, so a refusal is checked again after these.
 const SECOND_LOOKS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
@@ -29,27 +34,36 @@ const TRUST: Duration = Duration::from_secs(RECORD_LIFE.as_secs() * 4 / 5);
 
 impl Envoy {
     pub(super) async fn keep_names(&self, store: &Store, own: Tenure) -> Infallible {
-        let (cluster, mut review) = (&self.cluster, Instant::now());
+        let (cluster, mut aging) = (&self.cluster, Vec::new());
+        let (mut review, mut paid_until) = (Instant::now(), Instant::now());
         loop {
             if Instant::now() >= review {
                 review = Instant::now() + TRUST / 16;
                 cluster.view.write().forget_the_old(Instant::now());
-                let aging: Vec<_> = cluster
-                    .view()
-                    .written
-                    .iter()
-                    .filter(|&(_, &until)| is_aging(until))
-                    .map(|(name, _)| name.clone())
-                    .collect();
-                cluster.unsettled.lock().extend(aging);
+                let view = cluster.view();
+                aging =
+                    view.written.iter().filter(|&(_, &until)| is_aging(until)).map(|(name, _)| name.clone()).collect();
             }
-            let round = std::mem::take(&mut *cluster.unsettled.lock());
-            let pause = PACE * round.len() as u32;
-            let began = Instant::now();
+            let mut round = self.next_changes();
+            paid_until = paid_until.max(Instant::now()) + PACE * round.len() as u32;
+            round.extend(aging.drain(aging.len().saturating_sub(ROUND)..));
+            if round.is_empty() {
+                _ = timeout_at(review.into(), cluster.has_unsettled.notified()).await;
+            }
             self.settle(store, own, round).await;
-            sleep(pause.saturating_sub(began.elapsed())).await;
-            _ = timeout_at(review.into(), cluster.has_unsettled.notified()).await;
+            if let Some(debt) = paid_until.checked_duration_since(Instant::now() + BURST) {
+                sleep(debt).await;
+            }
         }
+    }
+
+    /// No guest's names keep a singleton waiting.
+    fn next_changes(&self) -> HashSet<Arc<str>> {
+        let mut unsettled = self.cluster.unsettled.lock();
+        let mut round: HashSet<_> =
+            self.node.singletons().into_iter().filter_map(|name| unsettled.take(name)).collect();
+        round.extend(unsettled.extract_if(|_| true).take(ROUND));
+        round
     }
 
     pub(super) async fn settle(&self, store: &Store, own: Tenure, names: impl IntoIterator<Item = Arc<str>>) {
@@ -75,7 +89,9 @@ impl Envoy {
         };
         let outcome = match until {
             Some(until) if !is_aging(until) => Ok(()),
-            None if count >= MOST_NAMES => Err(Failure::limit("global names", MOST_NAMES)),
+            None if count >= MOST_NAMES && !self.node.singletons().contains(&&**name) => {
+                Err(Failure::limit("global names", MOST_NAMES))
+            }
             _ => {
                 let mut claimed = self.claim(store, own, name).await?;
                 for pause in SECOND_LOOKS {

@@ -76,6 +76,12 @@ pub enum Frame<'a> {
     Gone {
         child: Address,
     },
+    /// Every node gets this, whether it has subscribers or not.
+    Publish {
+        from: Address,
+        topic: &'a str,
+        format: u32,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -123,7 +129,7 @@ impl Frame<'_> {
     /// The actor that it speaks for, which must be the sending node's.
     pub fn sender(&self) -> Option<Address> {
         match self {
-            Self::Message { from, .. } | Self::Order { from, .. } => Some(*from),
+            Self::Message { from, .. } | Self::Order { from, .. } | Self::Publish { from, .. } => Some(*from),
             Self::Request { from, .. }
             | Self::Question { from, .. }
             | Self::Watch { from, .. }

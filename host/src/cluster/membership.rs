@@ -95,8 +95,7 @@ impl Envoy {
 
     async fn flush_to_leave(&self) {
         self.cluster.leave_now.notified().await;
-        let is_flushed =
-            || self.cluster.view().members.values().flat_map(|member| &member.peer).all(|peer| peer.is_flushed());
+        let is_flushed = || self.cluster.view().peers().all(|peer| peer.is_flushed());
         let began = Instant::now();
         while !is_flushed() && began.elapsed() < self.cluster.settings.beat() {
             sleep(Duration::from_millis(1)).await;
@@ -264,7 +263,7 @@ impl Envoy {
         let lost = view.members.remove(&node).and_then(|member| member.peer);
         view.end_terms(node, &lease);
         if !lease.is_over && view.members.len() < MOST_NODES {
-            let peer = (node != own.node).then(|| Peer::new(tenure, &self.memory));
+            let peer = (node != own.node).then(|| Peer::new(tenure, own, &self.memory));
             if let Some(peer) = &peer {
                 tokio::spawn(self.clone().write_packets(own, peer.clone(), length(&lease)));
                 self.node.log(Level::Info, format_args!("the node {node} is up, on {:.255}", lease.host));

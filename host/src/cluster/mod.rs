@@ -46,9 +46,13 @@ pub trait Outlet: Send + Sync {
     fn receive(&self, peer: &Arc<Peer>, frame: Frame<'_>, body: &[u8]) -> Result<(), Failure>;
     /// A link has broken, with all this under way.
     fn lose(&self, peer: &Peer, dealings: Dealings, cause: &Failure);
+    /// A link works again. What was sent since it broke is lost.
+    fn resume(&self);
     /// The global names that actors here have, or wait for.
     fn wanted(&self) -> Vec<Arc<str>>;
     fn wants(&self, name: &str) -> bool;
+    /// The global names in its manifest.
+    fn singletons(&self) -> Vec<&str>;
     /// This node has a name that it wants, or cannot have it.
     fn settle(&self, name: &str, outcome: Result<(), Failure>);
     /// The lease is over, and with it this node's hold on every name.

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -70,12 +71,22 @@ pub struct Peer {
     /// Only the cluster's tasks take this.
     pub(super) reassembly: Mutex<Reassembly>,
     pub(super) is_due: Notify,
+    /// Whether the next packet that comes follows a time in which the two nodes were apart.
+    pub(super) is_resuming: AtomicBool,
 }
 
 impl Peer {
-    pub(super) fn new(tenure: Tenure, memory: &Arc<Budget>) -> Arc<Self> {
+    pub(super) fn new(tenure: Tenure, own: Tenure, memory: &Arc<Budget>) -> Arc<Self> {
         let budget = Budget::new("buffer for one node", BUFFER_BYTES, Some(memory.clone()));
-        Arc::new(Self { tenure, budget, state: Mutex::default(), reassembly: Mutex::default(), is_due: Notify::new() })
+        let is_resuming = AtomicBool::new(tenure.term > 1 || own.term > 1);
+        Arc::new(Self {
+            tenure,
+            budget,
+            state: Mutex::default(),
+            reassembly: Mutex::default(),
+            is_due: Notify::new(),
+            is_resuming,
+        })
     }
 
     pub fn id(&self) -> Address {
@@ -106,6 +117,19 @@ impl Peer {
         frame::check_size(body)?;
         let charge = Charge::new(budget, lanes::weight(body) + frame.extra_bytes())?;
         self.change(|state| note(&mut state.dealings).map(|()| state.link.push(frame, body, Some(charge))))
+    }
+
+    /// Queues a frame for all of `peers` that are still there, or for none. `budget` pays until each has sent it.
+    pub fn broadcast(peers: &[Arc<Self>], frame: &Frame<'_>, body: &[u8], budget: &Arc<Budget>) -> Result<(), Failure> {
+        frame::check_size(body)?;
+        let charges = peers.iter().map(|_| Charge::new(budget, lanes::weight(body) + frame.extra_bytes()));
+        for (peer, charge) in peers.iter().zip(charges.collect::<Result<Vec<_>, _>>()?) {
+            _ = peer.change(|state| {
+                state.link.push(frame, body, Some(charge));
+                Ok(())
+            });
+        }
+        Ok(())
     }
 
     /// Begins what an answer ends.
@@ -193,6 +217,7 @@ impl Peer {
         let mut state = self.state.lock();
         state.link = Link::new(epoch.unwrap_or(state.link.epoch + 1));
         state.owed.clear();
+        self.is_resuming.store(true, Relaxed);
         self.is_due.notify_one();
         std::mem::take(&mut state.dealings)
     }
@@ -217,6 +242,7 @@ impl Frame<'_> {
                 text(whom)
             }
             Self::Order { whom, grants, .. } => text(whom) + grants.iter().flatten().map(String::len).sum::<usize>(),
+            Self::Publish { topic, .. } => topic.len(),
             Self::Spawn(spawn) => {
                 spawn.module.len()
                     + [&spawn.name, &spawn.heritage].into_iter().flatten().map(String::len).sum::<usize>()

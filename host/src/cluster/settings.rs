@@ -16,7 +16,7 @@ const SHORTEST_LEASE: Time = Time(500 * MILLISECOND);
 pub const LONGEST_LEASE: Time = Time(60 * SECOND);
 
 #[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a [cluster] table, whose `nats` has the URL")]
 pub struct Settings {
     /// URLs, with commas between them. If it is empty, the node runs alone.
     pub nats: String,
@@ -98,9 +98,14 @@ impl Settings {
              be; percent-encode any `/`, `?`, `#` or `,` in those",
         )?;
         let places: Vec<_> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
+        let way = if self.wants_tls(&servers) { " by TLS, as `ca`, `key` or tls:// asks" } else { "" };
         let connected = self.options(&servers).await?.connect(servers).await;
         // The library's error repeats its source.
-        connected.map_err(|error| anyhow::anyhow!("cannot connect to NATS at {}: {error}", places.join(", ")))
+        connected.map_err(|error| anyhow::anyhow!("cannot connect to NATS at {}{way}: {error}", places.join(", ")))
+    }
+
+    fn wants_tls(&self, servers: &[ServerAddr]) -> bool {
+        self.ca.is_some() || self.key.is_some() || servers.iter().any(ServerAddr::tls_required)
     }
 
     async fn options(&self, servers: &[ServerAddr]) -> Result<ConnectOptions> {
@@ -110,8 +115,9 @@ impl Settings {
             .ping_interval(self.lease() / 2)
             .subscription_capacity(16_384)
             .reconnect_delay_callback(move |attempts| if attempts > 1 { pause } else { Duration::ZERO })
-            .require_tls(self.ca.is_some() || self.key.is_some() || servers.iter().any(ServerAddr::tls_required));
-        for file in [&self.credentials, &self.ca, &self.certificate, &self.key].into_iter().flatten() {
+            .require_tls(self.wants_tls(servers));
+        ensure!(self.credentials.iter().all(|file| file.is_file()), "`credentials` is not the path of a file");
+        for file in [&self.ca, &self.certificate, &self.key].into_iter().flatten() {
             ensure!(file.is_file(), "{} is not a file", file.display());
         }
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();

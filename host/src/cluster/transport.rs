@@ -98,6 +98,9 @@ impl Envoy {
                 Arrival::Break(epoch) => self.restart(&peer, Some(epoch), "packets were lost"),
             }
         }
+        if peer.is_resuming.swap(false, Relaxed) {
+            self.node.resume();
+        }
         let fed = peer.reassembly.lock().feed(bytes, &mut |frame, body| self.node.receive(&peer, frame, body));
         if let Err(fault) = fed {
             self.restart(&peer, None, fault.text());

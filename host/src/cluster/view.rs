@@ -61,6 +61,10 @@ impl View {
         self.peer(self.origins.get(&address.origin_of())?.0)
     }
 
+    pub fn peers(&self) -> impl Iterator<Item = &Arc<Peer>> {
+        self.members.values().flat_map(|member| &member.peer)
+    }
+
     pub(super) fn peer(&self, tenure: Tenure) -> Option<&Arc<Peer>> {
         self.members.get(&tenure.node)?.peer.as_ref().filter(|peer| peer.tenure == tenure)
     }

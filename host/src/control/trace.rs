@@ -45,7 +45,7 @@ pub fn stream(trace: &Trace<'_>, description: &str, out: &mut impl Write) -> io:
 
 fn line(Sighting { time, envelope, len }: &Sighting, names: &HashMap<u64, String>, missed: u64) -> Line {
     let Envelope { kind, format, source, body, .. } = envelope;
-    let is_text = *format == format::JSON || matches!(kind, Kind::Failure | Kind::Notice);
+    let is_text = *format == format::JSON || matches!(kind, Kind::Failure | Kind::Notice | Kind::Gap);
     let named = body.split_first_chunk().filter(|_| kind.is_bounded() && *format == format::BINARY);
     let named = named.and_then(|(hash, args)| Some((names.get(&u64::from_le_bytes(*hash))?.clone(), args)));
     let (method, body) = named.map_or((None, &body[..]), |(name, args)| (Some(name), args));

@@ -171,7 +171,11 @@ fn explain(error: &toml::de::Error) -> Fault {
     let text = match unknown_key {
         Some(("stack", known)) if known.contains("`table_elements`") => "`stack` goes right under [module.NAME]".into(),
         Some((key, known)) => unknown("key", key, known.split('`').skip(1).step_by(2)),
-        None => error.message().trim().into(),
+        // A URL can have a password in it.
+        None => match error.message().rsplit_once(", expected") {
+            Some((found, wanted)) if found.contains("://") => format!("found a URL, expected{wanted}"),
+            _ => error.message().trim().into(),
+        },
     };
     Fault(error.span().map_or(0, |span| span.start), text)
 }

@@ -1,5 +1,6 @@
 //! The host's side of one actor. Only the thread that runs the actor touches it, so it has no locks.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -68,6 +69,8 @@ pub struct Context {
     pub timers: Table<Timer>,
     pub sockets: Option<Box<Held>>,
     pub watches: Option<Box<Table<Watch>>>,
+    #[expect(clippy::box_collection, reason = "most of a million actors have none")]
+    pub subscriptions: Option<Box<BTreeSet<Arc<str>>>>,
     /// For its children.
     pub supervisor: Option<Arc<Supervisor>>,
     /// When the alarm for `calls` fires.
@@ -110,6 +113,7 @@ impl Context {
             timers: Table::default(),
             sockets: None,
             watches: None,
+            subscriptions: None,
             supervisor: None,
             alarm: None,
             charge,
@@ -210,6 +214,7 @@ impl Context {
             Kind::Timer => self.timer_fired(envelope.id),
             Kind::Socket => self.socket_event(envelope.id),
             Kind::Notice => self.notice(envelope.id),
+            Kind::Gap => Some(0),
             Kind::Alarm => {
                 self.expire_calls(envelope.id);
                 None
@@ -255,7 +260,7 @@ impl Context {
         }
     }
 
-    fn complete_start(&mut self) {
+    pub(super) fn complete_start(&mut self) {
         self.phase = Phase::Started;
         self.show_phase();
         if let Some(ward) = self.node.ward(self.address) {

@@ -76,7 +76,7 @@ impl Node {
         let requests = queued.iter().filter(|envelope| envelope.kind == Kind::Request);
         callers.extend(requests.chain(&in_line).map(Envelope::ticket));
         callers.extend(ties.more.as_ref().and_then(|more| more.upgrade.as_ref()).map(|order| order.ticket));
-        let lost = queued.iter().filter(|envelope| envelope.kind == Kind::Message).count();
+        let lost = queued.iter().filter(|envelope| envelope.kind == Kind::Message && !envelope.is_published).count();
         if !callers.is_empty() || lost > 0 {
             let failure = Status::DIED.because(format!("{} died: {exit}", ties.label()));
             callers.into_iter().for_each(|ticket| self.fail(ticket, address, &failure));
@@ -109,6 +109,7 @@ impl Node {
         } else if context.snapshot.is_some() {
             self.dormitory.hibernated.fetch_sub(1, Relaxed);
         }
+        context.subscriptions().for_each(|topic| self.topics.remove(topic, context.address));
         let callers = context.cancel_all();
         if let Some(held) = context.sockets {
             held.release(context.address, self);

@@ -1,7 +1,7 @@
 //! The node: it wires actors to the scheduler, the sandbox, the sockets and the timers.
 //!
 //! Locks are held one at a time, or in this order: a supervisor's, a socket's or the dormitory's; a
-//! family's gate or a slot's ties; and last a mailbox, a run queue, the names, a peer or the wheel.
+//! family's gate or a slot's ties; and last a mailbox, a run queue, the names, the topics, a peer or the wheel.
 
 mod context;
 mod death;
@@ -66,6 +66,7 @@ use crate::actor::budget::Budget;
 use crate::actor::directory::Directory;
 use crate::actor::limits::Limits;
 use crate::actor::names::Names;
+use crate::actor::topics::Topics;
 use crate::checkpoint::records::Cut;
 use crate::cluster::Cluster;
 use crate::log::{Log, Rate};
@@ -79,6 +80,7 @@ pub struct Node {
     directory: Directory<Slot>,
     scheduler: Scheduler<Actor>,
     names: Names,
+    topics: Topics,
     timers: Timers<Due>,
     net: Net,
     sandbox: Sandbox<Context>,
@@ -144,6 +146,10 @@ impl Node {
     pub fn resume(manifest: &Manifest, cut: Cut) -> Result<Arc<Self>> {
         let origins: BTreeSet<_> = cut.actors.iter().map(|actor| Address(actor.address).origin_of()).collect();
         let node = Self::new(manifest, None, origins.into_iter().collect())?;
+        ensure!(
+            !cut.more.is_of_a_cluster || node.remote.is_some() || std::env::var_os("WASPNEST_NATS").is_some(),
+            "the checkpoint is of a node in a cluster: set WASPNEST_NATS to join again, or set it empty to run alone"
+        );
         node.restore(cut).context("cannot restore the checkpoint")?;
         node.start_threads()
     }
@@ -169,6 +175,7 @@ impl Node {
             remote: cluster.map(|cluster| Remote::new(cluster, manifest, &limits, &memory)),
             scheduler: Scheduler::new(weights, settings.spare_threads.0),
             names: Names::default(),
+            topics: Topics::default(),
             timers: Timers::default(),
             net: Net::new(settings.sockets.0).context("cannot set up epoll")?,
             sandbox: Sandbox::default(),

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Node;
 use super::turn::Actor;
 use crate::actor::address::{Address, Target};
-use crate::actor::envelope::{Body, Envelope, Kind, Ticket};
+use crate::actor::budget::Charge;
+use crate::actor::envelope::{Envelope, Kind, Ticket};
 use crate::actor::failure::{Exit, Failure, Reason, Status};
 use crate::actor::limits::Time;
 use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
@@ -88,9 +89,7 @@ impl Node {
             (refusal, Kind::Reply) => {
                 self.answer(to, Envelope::failure(source, id, &refusal.explain(Target::Address(to))))
             }
-            _ => {
-                self.answer(to, Envelope { kind, source, id, format, body: Body::from(&b"no room for the cause"[..]) })
-            }
+            _ => self.answer(to, Envelope::new(kind, source, id, format, b"no room for the cause")),
         })
     }
 
@@ -143,7 +142,7 @@ impl Node {
         match order {
             Order::Kill if from == from.origin_of() => self.doom(whom, Reason::Killed.because("")),
             Order::Kill => self.doom(whom, Reason::Killed.because(format!("by {from}"))),
-            Order::Stop => self.ask_to_stop(whom),
+            Order::Stop => self.post_stop(whom, !self.is_local(from)),
             Order::Signal(number) => return self.signal_here(Target::Address(whom), number),
         }
         Ok(())
@@ -158,8 +157,19 @@ impl Node {
 
     /// Has an actor stop after the mail that it has, or end at its `stop_timeout`.
     pub(super) fn ask_to_stop(&self, address: Address) {
+        self.post_stop(address, false);
+    }
+
+    /// A sender on another node has been told that its messages have gone while they are still in line here.
+    fn post_stop(&self, address: Address, is_from_afar: bool) {
         let Some(timeout) = self.with_ties(address, |ties| ties.role.limits.stop_timeout) else { return };
-        if let Ok(woken) = self.slot(address).mailbox.post(address, Envelope::empty(Kind::Stop, address, 0)) {
+        let (mailbox, stop) = (&self.slot(address).mailbox, Envelope::empty(Kind::Stop, address, 0));
+        let posted = if is_from_afar {
+            mailbox.post_last(address, stop, Charge::none(&self.memory))
+        } else {
+            mailbox.post(address, stop)
+        };
+        if let Ok(woken) = posted {
             self.set_stop_deadline(address, timeout);
             self.wake(woken);
         }

@@ -24,8 +24,8 @@ use crate::actor::envelope::Ticket;
 use crate::actor::grants::Grants;
 use crate::actor::limits::Limits;
 use crate::actor::lineage::{Lineage, Tally};
-use crate::actor::names;
 use crate::actor::table::Table;
+use crate::actor::{names, topics};
 use crate::checkpoint::records::{self, Cut, Index};
 use crate::clock;
 use crate::sandbox::Snapshot;
@@ -67,7 +67,10 @@ impl Node {
         }
         // Compiling is over, so that takes nothing from any deadline.
         clock::resume_from(cut.time);
-        cut.actors.into_iter().try_for_each(|actor| self.restore_actor(actor, &shared))?;
+        for actor in cut.actors {
+            let topics = cut.more.subscriptions.remove(&actor.address).unwrap_or_default();
+            self.restore_actor(actor, topics, &shared)?;
+        }
         shared.supervisors.iter().for_each(|supervisor| supervisor.resume(self));
         Ok(())
     }
@@ -114,7 +117,7 @@ impl Node {
         ties
     }
 
-    fn restore_actor(self: &Arc<Self>, saved: records::Actor, shared: &Shared) -> Result<()> {
+    fn restore_actor(self: &Arc<Self>, saved: records::Actor, topics: Vec<String>, shared: &Shared) -> Result<()> {
         let ties = Self::restore_ties(&saved, shared);
         let (address, role, slot) = (ties.address, ties.role.clone(), self.slot(ties.address));
         *slot.ties.lock() = Some(ties);
@@ -127,7 +130,8 @@ impl Node {
         let mut context = Box::new(Context::new(self, role.clone(), address, Charge::none(&role.family.memory)));
         (context.memory, context.table_elements) = (saved.memory, saved.table_elements);
         let price = ACTOR_BYTES + context.instance_bytes() + saved.names.len() * names::PRICE;
-        context.charge.grow_regardless(price);
+        context.charge.grow_regardless(price + topics.len() * topics::PRICE);
+        topics.into_iter().try_for_each(|topic| context.note_subscription(topic.into()))?;
         context.names = saved.names.len();
         context.phase = match saved.phase {
             records::Phase::Unborn => Phase::Unborn,

@@ -68,6 +68,7 @@ impl Node {
             slots: self.directory.extent(),
             spawned: self.counters.spawned.load(Relaxed),
             last_socket: self.net.last_id.load(Relaxed),
+            more: records::More { is_of_a_cluster: self.remote.is_some(), ..Default::default() },
             ..Cut::default()
         };
         let (mut saver, named) = (Saver { cut, seen: FxHashMap::default() }, self.blueprints.read().clone());
@@ -79,6 +80,9 @@ impl Node {
             let (ties, mut mailbox) =
                 ties.as_ref().zip(slot.mailbox.save()).expect("it cannot end without its resident");
             actor.context().cut_remote_ties(ties, &mut mailbox);
+            for topic in actor.context().subscriptions() {
+                saver.cut.more.subscriptions.entry(address.0).or_default().push(topic.to_string());
+            }
             let saved = saver.actor(actor, ties, mailbox);
             let fault = "its module can change a table, drop a segment or keep a reference, or has too many globals";
             saver.cut.actors.push(saved.with_context(|| format!("{} cannot be saved: {fault}", ties.label()))?);

@@ -9,7 +9,7 @@ use super::context::{Context, Phase};
 use super::slot::Slot;
 use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind};
-use crate::actor::failure::Exit;
+use crate::actor::failure::{Exit, Reason};
 use crate::actor::mailbox::Work;
 use crate::sandbox::Instance;
 use crate::scheduler::{Job, Seat};
@@ -83,6 +83,10 @@ impl Node {
     #[inline(never)]
     fn end_turn_with_death(&self, remains: Remains, seat: &mut Seat<Actor>) {
         let (mut context, exit) = *remains;
+        // Its work can be over within the callback that ends its start.
+        if context.phase == Phase::Starting && exit.reason == Reason::Exited {
+            context.complete_start();
+        }
         context.account();
         mem::swap(&mut context.seat, seat);
         self.pause.burials.fetch_add(1, SeqCst);

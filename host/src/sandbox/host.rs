@@ -24,7 +24,20 @@ pub struct Wait {
 }
 
 pub trait Host:
-    Mail + Actors + Watches + Names + Cluster + Timers + Sockets + Files + Upgrades + System + Send + Sized + 'static
+    Mail
+    + Actors
+    + Watches
+    + Names
+    + Topics
+    + Cluster
+    + Timers
+    + Sockets
+    + Files
+    + Upgrades
+    + System
+    + Send
+    + Sized
+    + 'static
 {
     /// Runs once in each slice of a long callback. It may block.
     fn tick(&mut self) -> Result<(), Exit>;
@@ -63,6 +76,12 @@ pub trait Names {
     fn register(&mut self, name: &str, wait: Wait) -> Outcome;
     fn unregister(&mut self, name: &str) -> Outcome;
     fn lookup(&mut self, name: &str, wait: Wait) -> Outcome;
+}
+
+pub trait Topics {
+    fn subscribe(&mut self, topic: &str) -> Outcome;
+    fn unsubscribe(&mut self, topic: &str) -> Outcome;
+    fn publish(&mut self, topic: &str, message: Payload<'_>) -> Outcome;
 }
 
 pub trait Cluster {

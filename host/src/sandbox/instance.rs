@@ -149,7 +149,7 @@ impl<H: Host> Instance<H> {
 
     #[inline(always)]
     pub fn handle(&mut self, envelope: &Envelope) -> Result<(), Exit> {
-        let Envelope { kind, source, id, format, body } = envelope;
+        let Envelope { kind, source, id, format, body, .. } = envelope;
         self.store.data_mut().refusal = None;
         let start = self.place(body).map_err(|error| self.explain(&error))?;
         let params = (*kind as u32, source.0, *id, *format, start, body.len() as u32);

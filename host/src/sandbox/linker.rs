@@ -61,6 +61,12 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
         "unregister"(name: u32, len: u32) => host.unregister(memory.text(name, len)?);
         "lookup"(name: u32, len: u32, tag: u64, timeout: u64) => host.lookup(memory.text(name, len)?, Wait { tag, timeout });
     });
+    define!(linker, "topics", |host, memory| {
+        "subscribe"(topic: u32, len: u32) => host.subscribe(memory.text(topic, len)?);
+        "unsubscribe"(topic: u32, len: u32) => host.unsubscribe(memory.text(topic, len)?);
+        "publish"(topic: u32, topic_len: u32, format: u32, body: u32, len: u32) =>
+            host.publish(memory.text(topic, topic_len)?, memory.payload(format, body, len)?);
+    });
     define!(linker, "timers", |host, memory| {
         "start"(delay: u64, period: u64, tag: u64) => host.start_timer(delay, period, tag);
         "cancel"(timer: u64) => host.cancel_timer(timer);

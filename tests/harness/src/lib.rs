@@ -1,5 +1,6 @@
 //! Drives the real binary, for the tests and the benchmark. Whatever is not as expected panics.
 
+mod browser;
 mod relay;
 mod server;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 pub use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use crate::browser::Page;
 pub use crate::relay::Relay;
 pub use crate::server::{Server, install};
 
@@ -44,6 +46,31 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, part: &str) {
     assert!(text.as_ref().contains(part), "`{part}` is not in: {}", text.as_ref());
+}
+
+/// Raises this process's limit on descriptors as far as it may.
+pub fn allow_all_descriptors() {
+    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+    let hard = getrlimit(Nofile).maximum;
+    setrlimit(Nofile, Rlimit { current: hard, maximum: hard }).unwrap();
+}
+
+/// What a program that must succeed prints.
+#[track_caller]
+pub fn output(command: &mut Command) -> String {
+    Pending(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()).text()
+}
+
+/// Runs `curl`, past any proxy that the environment names.
+#[track_caller]
+pub fn curl(args: &[&str]) -> String {
+    static INSTALL: std::sync::Once = std::sync::Once::new();
+    INSTALL.call_once(|| _ = install("debian", "install curl"));
+    output(
+        Command::new("curl")
+            .args(["--disable", "--silent", "--show-error", "--noproxy", "*", "--max-time", "120"])
+            .args(args),
+    )
 }
 
 fn signal(pid: u32, name: &str) {
@@ -121,7 +148,9 @@ impl Node {
             command.arg(word.strip_prefix("@/").map_or(word.into(), |path| root().join(path)));
         }
         // Whoever runs the tests may have servers of their own.
-        for variable in ["WASPNEST_NATS", "WASPNEST_CLUSTER", "DATABASE_URL", "REDIS_URL"] {
+        for variable in
+            ["WASPNEST_NATS", "WASPNEST_CLUSTER", "DATABASE_URL", "DATABASE_ADDRESS", "REDIS_URL", "REDIS_ADDRESS"]
+        {
             command.env_remove(variable);
         }
         command.current_dir(&self.folder).env("WASPNEST_CONTROL", self.path("control")).envs(self.variables.clone());
@@ -151,6 +180,11 @@ impl Node {
 
     pub fn begin(&self, words: &str) -> Pending {
         Pending(self.command(words).spawn().unwrap())
+    }
+
+    /// With the items of a JSON array as further arguments.
+    pub fn begin_with(&self, words: &str, args: Value) -> Pending {
+        Pending(self.command(words).args(args.as_array().unwrap().iter().map(Value::to_string)).spawn().unwrap())
     }
 
     pub fn feed(&self, words: &str, input: &[u8]) -> Pending {

@@ -2,18 +2,32 @@
 
 use std::fs::{self, File};
 use std::net::TcpListener;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-use crate::{root, signal, wait_for};
+use crate::{output, root, signal, wait_for};
 
 /// Runs one of the scripts that install programs, and returns the folder that it prints.
 pub fn install(script: &str, args: &str) -> PathBuf {
     let output = Command::new(root().join("scripts").join(script)).args(args.split(' ')).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim_end().into()
+}
+
+const NOBODY: u32 = 65_534;
+
+fn postgres_program(name: &str) -> Command {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        install("debian", "install postgresql");
+        let versions = fs::read_dir("/usr/lib/postgresql").unwrap().map(|version| version.unwrap().path().join("bin"));
+        versions.filter(|folder| folder.join("initdb").exists()).max().unwrap()
+    });
+    Command::new(FOLDER.join(name))
 }
 
 /// Makes the command, from the folder and the port.
@@ -26,6 +40,8 @@ pub struct Server {
     /// What it logs once it serves.
     ready: &'static str,
     process: Option<Child>,
+    /// What ends it at once, with its children.
+    last_signal: &'static str,
 }
 
 impl Server {
@@ -40,12 +56,74 @@ impl Server {
         })
     }
 
+    /// It keeps all that it has answered across a restart. These words go on its command line.
+    pub fn redis(options: &'static str) -> Self {
+        install("debian", "install redis-tools");
+        Self::new(TempDir::new().unwrap(), "Ready to accept connections", move |_, port| {
+            // The package `redis-server` is a service, and a link to this program.
+            let mut command = Command::new("redis-check-rdb");
+            command.arg0("redis-server").args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
+            command.args(["--appendonly", "yes"]).args(options.split_whitespace());
+            command
+        })
+    }
+
+    /// The user `tester` logs in by SCRAM with the password `p@ss wörd`. `hba` has lines for others.
+    pub fn postgres(hba: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("password"), "p@ss wörd").unwrap();
+        // It refuses to run as root.
+        let owner = (folder.path().metadata().unwrap().uid() == 0).then_some(NOBODY);
+        chown(&folder, owner, owner).and_then(|()| chown(folder.path().join("password"), owner, owner)).unwrap();
+        let program = move |name| {
+            let mut command = postgres_program(name);
+            owner.inspect(|&id| _ = command.uid(id).gid(id));
+            command
+        };
+        let options = "-D data -U tester --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync";
+        output(program("initdb").args(options.split(' ')).current_dir(&folder));
+        fs::write(folder.path().join("data/pg_hba.conf"), format!("{hba}\nhost all all 127.0.0.1/32 scram-sha-256"))
+            .unwrap();
+        let mut server = Self::new(folder, "ready to accept connections", move |_, port| {
+            let mut command = program("postgres");
+            command.args(["-D", "data", "-F", "-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
+            command
+        });
+        server.last_signal = "QUIT";
+        server
+    }
+
+    pub(crate) fn chromedriver() -> Self {
+        install("debian", "install chromium chromium-driver fonts-noto-color-emoji");
+        Self::new(TempDir::new().unwrap(), "started successfully", |folder, port| {
+            let mut command = Command::new("chromedriver");
+            command.arg(format!("--port={port}")).env("TMPDIR", folder);
+            command
+        })
+    }
+
+    pub fn postgres_url(&self) -> String {
+        format!("postgres://tester:p%40ss%20w%C3%B6rd@{}/postgres", self.address())
+    }
+
+    /// What PostgreSQL's own client prints for a statement.
+    #[track_caller]
+    pub fn psql(&self, sql: &str) -> String {
+        output(postgres_program("psql").args(["-XAtc", sql, &self.postgres_url()]).env("PGCLIENTENCODING", "UTF8"))
+    }
+
+    /// What Redis's own client prints for these words.
+    #[track_caller]
+    pub fn redis_cli(&self, words: &str) -> String {
+        output(Command::new("redis-cli").args(["-p", &self.port.to_string()]).args(words.split(' ')))
+    }
+
     fn new(
         folder: TempDir,
         ready: &'static str,
         recipe: impl Fn(&Path, u16) -> Command + Send + Sync + 'static,
     ) -> Self {
-        let mut server = Self { folder, port: 0, recipe: Box::new(recipe), ready, process: None };
+        let mut server = Self { folder, port: 0, recipe: Box::new(recipe), ready, process: None, last_signal: "KILL" };
         wait_for("a free port", || {
             server.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
             server.try_start()
@@ -62,7 +140,11 @@ impl Server {
         let is_up = wait_for("a server to start", || {
             process.try_wait().unwrap().map(|_| false).or_else(|| self.log().contains(self.ready).then_some(true))
         });
-        assert!(is_up || self.log().contains("already in use"), "{}", self.log());
+        assert!(
+            is_up || ["already in use", "port not available"].iter().any(|cause| self.log().contains(cause)),
+            "{}",
+            self.log()
+        );
         self.process = is_up.then_some(process);
         is_up.then_some(())
     }
@@ -100,7 +182,7 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         if self.process.is_some() {
-            self.end("KILL");
+            self.end(self.last_signal);
         }
     }
 }

@@ -4,7 +4,7 @@ use lobby_protocol::{Arrival, LobbyRef};
 use waspnest_sdk::net::Connection;
 use waspnest_sdk::prelude::*;
 
-const HELP: &str = "commands: north, south, east, west, say TEXT, who, quit";
+const HELP: &str = "commands: north, south, east, west, say TEXT, who, top, quit";
 
 struct Player;
 
@@ -41,6 +41,16 @@ async fn play(name: &str, lobby: &LobbyRef, connection: &Connection) -> Result<(
                 let names: Vec<_> = lobby.players().await?.into_keys().collect();
                 connection.send(format!("here {}", names.join(", "))).await?;
             }
+            ("top", "") => match lobby.top().await {
+                Ok(top) => {
+                    let places: Vec<_> = top.iter().map(|(name, steps)| format!("{name} {steps}")).collect();
+                    connection.send(format!("top {}", places.join(", ").replace(char::is_control, " "))).await?;
+                }
+                Err(error) => {
+                    info!("{error}");
+                    connection.send("there is no leaderboard just now").await?;
+                }
+            },
             ("quit", "") => break,
             _ => connection.send(HELP).await?,
         }

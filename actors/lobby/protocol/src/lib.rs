@@ -13,6 +13,8 @@ pub trait Lobby {
     async fn say(&self, name: String, text: String);
     /// Where each player is.
     async fn players(&self) -> BTreeMap<String, (i32, i32)>;
+    /// The ten who have made the most steps, ever.
+    async fn top(this: This<Self>) -> Result<Vec<(String, u64)>>;
 }
 
 /// What a player's actor starts with.

@@ -8,9 +8,9 @@ use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::Reason;
 use crate::checkpoint::records;
 
-const KINDS: [Kind; 8] = {
+const KINDS: [Kind; 9] = {
     use Kind::*;
-    [Message, Request, Reply, Failure, Notice, Init, Expired, Stop]
+    [Message, Request, Reply, Failure, Notice, Gap, Init, Expired, Stop]
 };
 
 const REASONS: [Reason; 11] = {
@@ -20,7 +20,7 @@ const REASONS: [Reason; 11] = {
 
 impl Envelope {
     pub fn save(&self) -> records::Envelope {
-        let Self { kind, source, id, format, body } = self;
+        let Self { kind, source, id, format, body, .. } = self;
         records::Envelope { kind: *kind as u8, source: source.0, id: *id, format: *format, body: body.to_vec() }
     }
 
@@ -52,10 +52,14 @@ impl<R> Mailbox<R> {
         let open = guard.as_mut()?;
         (open.last_place, open.stop_asked) = (saved.last_place, saved.stop_asked);
         for envelope in saved.mail {
-            open.push(Envelope::restore(envelope)?);
+            match Envelope::restore(envelope)? {
+                other if other.kind != Kind::Gap => open.push(other),
+                gap if open.rare.as_ref().is_some_and(|rare| rare.gaps.contains(&*gap.body)) => {}
+                gap => open.push_gap(gap),
+            }
         }
         open.charge.grow_regardless(open.weight.saturating_sub(FREE_BYTES).next_multiple_of(FREE_BYTES));
-        let mut rare = Rare { signals: saved.signals.into(), ..Rare::default() };
+        let mut rare = Rare { signals: saved.signals.into(), ..*open.rare.take().unwrap_or_default() };
         if let Some((reason, text)) = saved.doom {
             rare.doom = Some(Box::new(REASONS.into_iter().find(|&known| known as u32 == reason)?.because(text)));
         }

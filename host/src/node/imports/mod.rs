@@ -8,6 +8,7 @@ mod names;
 mod sockets;
 mod system;
 mod timers;
+mod topics;
 mod watches;
 
 pub use files::Reads;

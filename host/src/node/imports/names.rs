@@ -49,6 +49,8 @@ impl Names for Context {
         self.check_not_on_trial()?;
         if self.node.names.lookup(name) != Some(self.address) {
             return Err(Status::INVALID.because("this actor does not have that name"));
+        } else if self.node.is_singleton(name) {
+            return Err(Status::INVALID.because("a singleton keeps its name until it ends, or a second would start"));
         }
         if let Some(reply) = self.node.take_name_from(self.address, name) {
             self.node.fail(self.ticket(reply.id), self.address, &Status::INVALID.because("the name was given up"));

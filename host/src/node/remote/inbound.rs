@@ -72,6 +72,7 @@ impl Node {
             Frame::Born { to, child } => self.note_birth(peer, to, child),
             Frame::Disown { child, is_late } => self.end_fostered(peer, child, is_late),
             Frame::Gone { child } => self.note_death(peer, child),
+            Frame::Publish { from, topic, format } => self.queue_published(peer, from, topic, Payload { format, body }),
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod operator;
 mod outbound;
 mod saving;
 mod singletons;
+mod topics;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::births::Births;
 pub use self::births::FamilyId;
+use self::topics::Backlog;
 use super::Node;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::Budget;
@@ -33,6 +35,7 @@ pub struct Remote {
     /// Pays for what no family does: the mail of the CLI and the library, and the last words of the dead.
     mail: Arc<Budget>,
     births: Births,
+    published: Backlog,
     singletons: Vec<ActorEntry>,
 }
 
@@ -51,7 +54,7 @@ impl Remote {
     pub fn new(cluster: Arc<Cluster>, manifest: &Manifest, limits: &Limits, memory: &Arc<Budget>) -> Self {
         let mail = Budget::new("family_mail", limits.family_mail.0, Some(memory.clone()));
         let singletons = manifest.actor.iter().filter(|entry| entry.is_singleton()).cloned().collect();
-        Self { cluster, mail, births: Births::default(), singletons }
+        Self { cluster, mail, births: Births::default(), published: Backlog::default(), singletons }
     }
 }
 
@@ -59,6 +62,7 @@ impl Node {
     pub(super) fn join_cluster(self: &Arc<Self>) -> Result<()> {
         let Some(remote) = &self.remote else { return Ok(()) };
         self.thread("births", |node| node.deliver_births())?;
+        self.thread("topics", |node| node.deliver_published())?;
         remote.cluster.join(self.clone(), self.memory.clone())
     }
 
@@ -160,6 +164,11 @@ impl Outlet for Node {
         for (ticket, whom) in watches {
             self.notify_last(peer, ticket.caller, unreachable(whom, ticket.call, cause));
         }
+        self.queue_gaps();
+    }
+
+    fn resume(&self) {
+        self.queue_gaps();
     }
 
     fn wanted(&self) -> Vec<Arc<str>> {
@@ -168,6 +177,10 @@ impl Outlet for Node {
 
     fn wants(&self, name: &str) -> bool {
         self.names.lookup(name).is_some()
+    }
+
+    fn singletons(&self) -> Vec<&str> {
+        self.singleton_entries().iter().filter_map(|entry| entry.name.as_deref()).collect()
     }
 
     fn settle(&self, name: &str, outcome: Result<(), Failure>) {

@@ -1,8 +1,11 @@
 //! A checkpoint has no links. An actor is saved as if all of them had just broken.
 
+use std::sync::Arc;
+
 use super::unreachable;
-use crate::actor::envelope::{Envelope, Kind};
+use crate::actor::envelope::{Envelope, Kind, format};
 use crate::actor::failure::{Reason, Status};
+use crate::actor::names;
 use crate::checkpoint::records;
 use crate::node::context::Context;
 use crate::node::slot::Ties;
@@ -20,6 +23,8 @@ impl Context {
                 mailbox.mail.push(unreachable(watch.whom, id, &cause).save());
             }
         }
+        let gap = |topic: &Arc<str>| Envelope::new(Kind::Gap, self.address, 0, format::RAW, topic.as_bytes()).save();
+        mailbox.mail.extend(self.subscriptions().filter(|topic| names::is_global(topic)).map(gap));
         let Some(more) = &ties.more else { return };
         // The restored node asks for its global names before any actor runs.
         for awaited in &more.awaited {

@@ -28,21 +28,21 @@ impl Node {
 
     /// From now on, starts each singleton whenever no node has it.
     pub fn stand_by(self: &Arc<Self>) -> std::io::Result<()> {
-        if self.singletons().is_empty() { Ok(()) } else { self.thread("singletons", Self::keep_singletons) }
+        if self.singleton_entries().is_empty() { Ok(()) } else { self.thread("singletons", Self::keep_singletons) }
     }
 
-    fn singletons(&self) -> &[ActorEntry] {
+    pub(super) fn singleton_entries(&self) -> &[ActorEntry] {
         self.remote.as_ref().map_or(&[], |remote| &remote.singletons)
     }
 
     pub(in crate::node) fn is_singleton(&self, name: &str) -> bool {
-        self.singletons().iter().any(|entry| entry.name.as_deref() == Some(name))
+        self.singleton_entries().iter().any(|entry| entry.name.as_deref() == Some(name))
     }
 
     fn keep_singletons(self: &Arc<Self>) {
-        let mut due = vec![Instant::now(); self.singletons().len()];
+        let mut due = vec![Instant::now(); self.singleton_entries().len()];
         while !self.is_stop_requested() {
-            for (entry, due) in self.singletons().iter().zip(&mut due) {
+            for (entry, due) in self.singleton_entries().iter().zip(&mut due) {
                 let name = entry.name.as_deref().unwrap_or_default();
                 if Instant::now() >= *due
                     && self.names.lookup(name).is_none()

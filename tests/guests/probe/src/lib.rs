@@ -6,6 +6,7 @@
 mod calls;
 mod care;
 mod life;
+mod news;
 mod time;
 mod traffic;
 mod wire;
@@ -18,6 +19,7 @@ use waspnest_sdk::prelude::*;
 use crate::calls::{Calls, CallsRef};
 use crate::care::Care;
 use crate::life::Life;
+use crate::news::News;
 use crate::time::Time;
 use crate::traffic::Traffic;
 use crate::wire::Wire;
@@ -29,6 +31,7 @@ pub struct Plan {
     init_at: Option<CallsRef>,
     init_fails: Option<String>,
     init_spins: bool,
+    init_exits: bool,
     /// Names for a child, its child, and so on.
     line: Vec<String>,
     stop_at: Option<CallsRef>,
@@ -46,7 +49,7 @@ pub struct Probe {
     kept: Vec<Vec<u8>>,
 }
 
-#[actor(Calls, Care, Life, Time, Traffic, Wire)]
+#[actor(Calls, Care, Life, News, Time, Traffic, Wire)]
 impl Actor for Probe {
     type Args = Option<Plan>;
 
@@ -59,6 +62,9 @@ impl Actor for Probe {
             CallsRef::spawn("probe", Some(Plan { line: rest.into(), ..Plan::default() })).name(name).await?;
         }
         spin_if(plan.init_spins);
+        if plan.init_exits {
+            task::spawn(async { waspnest_sdk::exit() });
+        }
         plan.init_fails.clone().map_or_else(|| Ok(Self { plan, ..Self::default() }), |cause| Err(cause.into()))
     }
 

@@ -1,0 +1,152 @@
+//! A client's place in a room. It is shown each line once and in the room's order, or else is closed.
+
+use chat_protocol::{ChatRef, Event, Line, RoomRef, Welcome, global};
+use serde::Serialize;
+use waspnest_sdk::http::WebSocket;
+use waspnest_sdk::prelude::*;
+use waspnest_sdk::task::Task;
+use waspnest_sdk::time::Instant;
+use waspnest_sdk::{Target, sender, topics};
+
+const GOING_AWAY: u16 = 1001;
+pub const TRY_AGAIN_LATER: u16 = 1013;
+
+/// A room that has just ended can keep its name for a moment.
+const JOIN_TIME: Duration = Duration::from_secs(3);
+
+pub struct Visit {
+    pub room: String,
+    pub name: String,
+    /// Whether it is told who is there too, as the page is.
+    pub wants_events: bool,
+}
+
+impl Visit {
+    /// It subscribes first, so that no event falls between the welcome and the topic.
+    pub async fn join(&self) -> Result<(Address, Welcome)> {
+        topics::subscribe(&global(&self.room))?;
+        let join = async || -> Result<_> {
+            let room = ChatRef::at("chat").room(self.room.clone()).await??;
+            Ok((room, RoomRef::at(room).join(self.name.clone()).await?))
+        };
+        let began = Instant::now();
+        loop {
+            match join().await {
+                Err(error) if error.kind() != ErrorKind::Stopping && began.elapsed() < JOIN_TIME => {
+                    sleep(Duration::from_millis(20) + began.elapsed() / 2).await;
+                }
+                joined => return joined,
+            }
+        }
+    }
+}
+
+pub struct Seat {
+    visit: Visit,
+    socket: WebSocket,
+    room: Address,
+    /// The last of that actor's events that the client has had.
+    number: u64,
+    watch: Task<()>,
+    is_closed: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Greeting<'a> {
+    Welcome { members: &'a [String], lines: Vec<&'a Line> },
+}
+
+#[derive(Serialize)]
+struct Plain<'a> {
+    name: &'a str,
+    text: &'a str,
+}
+
+fn watch(room: Address) -> Task<()> {
+    task::spawn(async move {
+        _ = Target::from(room).watch().await;
+        task::spawn(crate::rejoin());
+    })
+}
+
+impl Seat {
+    pub fn new(visit: Visit, socket: WebSocket, room: Address, welcome: Welcome) -> Self {
+        let mut seat = Self { visit, socket, room, number: 0, watch: watch(room), is_closed: false };
+        seat.catch_up(&welcome, |_| welcome.is_stored);
+        seat
+    }
+
+    pub fn room(&self) -> RoomRef {
+        RoomRef::at(self.room)
+    }
+
+    /// Anyone can publish on a topic, and the welcome covers the events before it.
+    pub fn hear(&mut self, number: u64, event: &Event) {
+        if sender() != self.room || number <= self.number {
+            return;
+        } else if number > self.number + 1 {
+            return self.close("events were lost");
+        }
+        self.number = number;
+        match event {
+            _ if self.visit.wants_events => self.show(event),
+            Event::Said(Line { name, text, .. }) => self.show(&Plain { name, text }),
+            _ => {}
+        }
+    }
+
+    pub async fn rejoin(&mut self) {
+        let (room, welcome) = match self.visit.join().await {
+            Ok(joined) => joined,
+            // This actor's own `stop` is about to see the client off.
+            Err(error) if error.kind() == ErrorKind::Stopping => return,
+            Err(_) => return self.close("the room cannot be reached"),
+        };
+        if room != self.room {
+            _ = self.room().leave().try_send();
+            (self.room, self.number) = (room, 0);
+        }
+        std::mem::replace(&mut self.watch, watch(room)).cancel();
+        let had = self.number;
+        if welcome.forgotten > had {
+            return self.close("too many messages were missed");
+        }
+        self.catch_up(&welcome, |number| number > had);
+    }
+
+    /// The page knows lines by their ids. Any other client gets those that are new to it.
+    fn catch_up(&mut self, welcome: &Welcome, is_new: impl Fn(u64) -> bool) {
+        self.number = welcome.number;
+        if self.visit.wants_events {
+            let lines = welcome.lines.iter().map(|(_, line)| line).collect();
+            return self.show(&Greeting::Welcome { members: &welcome.members, lines });
+        }
+        for (_, Line { name, text, .. }) in welcome.lines.iter().filter(|(number, _)| is_new(*number)) {
+            self.show(&Plain { name, text });
+        }
+    }
+
+    /// A client that does not keep up is dropped, so nobody waits for it.
+    fn show(&mut self, frame: &impl Serialize) {
+        if !self.is_closed
+            && self.socket.try_send(serde_json::to_string(frame).expect("it is text and numbers")).is_err()
+        {
+            self.close("this client is too far behind");
+        }
+    }
+
+    fn close(&mut self, reason: &'static str) {
+        if !std::mem::replace(&mut self.is_closed, true) {
+            let socket = self.socket.clone();
+            task::spawn(async move {
+                _ = timeout(Duration::from_secs(5), socket.close(TRY_AGAIN_LATER, reason)).await;
+                waspnest_sdk::exit();
+            });
+        }
+    }
+
+    pub async fn see_off(&self) {
+        _ = timeout(Duration::from_millis(200), self.socket.close(GOING_AWAY, "the server is stopping")).await;
+    }
+}

@@ -1,0 +1,52 @@
+//! Chat rooms in the browser. This actor listens, and starts an actor for each connection and each room.
+
+use std::net::SocketAddr;
+
+use chat_protocol::{Chat, global};
+use waspnest_sdk::net::{TcpListener, TcpStream};
+use waspnest_sdk::prelude::*;
+use waspnest_sdk::{Target, names};
+
+const MOST_CONNECTIONS: usize = 10_000;
+
+struct Server(SocketAddr);
+
+#[actor(Chat)]
+impl Actor for Server {
+    type Args = String;
+
+    async fn init(address: String) -> Result<Self> {
+        let listener = TcpListener::bind(&address).await?.connections(MOST_CONNECTIONS)?;
+        let address = listener.local_addr()?;
+        info!("listening on {address}");
+        task::spawn(async move {
+            while let Ok(stream) = listener.accept().await {
+                task::spawn(async { greet(stream).await.unwrap_or_else(|error| warn!("refused a client: {error}")) });
+            }
+        });
+        Ok(Self(address))
+    }
+}
+
+async fn greet(stream: TcpStream) -> Result<()> {
+    let stream = stream.hand_over()?;
+    // If no actor starts, taking the stream back closes it at once.
+    Target::spawn("connection", &stream).await.map(drop).inspect_err(|_| drop(stream.take()))
+}
+
+impl Chat for Server {
+    async fn address(&self) -> String {
+        self.0.to_string()
+    }
+
+    async fn room(_: This<Self>, room: String) -> Result<Address, Error> {
+        let name = global(&room);
+        if let Ok(address) = names::lookup(&name).await {
+            return Ok(address);
+        }
+        match Target::spawn("room", room).name(&name).await {
+            Err(error) if error.kind() != ErrorKind::NameTaken => Err(error),
+            _ => names::lookup(&name).await,
+        }
+    }
+}

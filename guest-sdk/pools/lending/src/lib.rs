@@ -1,0 +1,137 @@
+//! Lends connections to calls, one each, in the order in which they came. A connection is opened when a call finds
+//! none, so a pool outlives its server's restarts with no timer of its own.
+
+use std::cell::{Cell, RefCell};
+use std::pin::pin;
+use std::rc::Rc;
+
+use async_lock::{Semaphore, SemaphoreGuard};
+use futures_util::future::{Either, select};
+use waspnest_sdk::__private::{Settings, Terms};
+use waspnest_sdk::prelude::*;
+use waspnest_sdk::{Target, cluster, sender};
+
+/// The most that the calls in a pool take together, but for the first.
+const CALL_BYTES: usize = 16 << 20;
+
+/// A call that ends sooner is not worth a watch, nor the connection that giving it up would cost.
+const UNWATCHED: Duration = Duration::from_millis(50);
+
+#[allow(async_fn_in_trait)]
+pub trait Lendable: Sized + 'static {
+    async fn open(settings: &Settings) -> Result<Self>;
+    fn is_open(&self) -> bool;
+}
+
+pub struct Lender<C> {
+    settings: Settings,
+    /// The last to come back is the first to go out.
+    idle: RefCell<Vec<C>>,
+    seats: Semaphore,
+    /// The count and the bytes of the calls that wait or run.
+    load: Cell<(usize, usize)>,
+}
+
+/// A call's place in the pool.
+pub struct Admission<'a, C> {
+    lender: &'a Lender<C>,
+    bytes: usize,
+}
+
+/// A connection that is out. Unless it is given back, it closes.
+pub struct Loan<'a, C> {
+    pub connection: C,
+    lender: &'a Lender<C>,
+    _seat: SemaphoreGuard<'a>,
+}
+
+impl<C: Lendable> Lender<C> {
+    /// Fails for what no wait can mend. A server that is down or refuses the login only gets a warning.
+    pub async fn start(settings: Settings) -> Result<Rc<Self>> {
+        if settings.connections == 0 {
+            return Err("`connections` must be at least 1".into());
+        }
+        let (seats, mut idle) = (Semaphore::new(settings.connections), Vec::new());
+        if settings.url.trim().is_empty() {
+            waspnest_sdk::exit();
+        } else {
+            match timeout(Duration::from_secs(1), C::open(&settings)).await.flatten() {
+                Ok(connection) => idle.push(connection),
+                Err(error) if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Denied) => return Err(error),
+                Err(error) => warn!("no connection yet: {error}"),
+            }
+        }
+        Ok(Rc::new(Self { settings, idle: RefCell::new(idle), seats, load: Cell::default() }))
+    }
+
+    /// Lets a call of this size in, or refuses it at once.
+    pub fn admit(&self, terms: &Terms, bytes: usize) -> Result<Admission<'_, C>> {
+        let (Settings { secret, connections, waiting, .. }, (count, held)) = (&self.settings, self.load.get());
+        if !secret.is_empty() && !is_same(secret, &terms.secret) {
+            return Err(Error::new(ErrorKind::Denied, "this pool has a `secret`, and the call has another"));
+        } else if count >= connections.saturating_add(*waiting) {
+            return Err(Error::new(ErrorKind::Limit, format!("the pool is over its limit `waiting` ({waiting})")));
+        } else if count > 0 && held + bytes > CALL_BYTES {
+            return Err(Error::new(ErrorKind::Limit, format!("the pool has {} MiB of calls", CALL_BYTES >> 20)));
+        }
+        self.load.set((count + 1, held + bytes));
+        Ok(Admission { lender: self, bytes })
+    }
+}
+
+/// Its time does not tell how much of a guess was right.
+fn is_same(secret: &str, guess: &str) -> bool {
+    let differences = secret.bytes().zip(guess.bytes()).fold(0, |all, (a, b)| std::hint::black_box(all | (a ^ b)));
+    secret.len() == guess.len() && differences == 0
+}
+
+impl<'a, C: Lendable> Admission<'a, C> {
+    pub async fn borrow(&self) -> Result<Loan<'a, C>> {
+        let (lender, _seat) = (self.lender, self.lender.seats.acquire().await);
+        let kept = std::iter::from_fn(|| lender.idle.borrow_mut().pop()).find(C::is_open);
+        let connection = if let Some(kept) = kept { kept } else { C::open(&lender.settings).await? };
+        Ok(Loan { connection, lender, _seat })
+    }
+}
+
+impl<C> Drop for Admission<'_, C> {
+    fn drop(&mut self) {
+        self.lender.load.update(|(count, held)| (count - 1, held - self.bytes));
+    }
+}
+
+impl<C: Lendable> Loan<'_, C> {
+    pub fn give_back(self) {
+        if self.connection.is_open() {
+            self.lender.idle.borrow_mut().push(self.connection);
+        }
+    }
+}
+
+/// Runs `work` until `end` comes first.
+pub async fn until<T>(end: impl Future<Output = Error>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    match select(pin!(work), pin!(end)).await {
+        Either::Left((done, _)) => done,
+        Either::Right((cause, _)) => Err(cause),
+    }
+}
+
+/// Runs `work` for the sender of this handler's call, while that lives.
+pub async fn for_caller<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let caller = sender();
+    let death = async {
+        sleep(UNWATCHED).await;
+        // The CLI calls from its node's own address, which is no actor's.
+        if cluster::node_of(caller) == Some(caller) || Target::from(caller).watch().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+        Error::new(ErrorKind::Died, "the caller has ended")
+    };
+    until(death, work).await
+}
+
+/// Runs `work` for as long as its caller waits.
+pub async fn in_time<T>(terms: &Terms, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Error::new(ErrorKind::TimedOut, format!("the pool has given the call up after {:?}", terms.timeout));
+    timeout(terms.timeout, work).await.map_err(late)?
+}

@@ -1,0 +1,83 @@
+//! An actor that runs others' commands on its connections to Redis. `waspnest_sdk::redis::Pool` calls it.
+
+use std::rc::Rc;
+
+use waspnest_lending::{Lendable, Lender, for_caller, in_time};
+use waspnest_sdk::__private::{RedisPool, Terms};
+use waspnest_sdk::prelude::*;
+use waspnest_sdk::redis::{self, Pipeline, Settings, Value};
+
+/// What would last beyond the call.
+const LASTING: [&str; 9] = ["ASKING", "AUTH", "CLIENT", "HELLO", "READONLY", "READWRITE", "RESET", "SELECT", "WATCH"];
+const PASSING_CLIENT: [&str; 8] = ["GETNAME", "ID", "INFO", "KILL", "LIST", "PAUSE", "UNBLOCK", "UNPAUSE"];
+
+struct Connection(redis::Connection);
+
+impl Lendable for Connection {
+    async fn open(settings: &Settings) -> Result<Self> {
+        let mut connection = redis::Connection::open(&settings.url).await?;
+        connection.set_reply_size(settings.reply_size);
+        Ok(Self(connection))
+    }
+
+    fn is_open(&self) -> bool {
+        self.0.is_open()
+    }
+}
+
+struct Pool(Rc<Lender<Connection>>);
+
+#[actor(RedisPool)]
+impl Actor for Pool {
+    type Args = Settings;
+
+    async fn init(settings: Settings) -> Result<Self> {
+        Lender::start(settings).await.map(Self)
+    }
+}
+
+impl RedisPool for Pool {
+    async fn run(this: This<Self>, terms: Terms, pipeline: Pipeline) -> Result<Vec<Value>, Error> {
+        let lender = this.with(|pool| pool.0.clone()).await;
+        let bytes = pipeline.commands().iter().flatten().map(|word| size_of_val(word) + word.len()).sum();
+        let admission = lender.admit(&terms, bytes)?;
+        let closers = check(&pipeline)?;
+        let work = async {
+            let mut loan = admission.borrow().await?;
+            let replies: Vec<Value> = loan.connection.0.pipeline(&pipeline).await?;
+            if !closers.iter().any(|&at| matches!(replies[at], Value::Error(_))) {
+                loan.give_back();
+            }
+            Ok(replies)
+        };
+        for_caller(in_time(&terms, work)).await
+    }
+}
+
+/// Refuses what would change a connection for the next caller. Returns the places of the commands that end a `MULTI`:
+/// if one of those fails, the transaction may still be open.
+fn check(pipeline: &Pipeline) -> Result<Vec<usize>> {
+    let refuse = |cause: String| Err(Error::new(ErrorKind::Invalid, cause));
+    let (mut is_open, mut closers) = (false, Vec::new());
+    for (at, command) in pipeline.commands().iter().enumerate() {
+        let find = |word: usize, among: &[&'static str]| {
+            among
+                .iter()
+                .copied()
+                .find(|name| command.get(word).is_some_and(|word| word.eq_ignore_ascii_case(name.as_bytes())))
+        };
+        match find(0, &LASTING).or_else(|| find(0, &["QUIT", "MULTI", "EXEC", "DISCARD"])) {
+            Some("MULTI") => is_open = true,
+            Some("EXEC" | "DISCARD") => {
+                is_open = false;
+                closers.push(at);
+            }
+            Some("CLIENT") if find(1, &PASSING_CLIENT).is_some() => {}
+            Some(name) => {
+                return refuse(format!("{name} would change a connection that others share: open one of your own"));
+            }
+            None => {}
+        }
+    }
+    if is_open { refuse("a MULTI needs its EXEC in the same pipeline".into()) } else { Ok(closers) }
+}

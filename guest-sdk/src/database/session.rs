@@ -1,0 +1,59 @@
+//! A connection on which questions and answers take turns. One that is given up between the two is closed, so no
+//! answer reaches the wrong question.
+
+use std::time::Duration;
+
+use super::REPLY_BYTES;
+use crate::net::{Closing, TcpStream};
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) struct Session {
+    pub stream: TcpStream,
+    pub reply_size: usize,
+    /// `PRODUCT at HOST:PORT`
+    server: String,
+    /// Why it is of no more use. An exchange sets this as it begins.
+    failure: Option<Error>,
+}
+
+impl Session {
+    /// How long a server has to let a client in.
+    pub(crate) const LOGIN_TIME: Duration = Duration::from_secs(10);
+
+    pub(crate) async fn open(product: &str, address: &str) -> Result<Self> {
+        let stream = TcpStream::connect(address).await.map_err(|error| error.about(product))?;
+        Ok(Self { stream, reply_size: REPLY_BYTES, server: format!("{product} at {address}"), failure: None })
+    }
+
+    pub(crate) fn begin(&mut self) -> Result<Closing> {
+        if let Some(failure) = &self.failure {
+            return Err(Error::new(ErrorKind::Closed, format!("the connection has ended: {failure}")));
+        }
+        self.failure = Some(Error::new(ErrorKind::Closed, "an earlier request was given up halfway"));
+        Ok(self.stream.closing())
+    }
+
+    /// An error here ends the connection.
+    pub(crate) fn end<T>(&mut self, exchange: Closing, outcome: Result<T>) -> Result<T> {
+        let outcome = outcome.map_err(|error| self.explain(error));
+        self.failure = outcome.as_ref().err().cloned();
+        outcome.inspect(|_| exchange.call_off())
+    }
+
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Database => error,
+            ErrorKind::EndOfInput => Error::new(ErrorKind::Closed, format!("{} closed the connection", self.server)),
+            _ => error.about(&self.server),
+        }
+    }
+
+    /// Whether the next exchange can begin, as far as can be known.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.failure.is_none() && self.stream.is_quiet()
+    }
+
+    pub(crate) fn too_large(reply_size: usize) -> Error {
+        Error::new(ErrorKind::Limit, format!("the answer is over the limit `reply_size` ({reply_size} bytes)"))
+    }
+}

@@ -1,0 +1,129 @@
+//! Requests to other servers.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::body::{self, Framing};
+use super::{Fault, HeaderValue, Limits, Method, Request, Response, StatusCode, Uri, head, header};
+use crate::net::TcpStream;
+use crate::time::timeout;
+use crate::{Error, ErrorKind, Result};
+
+const MOST_IDLE: usize = 8;
+
+/// Sends requests, and keeps their connections for later ones. Its clones share those.
+///
+/// It follows no redirect, and sends nothing twice. The `connect` grant must name each server.
+#[derive(Clone, Default)]
+pub struct Client {
+    limits: Limits,
+    /// Each with its `HOST:PORT`.
+    idle: Rc<RefCell<VecDeque<(String, TcpStream)>>>,
+}
+
+fn invalid(cause: impl ToString) -> Error {
+    Error::new(ErrorKind::Invalid, cause.to_string())
+}
+
+impl Client {
+    /// `limits` bound each response.
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, idle: Rc::default() }
+    }
+
+    /// Gets a URL such as `http://example.com/path?query`.
+    pub async fn get(&self, url: &str) -> Result<Response<Vec<u8>>> {
+        self.send(Request::get(url).body([])?).await
+    }
+
+    /// Sends a request whose URI is whole, and returns the response with its whole body, whatever its status.
+    pub async fn send(&self, request: Request<impl AsRef<[u8]>>) -> Result<Response<Vec<u8>>> {
+        let (mut head, body) = request.into_parts();
+        let (address, host) = locate(&head.uri)?;
+        let (method, headers, body) = (&head.method, &mut head.headers, body.as_ref());
+        headers.entry(header::HOST).or_insert(host);
+        headers.remove(header::TRANSFER_ENCODING);
+        headers.remove(header::CONTENT_LENGTH);
+        if !body.is_empty() || [Method::POST, Method::PUT, Method::PATCH].contains(method) {
+            headers.insert(header::CONTENT_LENGTH, body.len().into());
+        }
+        let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let bytes = head::write(format!("{method} {}{query} HTTP/1.1", head.uri.path()), headers);
+        let exchange = async {
+            let mut stream = self.connect(&address).await?;
+            // A server can refuse a body, and close, before it has all of it. Its answer then says more.
+            let written = body::write(&stream, bytes, body).await;
+            let (response, is_open) = match self.read(&mut stream, method).await {
+                Ok(read) => read,
+                Err(Fault(_, error)) => return written.and(Err(error)),
+            };
+            if is_open && written.is_ok() && !head::lists(headers, header::CONNECTION, "close") {
+                self.keep(address.clone(), stream);
+            }
+            Ok(response)
+        };
+        let late =
+            |_| Error::new(ErrorKind::TimedOut, format!("{address} has not answered in {:?}", self.limits.body_time));
+        timeout(self.limits.body_time, exchange).await.map_err(late)?
+    }
+
+    async fn connect(&self, address: &str) -> Result<TcpStream> {
+        let kept = {
+            let mut idle = self.idle.borrow_mut();
+            idle.retain(|(_, stream)| stream.is_quiet());
+            idle.iter().rposition(|(to, _)| to == address).and_then(|at| idle.remove(at))
+        };
+        if let Some((_, stream)) = kept { Ok(stream) } else { TcpStream::connect(address).await }
+    }
+
+    fn keep(&self, address: String, stream: TcpStream) {
+        let mut idle = self.idle.borrow_mut();
+        if idle.len() == MOST_IDLE {
+            idle.pop_front();
+        }
+        idle.push_back((address, stream));
+    }
+
+    /// Also returns whether the connection can take another request.
+    async fn read(&self, stream: &mut TcpStream, method: &Method) -> Result<(Response<Vec<u8>>, bool), Fault> {
+        let head = loop {
+            let head = head::read(stream, self.limits.head, head::response).await?;
+            if !head.status().is_informational() || head.status() == StatusCode::SWITCHING_PROTOCOLS {
+                break head;
+            }
+        };
+        let framing = match head.status().as_u16() {
+            101 => return Err(Fault::malformed("the server has switched to another protocol")),
+            204 | 304 => Framing::Length(0),
+            _ if method == Method::HEAD => Framing::Length(0),
+            _ => Framing::of(head.version(), head.headers(), &self.limits)?.unwrap_or(Framing::UntilClosed),
+        };
+        let is_open = framing != Framing::UntilClosed && head::keeps_alive(head.version(), head.headers());
+        let body = body::read(stream, framing, &self.limits).await?;
+        Ok((head.map(|()| body), is_open))
+    }
+}
+
+/// Returns `HOST:PORT`, and the `Host` header.
+fn locate(uri: &Uri) -> Result<(String, HeaderValue)> {
+    let authority = match (uri.scheme_str(), uri.authority()) {
+        (Some("http"), Some(authority)) => authority,
+        (Some("https"), _) => return Err(invalid("this client has no TLS: reach an https:// server through a proxy")),
+        _ => return Err(invalid("a URL starts with http://HOST")),
+    };
+    let address = match authority.as_str().strip_prefix(authority.host()) {
+        _ if authority.as_str().contains('@') => {
+            return Err(invalid("a URL cannot have a user or password: set the Authorization header"));
+        }
+        Some("" | ":") => format!("{}:80", authority.host()),
+        _ => authority.to_string(),
+    };
+    Ok((address, authority.as_str().try_into().map_err(invalid)?))
+}
+
+impl From<::http::Error> for Error {
+    fn from(error: ::http::Error) -> Self {
+        invalid(error)
+    }
+}

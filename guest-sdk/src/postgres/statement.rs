@@ -1,0 +1,122 @@
+//! What is asked of the server and what it answers, whether on a connection or through a pool.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{FromRow, Row, ToValue, Value};
+use crate::database::for_tuples;
+use crate::{Error, ErrorKind, Result};
+
+/// The values of `$1`, `$2` and so on: `()`, a tuple such as `(name,)`, or a slice of [`Value`].
+pub trait Parameters {
+    /// Lists them.
+    fn to_values(&self) -> Vec<Value>;
+}
+
+impl Parameters for () {
+    fn to_values(&self) -> Vec<Value> {
+        Vec::new()
+    }
+}
+
+impl Parameters for &[Value] {
+    fn to_values(&self) -> Vec<Value> {
+        self.to_vec()
+    }
+}
+
+macro_rules! tuple {
+    ($($part:ident)*) => {
+        impl<$($part: ToValue),*> Parameters for ($($part,)*) {
+            #[allow(non_snake_case)]
+            fn to_values(&self) -> Vec<Value> {
+                let ($($part,)*) = self;
+                vec![$($part.to_value()),*]
+            }
+        }
+    };
+}
+
+for_tuples!(tuple);
+
+/// SQL to run.
+#[derive(Serialize, Deserialize)]
+pub struct Statement {
+    pub(super) sql: String,
+    /// Nothing for a script, which may have several statements and whose rows are dropped.
+    pub(super) parameters: Option<Vec<Value>>,
+}
+
+impl Statement {
+    pub(super) fn new(sql: &str, parameters: impl Parameters) -> Self {
+        Self { sql: sql.into(), parameters: Some(parameters.to_values()) }
+    }
+
+    pub(super) fn script(sql: &str) -> Self {
+        Self { sql: sql.into(), parameters: None }
+    }
+
+    /// About how much memory it takes.
+    pub fn weight(&self) -> usize {
+        let len = |value: &Value| match value {
+            Value::Text(text) => text.len(),
+            Value::Bytes(bytes) => bytes.len(),
+            _ => 0,
+        };
+        self.sql.len() + self.parameters.iter().flatten().map(|value| size_of::<Value>() + len(value)).sum::<usize>()
+    }
+}
+
+/// The result of a statement.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Rows {
+    pub(super) columns: Vec<String>,
+    pub(super) rows: Vec<Vec<Value>>,
+    /// What the server says that it has done, such as `UPDATE 3`.
+    pub(super) tag: String,
+}
+
+impl Rows {
+    pub(super) fn all<T: FromRow>(self) -> Result<Vec<T>> {
+        let columns: Rc<[String]> = self.columns.into();
+        self.rows.into_iter().map(|values| T::from_row(Row { columns: columns.clone(), values })).collect()
+    }
+
+    pub(super) fn only<T: FromRow>(self) -> Result<T> {
+        let miscounted =
+            |rows: Vec<T>| Error::new(ErrorKind::Invalid, format!("expected one row, found {}", rows.len()));
+        <[T; 1]>::try_from(self.all()?).map(|[only]| only).map_err(miscounted)
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.tag.rsplit(' ').next().and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+}
+
+/// The methods of whatever has `run`.
+macro_rules! statements {
+    ($self:ident: $receiver:ty) => {
+        /// Runs one statement, and returns its rows.
+        pub async fn query<T: FromRow>($self: $receiver, sql: &str, parameters: impl Parameters) -> Result<Vec<T>> {
+            $self.run(Statement::new(sql, parameters)).await?.all()
+        }
+
+        /// The same, for a statement that gives exactly one row.
+        pub async fn query_one<T: FromRow>($self: $receiver, sql: &str, parameters: impl Parameters) -> Result<T> {
+            $self.run(Statement::new(sql, parameters)).await?.only()
+        }
+
+        /// Runs one statement, and returns how many rows it has touched.
+        pub async fn execute($self: $receiver, sql: &str, parameters: impl Parameters) -> Result<u64> {
+            Ok($self.run(Statement::new(sql, parameters)).await?.count())
+        }
+
+        /// Runs several statements that have no parameters, such as those of a schema.
+        pub async fn script($self: $receiver, sql: &str) -> Result<()> {
+            $self.run(Statement::script(sql)).await.map(drop)
+        }
+    };
+}
+
+pub(super) use statements;

@@ -1,0 +1,127 @@
+//! One connection to a server.
+
+use super::reader::Reader;
+use super::{FromValue, Pipeline, Subscription, Value, Words};
+use crate::database::{Session, Url};
+use crate::time::timeout;
+use crate::{Error, ErrorKind, Result};
+
+/// Commands after which replies no longer come one for each.
+const STREAMING: [&str; 10] = [
+    "SUBSCRIBE",
+    "PSUBSCRIBE",
+    "SSUBSCRIBE",
+    "UNSUBSCRIBE",
+    "PUNSUBSCRIBE",
+    "SUNSUBSCRIBE",
+    "MONITOR",
+    "SYNC",
+    "PSYNC",
+    "REPLCONF",
+];
+
+/// A connection to Redis. It waits for as long as the server takes. Dropping a call before it ends closes it, as does
+/// any error of the network, and it does not reconnect.
+pub struct Connection {
+    pub(super) session: Session,
+    pub(super) reader: Reader,
+}
+
+impl Connection {
+    /// Connects to `redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]`, and logs in.
+    pub async fn open(url: &str) -> Result<Self> {
+        let Url { user, password, address, database, options } = Url::parse(url, &["redis"], 6379)?;
+        if !options.is_empty() || !database.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Err(Url::fault("after the host comes only the number of a database"));
+        } else if password.is_empty() && !user.is_empty() {
+            return Err(Url::fault(
+                "it has a user and no password; a password alone is written redis://:PASSWORD@HOST",
+            ));
+        }
+        let mut login = Pipeline::new();
+        if !password.is_empty() {
+            login.push(("AUTH", (!user.is_empty()).then_some(user), password));
+        }
+        if !database.is_empty() {
+            login.push(("SELECT", database));
+        }
+        let mut connection = Self { session: Session::open("Redis", &address).await?, reader: Reader::default() };
+        let login = timeout(Session::LOGIN_TIME, connection.pipeline::<()>(&login)).await;
+        login.map_err(|error| connection.session.explain(error))??;
+        Ok(connection)
+    }
+
+    /// Sets the most bytes in one answer, by default 4 MiB. Each value counts for 16 more than its length.
+    pub fn set_reply_size(&mut self, most: usize) {
+        self.session.reply_size = most;
+    }
+
+    /// Runs any command that has one reply.
+    pub async fn call<T: FromValue>(&mut self, command: impl Words) -> Result<T> {
+        self.pipeline(&Pipeline::new().then(command))
+            .await
+            .and_then(|(reply,): (Value,)| T::from_value(reply.checked()?))
+    }
+
+    /// Runs commands in one round trip. Their replies read as a tuple or a `Vec`, or as `()` to drop them.
+    pub async fn pipeline<T: FromValue>(&mut self, pipeline: &Pipeline) -> Result<T> {
+        pipeline.commands().iter().try_for_each(|command| check(command))?;
+        self.reader.weight = 0;
+        T::from_value(Value::Array(self.exchange(pipeline, pipeline.commands().len()).await?))
+    }
+
+    /// Turns the connection into one that gets what is published on these channels from now on.
+    pub async fn subscribe(self, channels: impl Words) -> Result<Subscription> {
+        Subscription::begin(self, ("SUBSCRIBE", channels)).await
+    }
+
+    /// The same, for the channels that match these patterns.
+    pub async fn subscribe_to_patterns(self, patterns: impl Words) -> Result<Subscription> {
+        Subscription::begin(self, ("PSUBSCRIBE", patterns)).await
+    }
+
+    /// Whether it can take a command, as far as is known without one.
+    pub fn is_open(&self) -> bool {
+        self.session.is_ready()
+    }
+
+    pub(super) async fn exchange(&mut self, pipeline: &Pipeline, count: usize) -> Result<Vec<Value>> {
+        let (exchange, mut replies) = (self.session.begin()?, Vec::new());
+        let outcome = async {
+            self.session.stream.write_all(&pipeline.encode()).await?;
+            while replies.len() < count {
+                replies.push(self.reply().await?);
+            }
+            Ok(())
+        };
+        let outcome = outcome.await;
+        self.session.end(exchange, outcome).map(|()| replies)
+    }
+
+    /// Dropping this loses nothing.
+    pub(super) async fn reply(&mut self) -> Result<Value> {
+        let Session { stream, reply_size, .. } = &mut self.session;
+        loop {
+            let mut rest = stream.unread();
+            let reply = self.reader.read(&mut rest, *reply_size)?;
+            stream.advance(stream.unread().len() - rest.len());
+            match reply {
+                Some(reply) => return Ok(reply),
+                None => stream.need_more().await?,
+            }
+        }
+    }
+}
+
+fn check(command: &[Vec<u8>]) -> Result<()> {
+    let is = |at: usize, word: &str| command.get(at).is_some_and(|found| found.eq_ignore_ascii_case(word.as_bytes()));
+    let fault = match STREAMING.into_iter().find(|name| is(0, name)) {
+        _ if command.is_empty() => "a command has at least one word".into(),
+        Some(name) => format!("{name} has no single reply; to subscribe, use `Connection::subscribe`"),
+        None if is(0, "CLIENT") && is(1, "REPLY") || is(0, "HELLO") && is(1, "3") => {
+            "this client cannot change how the server replies".into()
+        }
+        None => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::Invalid, fault))
+}

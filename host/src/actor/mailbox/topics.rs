@@ -1,0 +1,38 @@
+//! Published messages. Nobody waits for room for one: the subscriber gets a gap in its place, and nothing more of that
+//! topic until it has had the gap. So there is one gap at most for each topic, and none is missed.
+
+use super::{Mailbox, Open, Refusal, Woken};
+use crate::actor::address::Address;
+use crate::actor::envelope::{Envelope, Kind, format};
+
+impl<R> Mailbox<R> {
+    /// Posts a message, or else a gap. Also returns why the message is not in.
+    pub fn post_published(&self, to: Address, topic: &str, message: Option<&Envelope>) -> (Woken<R>, Option<Refusal>) {
+        let post = |open: &mut Open<R>| {
+            if open.rare.as_ref().is_some_and(|rare| rare.gaps.contains(topic.as_bytes())) {
+                return Err(Refusal::Full);
+            }
+            let room =
+                message.ok_or(Refusal::Full).and_then(|message| open.prepare_for(message.load()).map(|()| message));
+            match room {
+                Ok(message) => open.push(message.clone()),
+                Err(_) => open.push_gap(Envelope::new(Kind::Gap, to, 0, format::RAW, topic.as_bytes())),
+            }
+            Ok((open.wake_for_work(), room.err()))
+        };
+        self.with(to, post).unwrap_or_else(|refusal| (Woken(None), Some(refusal)))
+    }
+
+    /// How many gaps wait.
+    pub fn gaps(&self) -> usize {
+        self.0.lock().as_ref().and_then(|open| open.rare.as_ref()).map_or(0, |rare| rare.gaps.len())
+    }
+}
+
+impl<R> Open<R> {
+    /// Its subscription has paid for it.
+    pub(super) fn push_gap(&mut self, gap: Envelope) {
+        self.rare.get_or_insert_default().gaps.insert(gap.body[..].into());
+        self.push(gap);
+    }
+}

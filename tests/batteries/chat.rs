@@ -1,0 +1,164 @@
+//! The chat example.
+
+use super::*;
+
+fn chat(place: Node) -> (Node, String) {
+    let node = place.run("@/actors/chat --workers 2");
+    let address = node.listening_at();
+    (node, address)
+}
+
+fn anywhere() -> Node {
+    place().with("LISTEN", "127.0.0.1:0")
+}
+
+fn join(address: &str, room: &str, name: &str) -> Socket {
+    Socket::open(address, &format!("/ws?room={room}&name={name}"))
+}
+
+#[track_caller]
+fn heard(socket: &mut Socket) -> Value {
+    serde_json::from_str(socket.read().to_text().unwrap()).unwrap()
+}
+
+fn line(name: &str, text: &str) -> Value {
+    json!({"name": name, "text": text})
+}
+
+#[test]
+fn a_text_goes_to_its_whole_room_in_one_order_and_all_actors_end_with_their_clients() {
+    let (node, address) = chat(anywhere());
+    let (mut members, mut other) =
+        (["ann", "%3Cb%3E+%F0%9F%90%9D"].map(|name| join(&address, "r", name)), join(&address, "s", "cy"));
+    assert_eq!(node.stat("actors"), 6);
+    for number in 0..200 {
+        members.iter_mut().for_each(|member| _ = member.send(format!("\"{number}\"\0")));
+    }
+    let [first, second] = members.each_mut().map(|member| (0..400).map(|_| heard(member)).collect::<Vec<_>>());
+    assert!(first == second);
+    for name in ["ann", "<b> 🐝"] {
+        let own = first.iter().filter(|line| line["name"] == name).cloned();
+        assert!(own.eq((0..200).map(|number| line(name, &format!("\"{number}\"\0")))), "{name}");
+    }
+    assert_eq!(heard(other.send("alone")), line("cy", "alone"));
+    drop((members, other));
+    node.await_stat("actors", 1);
+    assert!(!node.log().contains("WARN") && !node.log().contains("ERROR"), "{}", node.log());
+}
+
+#[test]
+fn what_the_chat_does_not_take_gets_its_status_or_close_code() {
+    let (node, address) = chat(anywhere());
+    let mut bystander = join(&address, "r", "ann");
+    let long = format!("/ws?name=n&room={}", "x".repeat(61));
+    for (path, status) in [
+        ("/", 200),
+        ("/else", 404),
+        ("/ws?room=r", 400),
+        ("/ws?room=r&name=%0A", 400),
+        (&long, 400),
+        ("/ws?room=r&name=n", 426),
+    ] {
+        assert_has(curl(&["--include", &format!("http://{address}{path}")]), &format!("HTTP/1.1 {status}"));
+    }
+    assert_has(curl(&["--include", "--data", "x", &address]), "HTTP/1.1 405");
+    assert_eq!(join(&address, "r", "bo").send(vec![1]).close_code(), 1003);
+    assert_eq!(join(&address, "r", "bo").send("x".repeat(65_537)).close_code(), 1009);
+    assert_eq!(heard(bystander.send("still here")), line("ann", "still here"));
+    node.ok("stop");
+    assert_eq!(bystander.close_code(), 1001);
+}
+
+#[test]
+fn a_member_that_does_not_read_is_dropped_and_holds_up_nobody() {
+    let (node, address) = chat(anywhere());
+    let (_deaf, mut reader, text) = (join(&address, "r", "deaf"), join(&address, "r", "ann"), "x".repeat(60_000));
+    wait_until("the deaf member to go", || {
+        let mut speaker = join(&address, "r", "bo");
+        (0..8).for_each(|_| assert!(heard(speaker.send(&*text)) == heard(&mut reader)));
+        !node.call("@room/r members").to_string().contains("deaf")
+    });
+}
+
+#[test]
+fn members_go_on_in_a_new_room_when_theirs_is_killed() {
+    let (node, address) = chat(anywhere());
+    let [mut ann, mut bo] = ["ann", "bo"].map(|name| join(&address, "r", name));
+    assert_eq!(heard(ann.send("before")), heard(&mut bo));
+    node.ok("kill @room/r");
+    wait_until("both to be back", || {
+        String::from_utf8_lossy(&node.begin("call @room/r members").output().1).matches('"').count() == 4
+    });
+    assert_eq!([heard(ann.send("after")), heard(&mut bo)], [(); 2].map(|()| line("ann", "after")));
+}
+
+#[test]
+fn history_outlasts_the_node_and_a_restart_of_the_database() {
+    let mut postgres = Server::postgres("");
+    let url = postgres.postgres_url();
+    let start = || chat(anywhere().with("DATABASE_URL", &url));
+    let (node, address) = start();
+    let (mut ann, texts) =
+        (join(&address, "r", "ann"), ["'); DROP TABLE chat_lines; --", "while \"it\" is down 🐝", "last"]);
+    heard(ann.send(texts[0]));
+    postgres.end("INT");
+    heard(ann.send(texts[1]));
+    node.await_log("lines wait for the database");
+    postgres.start();
+    heard(ann.send(texts[2]));
+    node.ok("stop");
+    assert_eq!(postgres.psql("SELECT text FROM chat_lines ORDER BY place"), texts.join("\n"));
+    let (_node, address) = start();
+    let mut bo = join(&address, "r", "bo");
+    assert_eq!(texts.map(|_| heard(&mut bo)), texts.map(|text| line("ann", text)));
+    assert_eq!(heard(join(&address, "s", "cy").send("first")), line("cy", "first"));
+}
+
+#[test]
+fn a_room_spans_nodes_and_outlives_the_one_that_it_began_on() {
+    let nats = Server::nats("");
+    let [(first, here), (second, there)] =
+        [(); 2].map(|()| chat(anywhere().with("WASPNEST_NATS", format!("nats://{}", nats.address()))));
+    let (mut ann, mut bo) = (join(&here, "r", "ann"), join(&there, "r", "bo"));
+    assert_eq!([heard(ann.send("one")), heard(&mut bo)], [(); 2].map(|()| line("ann", "one")));
+    assert_eq!([heard(bo.send("two")), heard(&mut ann)], [(); 2].map(|()| line("bo", "two")));
+    first.signal("KILL");
+    wait_until("the room to move", || second.actor("@room/r").is_object());
+    assert_eq!(heard(bo.send("three")), line("bo", "three"));
+}
+
+/// It leaves screenshots in cargo's folder for tests.
+#[test]
+fn two_pages_chat_show_markup_as_typed_and_reconnect() {
+    let (node, address) = chat(anywhere());
+    let (url, names) = (format!("http://{address}/"), ["<i>Ann</i> 🐝", "Bo & Co"]);
+    let pages = [Page::open(&url, 960, 600), Page::open(&url, 360, 600)];
+    pages.iter().zip(names).for_each(|(page, name)| page.enter("#hello input", name));
+    pages[0].await_texts("#members li", &["<i>Ann</i> 🐝 (you)", "Bo & Co"]);
+    let texts = [
+        "Good morning! 🌻 Is anyone there?",
+        "Yes, on the phone 👋🏽",
+        "<img src=x onerror=\"document.title='broken'\"> stays &amp; text",
+        "So does this: привет 👩‍🚀",
+    ];
+    for (count, text) in texts.iter().enumerate() {
+        pages[count % 2].await_texts("#status", &["2 here"]);
+        pages[count % 2].enter("#say input", text);
+        pages.iter().for_each(|page| page.await_texts("#lines .text", &texts[..=count]));
+    }
+    for (page, file) in pages.iter().zip(["chat-desktop.png", "chat-phone.png"]) {
+        page.await_texts("#lines .name", &[names, names].concat());
+        assert_eq!(page.evaluate("[document.images.length, document.body.scrollWidth - innerWidth]"), json!([0, 0]));
+        std::fs::write(format!("{}/{file}", env!("CARGO_TARGET_TMPDIR")), page.screenshot()).unwrap();
+    }
+    node.ok("stop");
+    pages[0].await_texts("#status", &["Reconnecting…"]);
+    let _again = chat(place().with("LISTEN", &address));
+    pages.iter().for_each(|page| page.await_texts("#status", &["2 here"]));
+    pages[1].enter("#say input", "back");
+    pages[0].await_texts("#lines .text", &[&texts[..], &["back"]].concat());
+    pages[1].click("#menu");
+    pages[1].enter("#go input", "<b>other</b>");
+    pages[1].await_texts("#rooms a", &["lobby", "<b>other</b>"]);
+    pages.iter().for_each(|page| page.await_texts("#status", &["1 here"]));
+}

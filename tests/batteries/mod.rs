@@ -1,0 +1,78 @@
+//! The SDK's protocols against real servers and clients, and the examples that use them.
+
+mod chat;
+mod http;
+mod postgres;
+mod redis;
+mod websocket;
+
+use std::net::TcpStream;
+
+use tungstenite::Message;
+
+use crate::peer::{GRANTS, Peer};
+use crate::setup::*;
+
+/// No wait is this long, in milliseconds.
+const EVER: u64 = 600_000;
+
+/// A place for the actors `a` and `b` of `tests/guests/batteries`, after whatever `more` starts.
+fn prepare_users(more: &str) -> Node {
+    let (node, file) = (place(), guest("batteries"));
+    let actors = ["a", "b"].map(|name| format!("[[actor]]\nname = '{name}'\nmodule = 'user'\n")).concat();
+    node.write("waspnest.toml", format!("[module.user]\nfile = '{file}'\n{GRANTS}{more}\n{actors}"));
+    node
+}
+
+/// The same with a pool, which has these further settings.
+fn prepare_pool(kind: &str, url: &str, settings: &str) -> Node {
+    let module = format!("[module.{kind}]\nfile = '{}'\n{GRANTS}", guest(&format!("waspnest_{kind}")));
+    prepare_users(&format!("{module}[[actor]]\nname = '{kind}'\nargs = [{{ url = '{url}' {settings} }}]"))
+}
+
+fn begin(node: &Node, words: &str, args: Value) -> Pending {
+    node.begin_with(&format!("call --timeout 2min {words}"), args)
+}
+
+#[track_caller]
+fn ok(call: Pending) -> Value {
+    let told = call.json();
+    told.get("Ok").unwrap_or_else(|| panic!("{told}")).clone()
+}
+
+#[track_caller]
+fn assert_fails(call: Pending, part: &str) {
+    let told = call.json();
+    assert_has(told["Err"].as_str().unwrap_or_else(|| panic!("{told}")), part);
+}
+
+/// A stock client.
+struct Socket(tungstenite::WebSocket<TcpStream>);
+
+impl Socket {
+    #[track_caller]
+    fn open(address: &str, path: &str) -> Self {
+        Self(tungstenite::client(format!("ws://{address}{path}"), Peer::to(address).0.into_inner()).unwrap().0)
+    }
+
+    #[track_caller]
+    fn send(&mut self, message: impl Into<Message>) -> &mut Self {
+        self.0.send(message.into()).unwrap();
+        self
+    }
+
+    #[track_caller]
+    fn read(&mut self) -> Message {
+        self.0.read().unwrap()
+    }
+
+    /// Skips all before the close frame.
+    #[track_caller]
+    fn close_code(&mut self) -> u16 {
+        loop {
+            if let Message::Close(frame) = self.read() {
+                return frame.unwrap().code.into();
+            }
+        }
+    }
+}
