@@ -211,7 +211,7 @@ fn a_damaged_or_newer_file_is_refused_and_kept() {
         (good[..22].into(), "cut short"),
         (good[..good.len() / 2].into(), "checksum"),
         (changed(30), "checksum"),
-        (changed(20), "version 2"),
+        (changed(20), "use a newer one"),
     ] {
         node.write("state", &bytes);
         ["run", "run --restore state"].iter().for_each(|run| assert_has(node.error(run), cause));

@@ -120,11 +120,9 @@ fn a_lost_packet_breaks_the_link_before_anything_later_is_delivered() {
 #[test]
 fn a_stop_comes_behind_the_messages_that_wait_for_room() {
     let nats = Server::nats("");
-    let [a, b] = cluster(
-        &nats,
-        &format!("limits.mailbox = 1\nlimits.stop_timeout = '10min'\ngrants.kill = ['p']\n{LONG_LEASE}"),
-    );
-    let (held, slow) = (hold(&b, "p"), address(&b, "p"));
+    let slow = "[[actor]]\nname = 'slow'\nmodule = 'probe'\nlimits = { mailbox = 1, stop_timeout = '10min' }";
+    let [a, b] = cluster(&nats, &format!("grants.kill = ['slow']\n{slow}\n{LONG_LEASE}"));
+    let (held, slow) = (hold(&b, "slow"), address(&b, "slow"));
     a.begin_with(&format!("call p tell {slow}"), json!([["one", "two", "three"]])).json();
     a.call(&format!("p stop_other {slow}"));
     a.call(&format!("{} release 1", address(&b, "gate")));
