@@ -11,6 +11,8 @@ fn a_new_project_passes_its_test_runs_without_the_checkout_and_follows_its_sourc
     let mut search = Command::new("grep");
     assert_eq!(search.arg("-rqF").arg(root()).arg(node.path("app")).status().unwrap().code(), Some(1));
     assert_has(node.error("new app"), "not empty");
+    std::fs::create_dir(node.path("app/.cargo")).unwrap();
+    node.write("app/.cargo/config.toml", "build.rustflags = '--deny warnings'");
     for pool in ["postgres", "redis"] {
         output(Command::new("cargo").arg("tree").current_dir(node.path("app/sdk/pools").join(pool)));
     }

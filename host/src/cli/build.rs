@@ -23,7 +23,7 @@ const PROFILE: [&str; 4] = [
     "profile.actor.package.zmij.opt-level='s'",
 ];
 
-/// Has `getrandom` ask the SDK. Cargo adds this to the flags in the user's own configuration.
+/// Has `getrandom` ask the SDK. Cargo adds the variable to `build.rustflags`, whether that is a string or a list.
 const RANDOMNESS: &str = "--cfg=getrandom_backend=\"custom\"";
 
 /// With this much more stack, the part that a small handler uses shares a page with the module's data.
@@ -73,7 +73,7 @@ fn build(folder: &Path, stack: usize) -> Result<PathBuf> {
         .current_dir(folder)
         .args(["rustc", "--lib", "--crate-type=cdylib", "--profile=actor", "--target", TARGET])
         .args(PROFILE.iter().flat_map(|setting| ["--config", setting]))
-        .args(["--config", &format!("build.rustflags=['{RANDOMNESS}']")])
+        .env("CARGO_BUILD_RUSTFLAGS", format!("{} {RANDOMNESS}", env::var("CARGO_BUILD_RUSTFLAGS").unwrap_or_default()))
         .envs(env::var("RUSTFLAGS").map(|flags| ("RUSTFLAGS", format!("{flags} {RANDOMNESS}"))))
         .args(["--message-format=json-render-diagnostics", "--"])
         .arg(format!("-Clink-arg=-zstack-size={}", stack.next_multiple_of(16) + SHARED_STACK))
