@@ -28,7 +28,7 @@ fn a_slow_subscriber_holds_up_nobody_and_is_told_of_the_gap_in_order() {
     let held = hold(&node, "slow");
     assert_eq!(node.call("gate publish news 1,2,3,4,5"), "ok");
     assert_eq!(node.call("fast notes"), json!(["1", "2", "3", "4", "5"]));
-    node.await_log("on the topic news: the mailbox of");
+    node.await_log("is full, or has yet to reach a gap");
     node.call("gate release 0");
     held.json();
     node.await_actor("slow", "mailbox", json!(0));

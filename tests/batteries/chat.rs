@@ -62,6 +62,8 @@ fn what_the_chat_does_not_take_gets_its_status_or_close_code() {
         assert_has(curl(&["--include", &format!("http://{address}{path}")]), &format!("HTTP/1.1 {status}"));
     }
     assert_has(curl(&["--include", "--data", "x", &address]), "HTTP/1.1 405");
+    assert_has(curl(&["--head", &format!("http://{address}/ws?room=ghosts&name=n")]), "HTTP/1.1 426");
+    assert!(node.actor("@room/ghosts").is_null());
     assert_eq!(join(&address, "r", "bo").send(vec![1]).close_code(), 1003);
     assert_eq!(join(&address, "r", "bo").send("x".repeat(65_537)).close_code(), 1009);
     assert_eq!(heard(bystander.send("still here")), line("ann", "still here"));
@@ -76,7 +78,7 @@ fn a_member_that_does_not_read_is_dropped_and_holds_up_nobody() {
     wait_until("the deaf member to go", || {
         let mut speaker = join(&address, "r", "bo");
         (0..8).for_each(|_| assert!(heard(speaker.send(&*text)) == heard(&mut reader)));
-        !node.call("@room/r members").to_string().contains("deaf")
+        !node.call("@room/r present").to_string().contains("deaf")
     });
 }
 
@@ -87,7 +89,7 @@ fn members_go_on_in_a_new_room_when_theirs_is_killed() {
     assert_eq!(heard(ann.send("before")), heard(&mut bo));
     node.ok("kill @room/r");
     wait_until("both to be back", || {
-        String::from_utf8_lossy(&node.begin("call @room/r members").output().1).matches('"').count() == 4
+        String::from_utf8_lossy(&node.begin("call @room/r present").output().1).contains(r#"["ann","bo"]"#)
     });
     assert_eq!([heard(ann.send("after")), heard(&mut bo)], [(); 2].map(|()| line("ann", "after")));
 }
@@ -108,10 +110,44 @@ fn history_outlasts_the_node_and_a_restart_of_the_database() {
     heard(ann.send(texts[2]));
     node.ok("stop");
     assert_eq!(postgres.psql("SELECT text FROM chat_lines ORDER BY place"), texts.join("\n"));
-    let (_node, address) = start();
+    let (node, address) = start();
     let mut bo = join(&address, "r", "bo");
     assert_eq!(texts.map(|_| heard(&mut bo)), texts.map(|text| line("ann", text)));
     assert_eq!(heard(join(&address, "s", "cy").send("first")), line("cy", "first"));
+
+    drop(bo);
+    wait_until("the room to end", || node.actor("@room/r").is_null());
+    postgres.end("INT");
+    let _first = join(&address, "r", "bo");
+    postgres.start();
+    wait_until("the late history", || heard(&mut join(&address, "r", "cy&events"))["lines"][0]["text"] == texts[0]);
+}
+
+#[test]
+fn a_line_that_the_database_rejects_holds_up_no_other() {
+    let postgres = Server::postgres("");
+    postgres.psql("CREATE DATABASE old ENCODING LATIN1 TEMPLATE template0");
+    let (node, address) = chat(anywhere().with("DATABASE_URL", postgres.postgres_url().replace("/postgres", "/old")));
+    let mut ann = join(&address, "r", "ann");
+    ["one", "🐝", "three"].into_iter().for_each(|text| _ = heard(ann.send(text)));
+    drop(ann);
+    node.await_log("a line is not stored: 22P05");
+    node.await_stat("actors", 2);
+    let mut bo = join(&address, "r", "bo");
+    assert_eq!([heard(&mut bo), heard(&mut bo)], [line("ann", "one"), line("ann", "three")]);
+}
+
+#[test]
+fn a_crowd_costs_its_room_no_message_for_each_pair_of_members() {
+    allow_all_descriptors();
+    let (node, address) = chat(anywhere());
+    let mut page = join(&address, "r", "page&events");
+    let crowd: Vec<_> = (0..1000).map(|number| join(&address, "r", &number.to_string())).collect();
+    let present = wait_for("all to be seen", || Some(heard(&mut page)).filter(|seen| seen["present"]["count"] == 1001));
+    assert_eq!(present["present"]["names"].as_array().unwrap().len(), 100);
+    drop(crowd);
+    wait_until("all to have left", || heard(&mut page)["present"] == json!({"count": 1, "names": ["page"]}));
+    assert!(node.stat("messages") < 50_000);
 }
 
 #[test]
@@ -151,6 +187,13 @@ fn two_pages_chat_show_markup_as_typed_and_reconnect() {
         assert_eq!(page.evaluate("[document.images.length, document.body.scrollWidth - innerWidth]"), json!([0, 0]));
         std::fs::write(format!("{}/{file}", env!("CARGO_TARGET_TMPDIR")), page.screenshot()).unwrap();
     }
+    // As a phone's keyboard does.
+    pages[1].evaluate("document.body.style.height = '250px'");
+    let is_at_end = "(list => list.scrollTop > 0 && list.scrollTop + list.clientHeight + 1 >= list.scrollHeight)";
+    wait_until("the list to follow", || {
+        pages[1].evaluate(&format!("{is_at_end}(document.querySelector('#lines'))")) == true
+    });
+    pages[1].evaluate("document.body.style.height = ''");
     node.ok("stop");
     pages[0].await_texts("#status", &["Reconnecting…"]);
     let _again = chat(place().with("LISTEN", &address));

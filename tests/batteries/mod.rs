@@ -26,7 +26,10 @@ fn prepare_users(more: &str) -> Node {
 
 /// The same with a pool, which has these further settings.
 fn prepare_pool(kind: &str, url: &str, settings: &str) -> Node {
-    let module = format!("[module.{kind}]\nfile = '{}'\n{GRANTS}", guest(&format!("waspnest_{kind}")));
+    let module = format!(
+        "[module.{kind}]\nfile = '{}'\nlimits.memory = '256 MiB'\n{GRANTS}",
+        guest(&format!("waspnest_{kind}"))
+    );
     prepare_users(&format!("{module}[[actor]]\nname = '{kind}'\nargs = [{{ url = '{url}' {settings} }}]"))
 }
 

@@ -132,5 +132,9 @@ fn what_a_call_sets_in_its_session_does_not_reach_the_next() {
     let before = session();
     ok(pooled(&node, "a", EVER, "SET search_path = elsewhere"));
     assert_fails(pooled(&node, "a", EVER, "BEGIN"), "use `begin`");
+    ok(pooled(&node, "a", EVER, "SELECT set_config('search_path', 'other', false), pg_advisory_lock(1)"));
+    ok(pooled(&node, "a", EVER, "CREATE TEMP TABLE t AS SELECT 9 AS n"));
+    ok(pooled(&node, "b", EVER, "INSERT INTO t VALUES (1)"));
     assert_eq!(session(), before);
+    assert_eq!([postgres.psql("TABLE t"), postgres.psql("SELECT pg_try_advisory_lock(1)")], ["1", "t"]);
 }

@@ -34,7 +34,7 @@ fn a_connection_logs_in_and_carries_any_bytes_and_types() {
     ok(open("ann:other@", "/3"));
     node.call("a redis_types");
     assert_eq!(redis.redis_cli("-a s@cret -n 3 GET count"), "20000");
-    assert_fails(command("subscribe x"), "no single reply");
+    assert_fails(command("subscribe x"), "would change how the server replies");
     assert_fails(command("NONSENSE"), "unknown command");
     ok(command("SETRANGE large 5000000 x"));
     assert_fails(command("GET large"), "over the limit `reply_size`");
@@ -95,6 +95,8 @@ fn a_caller_that_times_out_or_dies_leaves_nothing_for_the_next() {
     {
         assert_fails(pooled(&node, "b", EVER, commands), fault);
     }
+    assert_fails(pooled(&node, "b", EVER, "script debug yes"), "how the server replies");
+    ok(pooled(&node, "b", EVER, "CLIENT ID"));
     ok(pooled(&node, "b", EVER, "MULTI; INCR count; DISCARD wrongly"));
     let replies = ok(pooled(&node, "b", EVER, "RPUSH list x; MULTI; INCR count; EXEC"));
     assert_eq!((&replies[0], &replies[3]), (&json!({"Integer": 1}), &json!({"Array": [{"Integer": 1}]})));
@@ -112,6 +114,22 @@ fn a_pool_refuses_beyond_its_bounds_and_without_its_secret() {
     redis.redis_cli("RPUSH list x");
     ok(first);
     assert_eq!(ok(call("PING")), json!([{"Status": "PONG"}]));
+}
+
+#[test]
+fn the_largest_calls_and_answers_fit_in_a_pool_together() {
+    let redis = Server::redis("");
+    let node = pool(&redis, "");
+    assert_eq!(ok(begin(&node, "a push_empty", json!([100_000]))), 100_000);
+    redis.redis_cli("SETRANGE large 4000000 x");
+    for command in ["LRANGE list 0 -1", "GET large"] {
+        let count = |_| begin(&node, "a weigh", json!([[words("BLPOP gate 0"), words(command)]]));
+        let calls: Vec<_> = (0..8).map(count).collect();
+        await_blocked(&redis, 8);
+        redis.redis_cli("RPUSH gate 1 2 3 4 5 6 7 8");
+        calls.into_iter().for_each(|call| assert!(ok(call).as_u64() >= Some(100_000)));
+    }
+    assert_eq!(ok(begin(&node, "a push_empty", json!([600_000]))), 700_000);
 }
 
 #[test]

@@ -11,7 +11,8 @@ const tidy = (text) => [...(text ?? "").replace(/\p{Cc}/gu, " ").trim()].slice(0
 let name = tidy(new URLSearchParams(location.search).get("name") ?? sessionStorage.name ?? localStorage.name);
 let room, socket, retry, last;
 let failures = 0;
-let present = [];
+/** Whether the list follows new lines. */
+let isAtEnd = true;
 
 function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -29,7 +30,7 @@ function enter() {
   const link = (to) => make("a", { href: `?${new URLSearchParams({ room: to })}`, ariaCurrent: to === room ? "page" : null }, to);
   rooms.replaceChildren(...listed.map((to) => make("li", {}, link(to))));
   lines.replaceChildren();
-  [last, failures] = [undefined, 0];
+  [last, failures, isAtEnd] = [undefined, 0, true];
   showMenu(false);
   if (name) {
     sessionStorage.name = name;
@@ -55,20 +56,19 @@ function connect() {
   };
 }
 
-function take({ welcome, said, joined, left }) {
-  if (said) return showLine(said);
-  if (welcome) {
-    [present, failures] = [welcome.members, 0];
-    welcome.lines.forEach(showLine);
-  } else if (joined) {
-    present.push(joined);
-  } else if (present.includes(left)) {
-    present.splice(present.indexOf(left), 1);
-  }
-  const names = [...new Set(present)].sort((a, b) => a.localeCompare(b));
+function take(event) {
+  if (event.present) return showPresent(event.present);
+  event.lines.forEach(showLine);
+  requestAnimationFrame(follow);
+}
+
+function showPresent({ count, names }) {
+  names.sort((a, b) => a.localeCompare(b));
   members.replaceChildren(...names.map((who) => make("li", {}, make("bdi", {}, who), who === name ? " (you)" : "")));
-  Object.assign(status, { textContent: `${names.length} here`, className: "" });
+  if (count > names.length) members.append(make("li", {}, `and ${count - names.length} more`));
+  Object.assign(status, { textContent: `${count} here`, className: "" });
   say.querySelector("button").disabled = false;
+  failures = 0;
 }
 
 function showAway(text) {
@@ -79,7 +79,6 @@ function showAway(text) {
 
 function showLine(line) {
   if (document.getElementById(`line-${line.id}`)) return;
-  const isAtEnd = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 60;
   const item = make("li", { id: `line-${line.id}`, className: line.name === name ? "own" : "" });
   if (last?.name !== line.name || line.time - last.time > 5 * 60_000) {
     const when = new Date(line.time);
@@ -91,8 +90,12 @@ function showLine(line) {
   item.append(make("p", { className: "text", dir: "auto" }, line.text));
   lines.append(item);
   if (lines.children.length > MOST_LINES) lines.firstChild.remove();
-  if (isAtEnd || line.name === name) lines.scrollTop = lines.scrollHeight;
+  isAtEnd ||= line.name === name;
   last = line;
+}
+
+function follow() {
+  if (isAtEnd) lines.scrollTop = lines.scrollHeight;
 }
 
 function showMenu(isOpen) {
@@ -134,6 +137,13 @@ side.querySelector("#rename").addEventListener("click", () => {
 });
 menu.addEventListener("click", () => showMenu(true));
 document.getElementById("shade").addEventListener("click", () => showMenu(false));
+// Only scrolling up leaves the end. A list that grows, or shrinks for a phone's keyboard, does not.
+let lastTop = 0;
+lines.addEventListener("scroll", () => {
+  isAtEnd = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 60 || (isAtEnd && lines.scrollTop >= lastTop);
+  lastTop = lines.scrollTop;
+});
+new ResizeObserver(follow).observe(lines);
 addEventListener("popstate", enter);
 addEventListener("online", () => name && socket?.readyState !== WebSocket.OPEN && connect());
 enter();

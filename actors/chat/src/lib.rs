@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use chat_protocol::{Chat, global};
+use chat_protocol::{Chat, PATIENCE, global};
 use waspnest_sdk::net::{TcpListener, TcpStream};
 use waspnest_sdk::prelude::*;
 use waspnest_sdk::{Target, names};
@@ -31,7 +31,7 @@ impl Actor for Server {
 async fn greet(stream: TcpStream) -> Result<()> {
     let stream = stream.hand_over()?;
     // If no actor starts, taking the stream back closes it at once.
-    Target::spawn("connection", &stream).await.map(drop).inspect_err(|_| drop(stream.take()))
+    Target::spawn("connection", &stream).timeout(PATIENCE).await.map(drop).inspect_err(|_| drop(stream.take()))
 }
 
 impl Chat for Server {
@@ -44,7 +44,7 @@ impl Chat for Server {
         if let Ok(address) = names::lookup(&name).await {
             return Ok(address);
         }
-        match Target::spawn("room", room).name(&name).await {
+        match Target::spawn("room", room).name(&name).timeout(PATIENCE).await {
             Err(error) if error.kind() != ErrorKind::NameTaken => Err(error),
             _ => names::lookup(&name).await,
         }

@@ -25,4 +25,4 @@ pub(crate) use for_tuples;
 const REPLY_BYTES: usize = 4 << 20;
 
 /// What each value of an answer counts for beside its bytes, which is about what it takes in memory.
-pub(crate) const VALUE_BYTES: usize = 16;
+pub(crate) const VALUE_BYTES: usize = 32;

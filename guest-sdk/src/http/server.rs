@@ -135,13 +135,24 @@ impl Connection {
     /// Answers the last request, which is `request`, by opening a WebSocket. If it does not rightly ask for one, the
     /// answer is 400 or 426, and the result an error.
     pub async fn upgrade<B>(mut self, request: &Request<B>) -> Result<WebSocket> {
-        self.asked()?;
-        let mut headers = HeaderMap::new();
-        if let Err(fault) = websocket::shake_hands(request, &mut headers) {
-            return Err(self.refuse(fault, headers).await);
-        }
+        let headers = self.shake_hands(request).await?;
         self.write(head::write("HTTP/1.1 101 Switching Protocols".into(), &headers), &[]).await?;
         WebSocket::new(self.stream, &self.limits)
+    }
+
+    /// Refuses what [`upgrade`](Self::upgrade) would, and leaves any other request unanswered. It comes before work
+    /// that only a WebSocket is worth.
+    pub async fn check_upgrade<B>(&mut self, request: &Request<B>) -> Result<()> {
+        self.shake_hands(request).await.map(drop)
+    }
+
+    async fn shake_hands<B>(&mut self, request: &Request<B>) -> Result<HeaderMap> {
+        self.asked()?;
+        let mut headers = HeaderMap::new();
+        match websocket::shake_hands(request, &mut headers) {
+            Ok(()) => Ok(headers),
+            Err(fault) => Err(self.refuse(fault, headers).await),
+        }
     }
 
     fn asked(&self) -> Result<Asked> {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use tungstenite::error::ProtocolError;
+use tungstenite::error::{CapacityError, ProtocolError};
 use tungstenite::protocol::frame::coding::CloseCode;
 use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig, WebSocketContext};
 
@@ -137,7 +137,9 @@ impl WebSocket {
                 Err(tungstenite::Error::Protocol(ProtocolError::ResetWithoutClosingHandshake)) => {
                     return Err(Error::new(ErrorKind::Closed, "the peer has gone without a close frame"));
                 }
-                Err(tungstenite::Error::Capacity(cause)) => (CloseCode::Size, ErrorKind::Limit, cause.to_string()),
+                Err(tungstenite::Error::Capacity(CapacityError::MessageTooLong { max_size, .. })) => {
+                    (CloseCode::Size, ErrorKind::Limit, format!("a message has more than {max_size} bytes"))
+                }
                 Err(tungstenite::Error::Utf8(_)) => {
                     (CloseCode::Invalid, ErrorKind::Invalid, "a text is not UTF-8".into())
                 }

@@ -14,10 +14,6 @@ use crate::net::TcpStream;
 use crate::time::timeout;
 use crate::{Error, ErrorKind, Result, task};
 
-/// Commands that leave nothing behind in a session, unless they call a function that does.
-const TRACELESS: [&str; 11] =
-    ["SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "SHOW", "BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE"];
-
 /// A connection to PostgreSQL. It waits for as long as the server takes. Dropping a call before it ends cancels the
 /// statement and closes the connection. An error of the network closes it too, and it does not reconnect.
 pub struct Connection {
@@ -27,7 +23,6 @@ pub struct Connection {
     is_in_transaction: bool,
     /// Whether the answer to a `ROLLBACK` is still to be read.
     is_rolling_back: bool,
-    has_traces: bool,
 }
 
 impl Connection {
@@ -38,17 +33,10 @@ impl Connection {
         let mut session = Session::open("PostgreSQL", &url.address).await?;
         let key = timeout(Session::LOGIN_TIME, login::log_in(&mut session, &url)).await.flatten();
         let key = key.map_err(|error| session.explain(error))?;
-        Ok(Self {
-            session,
-            address: url.address,
-            key,
-            is_in_transaction: false,
-            is_rolling_back: false,
-            has_traces: false,
-        })
+        Ok(Self { session, address: url.address, key, is_in_transaction: false, is_rolling_back: false })
     }
 
-    /// Sets the most bytes in one result, by default 4 MiB. Each value counts for about 20 more than its text.
+    /// Sets the most bytes in one result, by default 4 MiB. Each value counts for about 36 more than its text.
     pub fn set_reply_size(&mut self, most: usize) {
         self.session.reply_size = most;
     }
@@ -71,16 +59,12 @@ impl Connection {
         self.is_in_transaction
     }
 
-    /// Makes it like a new one: without a transaction, and without what `SET`, `PREPARE` or `LISTEN` have left.
+    /// Makes it like a new one: without a transaction, settings, temporary tables or locks.
     pub async fn reset(&mut self) -> Result<()> {
         if self.is_in_transaction {
             self.script("ROLLBACK").await?;
         }
-        if self.has_traces {
-            self.script("DISCARD ALL").await?;
-            self.has_traces = false;
-        }
-        Ok(())
+        self.script("DISCARD ALL").await
     }
 
     /// For a `Drop`, which cannot wait. To close the connection rolls back as well.
@@ -130,10 +114,7 @@ impl Connection {
                     }
                     result.rows.push(wire::row(&body, &types)?);
                 }
-                (Message::CommandComplete(body), _) => {
-                    result.tag = body.tag().map_err(malformed)?.into();
-                    self.has_traces |= !TRACELESS.iter().any(|command| result.tag.starts_with(command));
-                }
+                (Message::CommandComplete(body), _) => result.tag = body.tag().map_err(malformed)?.into(),
                 (Message::ErrorResponse(body), _) => match wire::error(&body) {
                     (fatal, true) => return Err(fatal),
                     (error, false) => failure = Some(error),

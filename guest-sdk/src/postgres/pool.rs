@@ -10,7 +10,7 @@ use crate::{Error, Reply, Result, This, protocol, system};
 #[protocol]
 pub trait PostgresPool {
     /// Runs a statement by itself.
-    async fn run(this: This<Self>, terms: Terms, statement: Statement) -> Result<Rows, Error>;
+    async fn run(this: This<Self>, terms: Terms, statement: Statement, reply: Reply<Result<Rows, Error>>);
     /// Sets a connection aside for a transaction.
     async fn begin(this: This<Self>, terms: Terms, number: u64, reply: Reply<Result<(), Error>>);
     /// Runs a statement in a transaction, which ends if the statement ends it.

@@ -1,8 +1,9 @@
 //! What is asked of the server and what it answers, whether on a connection or through a pool.
 
+use std::fmt;
 use std::rc::Rc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::{FromRow, Row, ToValue, Value};
 use crate::database::for_tuples;
@@ -45,12 +46,46 @@ for_tuples!(tuple);
 pub struct Statement {
     pub(super) sql: String,
     /// Nothing for a script, which may have several statements and whose rows are dropped.
-    pub(super) parameters: Option<Vec<Value>>,
+    pub(super) parameters: Option<Values>,
+}
+
+/// The protocol counts them in 16 bits.
+const MOST_PARAMETERS: usize = u16::MAX as usize;
+
+/// Parameters. They are counted as they are read, since a `NULL` takes far more room in a pool than in its call.
+#[derive(Serialize)]
+#[serde(transparent)]
+pub(super) struct Values(pub Vec<Value>);
+
+impl Values {
+    fn new(values: Vec<Value>) -> Result<Self> {
+        let too_many = || Error::new(ErrorKind::Limit, format!("a statement has at most {MOST_PARAMETERS} parameters"));
+        (values.len() <= MOST_PARAMETERS).then_some(Self(values)).ok_or_else(too_many)
+    }
+}
+
+impl<'de> Deserialize<'de> for Values {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+impl<'de> de::Visitor<'de> for Values {
+    type Value = Self;
+
+    fn expecting(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        to.write_str("a list of parameters")
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
+        let values = std::iter::from_fn(|| list.next_element().transpose()).take(MOST_PARAMETERS + 1);
+        Self::new(values.collect::<Result<_, _>>()?).map_err(de::Error::custom)
+    }
 }
 
 impl Statement {
-    pub(super) fn new(sql: &str, parameters: impl Parameters) -> Self {
-        Self { sql: sql.into(), parameters: Some(parameters.to_values()) }
+    pub(super) fn new(sql: &str, parameters: impl Parameters) -> Result<Self> {
+        Ok(Self { sql: sql.into(), parameters: Some(Values::new(parameters.to_values())?) })
     }
 
     pub(super) fn script(sql: &str) -> Self {
@@ -64,7 +99,8 @@ impl Statement {
             Value::Bytes(bytes) => bytes.len(),
             _ => 0,
         };
-        self.sql.len() + self.parameters.iter().flatten().map(|value| size_of::<Value>() + len(value)).sum::<usize>()
+        let values = self.parameters.iter().flat_map(|values| &values.0);
+        self.sql.len() + values.map(|value| size_of::<Value>() + len(value)).sum::<usize>()
     }
 }
 
@@ -99,17 +135,17 @@ macro_rules! statements {
     ($self:ident: $receiver:ty) => {
         /// Runs one statement, and returns its rows.
         pub async fn query<T: FromRow>($self: $receiver, sql: &str, parameters: impl Parameters) -> Result<Vec<T>> {
-            $self.run(Statement::new(sql, parameters)).await?.all()
+            $self.run(Statement::new(sql, parameters)?).await?.all()
         }
 
         /// The same, for a statement that gives exactly one row.
         pub async fn query_one<T: FromRow>($self: $receiver, sql: &str, parameters: impl Parameters) -> Result<T> {
-            $self.run(Statement::new(sql, parameters)).await?.only()
+            $self.run(Statement::new(sql, parameters)?).await?.only()
         }
 
         /// Runs one statement, and returns how many rows it has touched.
         pub async fn execute($self: $receiver, sql: &str, parameters: impl Parameters) -> Result<u64> {
-            Ok($self.run(Statement::new(sql, parameters)).await?.count())
+            Ok($self.run(Statement::new(sql, parameters)?).await?.count())
         }
 
         /// Runs several statements that have no parameters, such as those of a schema.

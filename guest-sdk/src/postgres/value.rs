@@ -72,6 +72,13 @@ impl Value {
 pub trait ToValue {
     /// Writes it.
     fn to_value(&self) -> Value;
+
+    /// Writes it as an item of an array.
+    #[doc(hidden)]
+    fn to_item(&self) -> String {
+        let quote = |text: String| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+        self.to_value().text().map_or("NULL".into(), quote)
+    }
 }
 
 macro_rules! parameters {
@@ -99,6 +106,10 @@ impl<T: ToValue + ?Sized> ToValue for &T {
     fn to_value(&self) -> Value {
         T::to_value(self)
     }
+
+    fn to_item(&self) -> String {
+        T::to_item(self)
+    }
 }
 
 impl<T: ToValue> ToValue for Option<T> {
@@ -109,15 +120,21 @@ impl<T: ToValue> ToValue for Option<T> {
 
 impl<T: ToValue> ToValue for [T] {
     fn to_value(&self) -> Value {
-        let quote = |text: String| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-        let items: Vec<_> = self.iter().map(|item| item.to_value().text().map_or("NULL".into(), quote)).collect();
-        Value::Text(format!("{{{}}}", items.join(",")))
+        Value::Text(self.to_item())
+    }
+
+    fn to_item(&self) -> String {
+        format!("{{{}}}", self.iter().map(T::to_item).collect::<Vec<_>>().join(","))
     }
 }
 
 impl<T: ToValue> ToValue for Vec<T> {
     fn to_value(&self) -> Value {
         self[..].to_value()
+    }
+
+    fn to_item(&self) -> String {
+        self[..].to_item()
     }
 }
 

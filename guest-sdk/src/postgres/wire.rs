@@ -9,13 +9,10 @@ use postgres_protocol::message::backend::{DataRowBody, ErrorResponseBody, Header
 use postgres_protocol::message::frontend;
 
 use super::Value;
-use super::statement::Statement;
+use super::statement::{Statement, Values};
 use super::value::BYTEA;
 use crate::database::Session;
 use crate::{Error, ErrorKind, Result};
-
-/// The protocol counts them in 16 bits.
-const MOST_PARAMETERS: usize = u16::MAX as usize;
 
 pub(super) fn malformed<E>(_: E) -> Error {
     Error::new(ErrorKind::Invalid, "the answer is not in PostgreSQL's protocol")
@@ -31,7 +28,9 @@ pub(super) fn encode(write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Res
 
 impl Statement {
     pub(super) fn encode(&self) -> Result<BytesMut> {
-        let Some(parameters) = &self.parameters else { return encode(|bytes| frontend::query(&self.sql, bytes)) };
+        let Some(Values(parameters)) = &self.parameters else {
+            return encode(|bytes| frontend::query(&self.sql, bytes));
+        };
         let are_bytes = || parameters.iter().map(|value| matches!(value, Value::Bytes(_)));
         let write = |value: &Value, bytes: &mut BytesMut| {
             match value {
@@ -42,10 +41,9 @@ impl Statement {
             Ok(IsNull::No)
         };
         encode(|bytes| {
-            let too_many = || io::Error::other(format!("a statement has at most {MOST_PARAMETERS} parameters"));
-            (parameters.len() <= MOST_PARAMETERS).then_some(()).ok_or_else(too_many)?;
+            let too_large = |_| io::Error::other("its parameters are too large");
             frontend::parse("", &self.sql, are_bytes().map(|is_bytes| if is_bytes { BYTEA } else { 0 }), bytes)?;
-            frontend::bind("", "", are_bytes().map(i16::from), parameters, write, [], bytes).map_err(|_| too_many())?;
+            frontend::bind("", "", are_bytes().map(i16::from), parameters, write, [], bytes).map_err(too_large)?;
             frontend::describe(b'P', "", bytes)?;
             frontend::execute("", 0, bytes)?;
             frontend::sync(bytes);

@@ -5,6 +5,7 @@ use redis_protocol::resp2::types::BorrowedFrame;
 use serde::{Deserialize, Serialize};
 
 use crate::database::for_tuples;
+use crate::{Error, ErrorKind, Result};
 
 /// One or more words of a command: text, bytes or a number, or a tuple, list or option of those.
 pub trait Words {
@@ -68,7 +69,21 @@ for_tuples!(tuple);
 /// Commands that go out together. Between `MULTI` and `EXEC`, they are a transaction.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Pipeline(Vec<Vec<Vec<u8>>>);
+pub struct Pipeline(
+    /// As they go to the server, so that in a pool they take no more room than in their call.
+    pub(super) Vec<u8>,
+);
+
+/// The first two words of a command, which say what it does. One that is not there is empty.
+#[derive(Debug, PartialEq)]
+pub struct Head<'a>([&'a [u8]; 2]);
+
+impl Head<'_> {
+    /// Whether it starts with these words, which have a space between them.
+    pub fn is(&self, words: &str) -> bool {
+        words.split(' ').zip(self.0).all(|(word, found)| found.eq_ignore_ascii_case(word.as_bytes()))
+    }
+}
 
 impl Pipeline {
     /// One with no commands.
@@ -86,22 +101,58 @@ impl Pipeline {
     pub fn push(&mut self, command: impl Words) {
         let mut words = Vec::new();
         command.add_to(&mut words);
-        self.0.push(words);
+        let words: Vec<_> = words.iter().map(|word| BorrowedFrame::BulkString(word)).collect();
+        let (frame, start) = (BorrowedFrame::Array(&words), self.0.len());
+        self.0.resize(start + frame.encode_len(false), 0);
+        encode_borrowed(&mut self.0[start..], &frame, false).expect("it has the room that it asked for");
     }
 
-    /// The words of each command.
-    pub fn commands(&self) -> &[Vec<Vec<u8>>] {
-        &self.0
+    /// For a pool: about how much memory it takes.
+    #[doc(hidden)]
+    pub fn weight(&self) -> usize {
+        self.0.capacity()
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        for command in &self.0 {
-            let words: Vec<_> = command.iter().map(|word| BorrowedFrame::BulkString(word)).collect();
-            let (frame, start) = (BorrowedFrame::Array(&words), bytes.len());
-            bytes.resize(start + frame.encode_len(false), 0);
-            encode_borrowed(&mut bytes[start..], &frame, false).expect("it has the room that it asked for");
-        }
-        bytes
+    /// For a pool, whose caller can have sent any bytes. Nothing comes after an error.
+    #[doc(hidden)]
+    pub fn heads(&self) -> impl Iterator<Item = Result<Head<'_>>> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let head = (!rest.is_empty()).then(|| take_command(&mut rest))?;
+            Some(head.ok_or_else(|| {
+                rest = &[];
+                Error::new(ErrorKind::Invalid, "a command has at least one word")
+            }))
+        })
+    }
+}
+
+fn take_command<'a>(bytes: &mut &'a [u8]) -> Option<Head<'a>> {
+    let mut head = Head([&[]; 2]);
+    for at in 0..take_count(bytes, b'*').filter(|&count| count > 0)? {
+        let len = take_count(bytes, b'$')?;
+        let (word, rest) = bytes.split_at_checked(len)?;
+        *bytes = rest.strip_prefix(b"\r\n")?;
+        head.0.get_mut(at).into_iter().for_each(|place| *place = word);
+    }
+    Some(head)
+}
+
+/// It takes only what Redis reads the same way: digits, with no zero before others.
+fn take_count(bytes: &mut &[u8], mark: u8) -> Option<usize> {
+    let rest = bytes.strip_prefix(&[mark])?;
+    let (digits, rest) = rest.split_at(rest.iter().position(|byte| !byte.is_ascii_digit())?);
+    *bytes = rest.strip_prefix(b"\r\n").filter(|_| !matches!(digits, [b'0', _, ..]))?;
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+#[test]
+fn only_whole_commands_are_read_from_a_pipeline() {
+    let pipeline = Pipeline::new().then("PING").then(("SET", "", "\r\n*1\r\n"));
+    assert_eq!(pipeline.heads().collect::<Vec<_>>(), [Ok(Head([b"PING", b""])), Ok(Head([b"SET", b""]))]);
+    for bytes in
+        ["SELECT 1\r\n", "*0\r\n", "*2\r\n$1\r\na\r\n", "*1\r\n$1\r\nab\r\n", "*1\r\n$01\r\na\r\n", "*1\r\n$9\r\n"]
+    {
+        assert!(matches!(Pipeline(bytes.into()).heads().collect::<Vec<_>>()[..], [Err(_)]), "{bytes:?}");
     }
 }

@@ -1,13 +1,14 @@
 //! One connection to a server.
 
+use super::command::Head;
 use super::reader::Reader;
 use super::{FromValue, Pipeline, Subscription, Value, Words};
 use crate::database::{Session, Url};
 use crate::time::timeout;
 use crate::{Error, ErrorKind, Result};
 
-/// Commands after which replies no longer come one for each.
-const STREAMING: [&str; 10] = [
+/// Commands after which replies no longer come one for each, in RESP2.
+const STREAMING: [&str; 13] = [
     "SUBSCRIBE",
     "PSUBSCRIBE",
     "SSUBSCRIBE",
@@ -18,6 +19,9 @@ const STREAMING: [&str; 10] = [
     "SYNC",
     "PSYNC",
     "REPLCONF",
+    "CLIENT REPLY",
+    "HELLO 3",
+    "SCRIPT DEBUG",
 ];
 
 /// A connection to Redis. It waits for as long as the server takes. Dropping a call before it ends closes it, as does
@@ -51,7 +55,7 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Sets the most bytes in one answer, by default 4 MiB. Each value counts for 16 more than its length.
+    /// Sets the most bytes in one answer, by default 4 MiB. Each value counts for 32 more than its length.
     pub fn set_reply_size(&mut self, most: usize) {
         self.session.reply_size = most;
     }
@@ -65,9 +69,9 @@ impl Connection {
 
     /// Runs commands in one round trip. Their replies read as a tuple or a `Vec`, or as `()` to drop them.
     pub async fn pipeline<T: FromValue>(&mut self, pipeline: &Pipeline) -> Result<T> {
-        pipeline.commands().iter().try_for_each(|command| check(command))?;
+        let count = pipeline.heads().try_fold(0, |count, head| check(&head?).map(|()| count + 1))?;
         self.reader.weight = 0;
-        T::from_value(Value::Array(self.exchange(pipeline, pipeline.commands().len()).await?))
+        T::from_value(Value::Array(self.exchange(pipeline, count).await?))
     }
 
     /// Turns the connection into one that gets what is published on these channels from now on.
@@ -88,7 +92,7 @@ impl Connection {
     pub(super) async fn exchange(&mut self, pipeline: &Pipeline, count: usize) -> Result<Vec<Value>> {
         let (exchange, mut replies) = (self.session.begin()?, Vec::new());
         let outcome = async {
-            self.session.stream.write_all(&pipeline.encode()).await?;
+            self.session.stream.write_all(&pipeline.0).await?;
             while replies.len() < count {
                 replies.push(self.reply().await?);
             }
@@ -113,15 +117,8 @@ impl Connection {
     }
 }
 
-fn check(command: &[Vec<u8>]) -> Result<()> {
-    let is = |at: usize, word: &str| command.get(at).is_some_and(|found| found.eq_ignore_ascii_case(word.as_bytes()));
-    let fault = match STREAMING.into_iter().find(|name| is(0, name)) {
-        _ if command.is_empty() => "a command has at least one word".into(),
-        Some(name) => format!("{name} has no single reply; to subscribe, use `Connection::subscribe`"),
-        None if is(0, "CLIENT") && is(1, "REPLY") || is(0, "HELLO") && is(1, "3") => {
-            "this client cannot change how the server replies".into()
-        }
-        None => return Ok(()),
-    };
-    Err(Error::new(ErrorKind::Invalid, fault))
+fn check(head: &Head<'_>) -> Result<()> {
+    let Some(name) = STREAMING.into_iter().find(|name| head.is(name)) else { return Ok(()) };
+    let cause = format!("{name} would change how the server replies; to subscribe, use `Connection::subscribe`");
+    Err(Error::new(ErrorKind::Invalid, cause))
 }

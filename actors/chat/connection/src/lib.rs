@@ -3,7 +3,7 @@
 mod pages;
 mod seat;
 
-use chat_protocol::{Event, Member, TEXT_BYTES};
+use chat_protocol::{Line, Member, PATIENCE, Present, TEXT_BYTES};
 use waspnest_sdk::http::{Connection, Limits, Message, StatusCode, WebSocket, text};
 use waspnest_sdk::net::{Handover, TcpStream};
 use waspnest_sdk::prelude::*;
@@ -48,10 +48,12 @@ impl Actor for Client {
 }
 
 impl Member for Client {
-    async fn hear(&mut self, number: u64, event: Event) {
-        if let Some(seat) = &mut self.0 {
-            seat.hear(number, &event);
-        }
+    async fn hear(&mut self, number: u64, line: Line) {
+        self.0.iter_mut().for_each(|seat| seat.hear(number, &line));
+    }
+
+    async fn see(&mut self, present: Present) {
+        self.0.iter_mut().for_each(|seat| seat.see(&present));
     }
 }
 
@@ -64,12 +66,15 @@ async fn serve(mut connection: Connection) -> Result<()> {
             }
             Route::Room(visit) => visit,
         };
-        // The room's events wait in the mailbox until the seat is ready for them.
+        connection.check_upgrade(&request).await?;
+        // A client is a member by the time that its socket opens. The room's lines wait in the mailbox until the seat is ready for them.
         let enter = async move |client: &mut Client| {
             let (room, welcome) = match visit.join().await {
                 Ok(joined) => joined,
                 Err(error) => {
-                    connection.respond(text(StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n"))).await?;
+                    connection
+                        .respond(text(StatusCode::SERVICE_UNAVAILABLE, format!("the room cannot be joined: {error}\n")))
+                        .await?;
                     return Err(error);
                 }
             };
@@ -89,7 +94,7 @@ async fn serve(mut connection: Connection) -> Result<()> {
     Ok(())
 }
 
-/// For when the room has gone, or some of its events have.
+/// For when the room has gone, or some of its messages have.
 async fn rejoin() {
     let rejoin = async |client: &mut Client| {
         if let Some(seat) = &mut client.0 {
@@ -114,7 +119,7 @@ async fn listen(socket: &WebSocket) -> Result<()> {
             sleep((paid_until - Instant::now()).saturating_sub(BURST)).await;
         }
         let Some(room) = Client::this().with(|client| client.0.as_ref().map(Seat::room)).await else { break };
-        if let Err(error) = room.say(text).await {
+        if let Err(error) = room.say(text).timeout(PATIENCE).await {
             socket.close(TRY_AGAIN_LATER, "the room may not have got the last message").await;
             return Err(error);
         }

@@ -1,6 +1,6 @@
 //! A client's place in a room. It is shown each line once and in the room's order, or else is closed.
 
-use chat_protocol::{ChatRef, Event, Line, RoomRef, Welcome, global};
+use chat_protocol::{ChatRef, Line, PATIENCE, Present, RoomRef, Welcome, global, presence};
 use serde::Serialize;
 use waspnest_sdk::http::WebSocket;
 use waspnest_sdk::prelude::*;
@@ -22,12 +22,15 @@ pub struct Visit {
 }
 
 impl Visit {
-    /// It subscribes first, so that no event falls between the welcome and the topic.
+    /// It subscribes first, so that no line falls between the welcome and the topic.
     pub async fn join(&self) -> Result<(Address, Welcome)> {
         topics::subscribe(&global(&self.room))?;
+        if self.wants_events {
+            topics::subscribe(&presence(&self.room))?;
+        }
         let join = async || -> Result<_> {
-            let room = ChatRef::at("chat").room(self.room.clone()).await??;
-            Ok((room, RoomRef::at(room).join(self.name.clone()).await?))
+            let room = ChatRef::at("chat").room(self.room.clone()).timeout(PATIENCE).await??;
+            Ok((room, RoomRef::at(room).join(self.name.clone()).timeout(PATIENCE).await?))
         };
         let began = Instant::now();
         loop {
@@ -45,18 +48,21 @@ pub struct Seat {
     visit: Visit,
     socket: WebSocket,
     room: Address,
-    /// The last of that actor's events that the client has had.
+    /// The last of that actor's lines that the client has had.
     number: u64,
     watch: Task<()>,
     is_closed: bool,
 }
 
+/// What the page gets.
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Greeting<'a> {
-    Welcome { members: &'a [String], lines: Vec<&'a Line> },
+enum Event<'a> {
+    Lines(Vec<&'a Line>),
+    Present(&'a Present),
 }
 
+/// What any other client gets.
 #[derive(Serialize)]
 struct Plain<'a> {
     name: &'a str,
@@ -81,18 +87,24 @@ impl Seat {
         RoomRef::at(self.room)
     }
 
-    /// Anyone can publish on a topic, and the welcome covers the events before it.
-    pub fn hear(&mut self, number: u64, event: &Event) {
+    /// Anyone can publish on a topic, and the welcome covers the lines before it.
+    pub fn hear(&mut self, number: u64, line: &Line) {
         if sender() != self.room || number <= self.number {
             return;
         } else if number > self.number + 1 {
-            return self.close("events were lost");
+            return self.close("messages were lost");
         }
         self.number = number;
-        match event {
-            _ if self.visit.wants_events => self.show(event),
-            Event::Said(Line { name, text, .. }) => self.show(&Plain { name, text }),
-            _ => {}
+        if self.visit.wants_events {
+            self.show(&Event::Lines(vec![line]));
+        } else {
+            self.show(&Plain { name: &line.name, text: &line.text });
+        }
+    }
+
+    pub fn see(&mut self, present: &Present) {
+        if sender() == self.room {
+            self.show(&Event::Present(present));
         }
     }
 
@@ -119,8 +131,8 @@ impl Seat {
     fn catch_up(&mut self, welcome: &Welcome, is_new: impl Fn(u64) -> bool) {
         self.number = welcome.number;
         if self.visit.wants_events {
-            let lines = welcome.lines.iter().map(|(_, line)| line).collect();
-            return self.show(&Greeting::Welcome { members: &welcome.members, lines });
+            self.show(&Event::Lines(welcome.lines.iter().map(|(_, line)| line).collect()));
+            return self.show(&Event::Present(&welcome.present));
         }
         for (_, Line { name, text, .. }) in welcome.lines.iter().filter(|(number, _)| is_new(*number)) {
             self.show(&Plain { name, text });

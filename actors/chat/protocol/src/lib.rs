@@ -6,6 +6,9 @@ use waspnest_sdk::prelude::*;
 /// The most bytes in a message.
 pub const TEXT_BYTES: usize = 64 << 10;
 
+/// How long a call may queue behind those of a crowd. The end of its callee ends it at once.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
 #[protocol]
 pub trait Chat {
     /// Where it listens, which tells the port if it was given as 0.
@@ -20,27 +23,32 @@ pub trait Room {
     async fn join(&mut self, name: String) -> Result<Welcome>;
     async fn leave(&mut self);
     async fn say(&mut self, text: String) -> Result<()>;
-    /// The members' names.
-    async fn members(&self) -> Vec<String>;
+    async fn present(&self) -> Present;
 }
 
-/// What a room publishes on its topic. It numbers these from 1.
+/// What a room publishes.
 #[protocol]
 pub trait Member {
-    async fn hear(&mut self, number: u64, event: Event);
+    /// On its [`global`] topic. It numbers these from 1.
+    async fn hear(&mut self, number: u64, line: Line);
+    /// On its [`presence`] topic, soon after members have come or gone.
+    async fn see(&mut self, present: Present);
 }
 
-/// Both the name of a room's actor and its topic.
+/// Both the name of a room's actor and the topic of its lines.
 pub fn global(room: &str) -> String {
     format!("@room/{room}")
 }
 
+pub fn presence(room: &str) -> String {
+    format!("@present/{room}")
+}
+
+/// Who is there, with each name once. A crowd has only its first names listed.
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Event {
-    Said(Line),
-    Joined(String),
-    Left(String),
+pub struct Present {
+    pub count: usize,
+    pub names: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,12 +61,12 @@ pub struct Line {
     pub text: String,
 }
 
-/// A room as it is after the event `number`.
+/// A room as it is after the line `number`.
 #[derive(Serialize, Deserialize)]
 pub struct Welcome {
     pub number: u64,
-    pub members: Vec<String>,
-    /// The latest lines, each with the number of its event, or zero if it is from the database.
+    pub present: Present,
+    /// The latest lines, each with its number, or zero if it is from the database.
     pub lines: Vec<(u64, Line)>,
     /// The number of the last line that is no longer among them.
     pub forgotten: u64,

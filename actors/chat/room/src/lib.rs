@@ -1,23 +1,24 @@
-//! One room. It puts what its members do in one order, and publishes that. It ends when they have all left.
+//! One room. It puts what its members say in one order, and publishes that. It ends when they have all left.
 
 mod history;
+mod members;
+mod table;
 
-use std::collections::BTreeMap;
-
-use chat_protocol::{Event, Line, MemberRef, Room, TEXT_BYTES, Welcome, global};
+use chat_protocol::{Line, MemberRef, Present, Room, TEXT_BYTES, Welcome, global, presence};
 use waspnest_sdk::prelude::*;
-use waspnest_sdk::task::Task;
 use waspnest_sdk::{Target, sender, system, time};
 
 use crate::history::History;
+use crate::members::Members;
 
 const MOST_MEMBERS: usize = 10_000;
 
 struct Hall {
-    topic: MemberRef,
-    last_event: u64,
-    /// Each with the task that waits for its end.
-    members: BTreeMap<Address, (String, Task<()>)>,
+    name: String,
+    last_line: u64,
+    members: Members,
+    /// Whether a task is about to publish who is there.
+    has_news: bool,
     history: History,
 }
 
@@ -25,14 +26,14 @@ struct Hall {
 impl Actor for Hall {
     type Args = String;
 
-    async fn init(room: String) -> Result<Self> {
+    async fn init(name: String) -> Result<Self> {
         // Whoever asked for this room may never come.
         task::spawn(async {
             sleep(Duration::from_secs(10)).await;
             Self::this().with(Self::close_if_empty).await;
         });
-        let topic = MemberRef::at(global(&room));
-        Ok(Self { topic, last_event: 0, members: BTreeMap::new(), history: History::load(room).await })
+        let history = History::load(name.clone()).await;
+        Ok(Self { name, last_line: 0, members: Members::default(), has_news: false, history })
     }
 
     async fn stop(&mut self) {
@@ -41,53 +42,51 @@ impl Actor for Hall {
 }
 
 impl Hall {
-    fn publish(&mut self, event: Event) -> Result<u64> {
-        self.topic.hear(self.last_event + 1, event).publish()?;
-        self.last_event += 1;
-        Ok(self.last_event)
+    /// Telling each member of each change would make a crowd's arrival quadratic. So the larger the room, the more
+    /// changes go in one message.
+    fn announce_members(&mut self) {
+        if !std::mem::replace(&mut self.has_news, true) {
+            let pause = Duration::from_millis(50 + self.members.count() as u64 / 2);
+            task::spawn(async move {
+                sleep(pause).await;
+                let announce = |hall: &mut Self| {
+                    hall.has_news = false;
+                    MemberRef::at(presence(&hall.name)).see(hall.members.present()).publish()
+                };
+                Self::this().with(announce).await
+            });
+        }
     }
 
     fn remove(&mut self, member: Address) {
-        if let Some((name, watch)) = self.members.remove(&member) {
-            watch.cancel();
-            _ = self.publish(Event::Left(name));
-            self.close_if_empty();
-        }
+        self.members.remove(member);
+        self.announce_members();
+        self.close_if_empty();
     }
 
     fn close_if_empty(&mut self) {
-        if self.members.is_empty() && self.history.is_settled() {
+        if self.members.count() == 0 && !self.history.is_worth_waiting_for() {
             waspnest_sdk::exit();
         }
-    }
-
-    fn names(&self) -> Vec<String> {
-        self.members.values().map(|(name, _)| name.clone()).collect()
     }
 }
 
 impl Room for Hall {
     async fn join(&mut self, name: String) -> Result<Welcome> {
         let member = sender();
-        if !self.members.contains_key(&member) {
-            if self.members.len() == MOST_MEMBERS {
+        if self.members.name(member).is_none() {
+            if self.members.count() == MOST_MEMBERS {
                 return Err("the room is full".into());
             }
-            self.publish(Event::Joined(name.clone()))?;
             let watch = task::spawn(async move {
                 _ = Target::from(member).watch().await;
                 Self::this().with(|hall| hall.remove(member)).await;
             });
-            self.members.insert(member, (name, watch));
+            self.members.add(member, name, watch);
+            self.announce_members();
         }
-        let (lines, forgotten) = self.history.recent();
-        Ok(Welcome {
-            number: self.last_event,
-            members: self.names(),
-            lines,
-            forgotten,
-            is_stored: self.history.is_stored(),
-        })
+        let ((lines, forgotten), present) = (self.history.recent(), self.members.present());
+        Ok(Welcome { number: self.last_line, present, lines, forgotten, is_stored: self.history.is_stored() })
     }
 
     async fn leave(&mut self) {
@@ -95,18 +94,19 @@ impl Room for Hall {
     }
 
     async fn say(&mut self, text: String) -> Result<()> {
-        let (name, _) = self.members.get(&sender()).ok_or("only a member can speak")?;
+        let name = self.members.name(sender()).ok_or("only a member can speak")?;
         if text.len() > TEXT_BYTES {
             return Err("the text is too long".into());
         }
         let time = time::wall_clock().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
         let line = Line { id: (system::random() >> 11) as i64, time, name: name.clone(), text };
-        let number = self.publish(Event::Said(line.clone()))?;
-        self.history.add(number, line);
+        MemberRef::at(global(&self.name)).hear(self.last_line + 1, line.clone()).publish()?;
+        self.last_line += 1;
+        self.history.add(self.last_line, line);
         Ok(())
     }
 
-    async fn members(&self) -> Vec<String> {
-        self.names()
+    async fn present(&self) -> Present {
+        self.members.present()
     }
 }

@@ -54,19 +54,18 @@ impl Actor for Pool {
 }
 
 impl PostgresPool for Pool {
-    async fn run(this: This<Self>, terms: Terms, statement: Statement) -> Result<Rows, Error> {
-        let lender = this.with(|pool| pool.lender.clone()).await;
-        let (admission, mut loan) = (lender.admit(&terms, statement.weight())?, None);
+    async fn run(this: This<Self>, terms: Terms, statement: Statement, reply: Reply<Result<Rows, Error>>) {
+        let (lender, mut loan) = (this.with(|pool| pool.lender.clone()).await, None);
         let work = async {
+            let admission = lender.admit(&terms, statement.weight())?;
             let connection = &mut loan.insert(admission.borrow().await?).connection.0;
             let rows = connection.run(statement).await?;
             let left_open =
                 || Error::new(ErrorKind::Invalid, "a transaction was left open and is rolled back: use `begin`");
             (!connection.is_in_transaction()).then_some(rows).ok_or_else(left_open)
         };
-        let result = for_caller(in_time(&terms, work)).await;
+        reply.send(for_caller(in_time(&terms, work)).await);
         give_back(loan).await;
-        result
     }
 
     async fn begin(this: This<Self>, terms: Terms, number: u64, reply: Reply<Result<(), Error>>) {
@@ -140,6 +139,7 @@ async fn take_steps(
     Ok(())
 }
 
+/// Any statement can leave something in its session, so each loan ends with a reset. No caller waits for its own.
 async fn give_back(loan: Option<Loan<'_, Connection>>) {
     if let Some(mut loan) = loan
         && timeout(RESET_TIME, loan.connection.0.reset()).await == Ok(Ok(()))

@@ -8,7 +8,8 @@ use waspnest_sdk::prelude::*;
 use waspnest_sdk::redis::{self, Pipeline, Settings, Value};
 
 /// What would last beyond the call.
-const LASTING: [&str; 9] = ["ASKING", "AUTH", "CLIENT", "HELLO", "READONLY", "READWRITE", "RESET", "SELECT", "WATCH"];
+const LASTING: [&str; 10] =
+    ["ASKING", "AUTH", "CLIENT", "HELLO", "QUIT", "READONLY", "READWRITE", "RESET", "SELECT", "WATCH"];
 const PASSING_CLIENT: [&str; 8] = ["GETNAME", "ID", "INFO", "KILL", "LIST", "PAUSE", "UNBLOCK", "UNPAUSE"];
 
 struct Connection(redis::Connection);
@@ -39,8 +40,7 @@ impl Actor for Pool {
 impl RedisPool for Pool {
     async fn run(this: This<Self>, terms: Terms, pipeline: Pipeline) -> Result<Vec<Value>, Error> {
         let lender = this.with(|pool| pool.0.clone()).await;
-        let bytes = pipeline.commands().iter().flatten().map(|word| size_of_val(word) + word.len()).sum();
-        let admission = lender.admit(&terms, bytes)?;
+        let admission = lender.admit(&terms, pipeline.weight())?;
         let closers = check(&pipeline)?;
         let work = async {
             let mut loan = admission.borrow().await?;
@@ -59,24 +59,17 @@ impl RedisPool for Pool {
 fn check(pipeline: &Pipeline) -> Result<Vec<usize>> {
     let refuse = |cause: String| Err(Error::new(ErrorKind::Invalid, cause));
     let (mut is_open, mut closers) = (false, Vec::new());
-    for (at, command) in pipeline.commands().iter().enumerate() {
-        let find = |word: usize, among: &[&'static str]| {
-            among
-                .iter()
-                .copied()
-                .find(|name| command.get(word).is_some_and(|word| word.eq_ignore_ascii_case(name.as_bytes())))
-        };
-        match find(0, &LASTING).or_else(|| find(0, &["QUIT", "MULTI", "EXEC", "DISCARD"])) {
-            Some("MULTI") => is_open = true,
-            Some("EXEC" | "DISCARD") => {
-                is_open = false;
-                closers.push(at);
-            }
-            Some("CLIENT") if find(1, &PASSING_CLIENT).is_some() => {}
-            Some(name) => {
-                return refuse(format!("{name} would change a connection that others share: open one of your own"));
-            }
-            None => {}
+    for (at, head) in pipeline.heads().enumerate() {
+        let head = head?;
+        if head.is("MULTI") {
+            is_open = true;
+        } else if head.is("EXEC") || head.is("DISCARD") {
+            is_open = false;
+            closers.push(at);
+        } else if let Some(name) = LASTING.into_iter().find(|name| head.is(name))
+            && !PASSING_CLIENT.iter().any(|word| head.is(&format!("CLIENT {word}")))
+        {
+            return refuse(format!("{name} would change a connection that others share: open one of your own"));
         }
     }
     if is_open { refuse("a MULTI needs its EXEC in the same pipeline".into()) } else { Ok(closers) }

@@ -74,7 +74,12 @@ impl Node {
             }
         }
         if let Some((subscriber, refusal)) = last {
-            let cause = refusal.explain(Target::Address(subscriber));
+            let cause = match refusal {
+                Refusal::Full => {
+                    Status::MAILBOX_FULL.because(format!("{subscriber} is full, or has yet to reach a gap"))
+                }
+                other => other.explain(Target::Address(subscriber)),
+            };
             self.count_dead_letters(missed, &cause.status().because(format!("on the topic {topic}: {cause}")));
         }
     }

@@ -14,6 +14,10 @@ pub trait Keys {
     async fn command(&mut self, time_ms: u64, words: Vec<String>) -> Told<Value>;
     /// Through the pool, with its secret.
     async fn commands(this: This<Self>, time_ms: u64, secret: String, commands: Vec<Vec<String>>) -> Told<Vec<Value>>;
+    /// Through the pool, pushes that many empty words on `list`.
+    async fn push_empty(&self, count: usize) -> Told<usize>;
+    /// Through the pool. Returns the length of the last reply.
+    async fn weigh(this: This<Self>, commands: Vec<Vec<String>>) -> Told<usize>;
     /// Panics unless values come back as they went.
     async fn redis_types(&mut self) -> Result<()>;
     /// Turns its connection into a subscription, and logs what comes.
@@ -32,6 +36,18 @@ impl Keys for User {
     async fn commands(_: This<Self>, time_ms: u64, secret: String, commands: Vec<Vec<String>>) -> Told<Vec<Value>> {
         let pipeline = commands.iter().fold(Pipeline::new(), Pipeline::then);
         told(Pool::at("redis").timeout(ms(time_ms)).secret(secret).pipeline(&pipeline).await)
+    }
+
+    async fn push_empty(&self, count: usize) -> Told<usize> {
+        told(Pool::at("redis").timeout(ms(600_000)).call(("RPUSH", "list", vec![""; count])).await)
+    }
+
+    async fn weigh(this: This<Self>, commands: Vec<Vec<String>>) -> Told<usize> {
+        match Self::commands(this, 600_000, String::new(), commands).await?.last() {
+            Some(Value::Array(items)) => Ok(items.len()),
+            Some(Value::Bytes(bytes)) => Ok(bytes.len()),
+            other => Err(format!("{other:?}")),
+        }
     }
 
     async fn redis_types(&mut self) -> Result<()> {

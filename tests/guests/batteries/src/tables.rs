@@ -68,6 +68,9 @@ impl Tables for User {
         assert_eq!([row], &*db.query("SELECT * FROM t WHERE e = $1", (&text,)).await?);
         let list = vec![Some(text), None, Some("NULL".into()), Some(String::new())];
         assert_eq!(list, db.query::<Option<String>>("SELECT unnest($1::text[])", (&list,)).await?);
+        assert_eq!(db.query_one::<i32>("SELECT ($1::int[])[2][1]", (vec![vec![1, 2], vec![3, 4]],)).await?, 3);
+        let too_many = Pool::at("absent").execute("", &vec![Value::Null; 65_536][..]).await;
+        assert_eq!(too_many.unwrap_err().kind(), ErrorKind::Limit);
         let named: Row = db.query_one("SELECT g, c, $1::date + 1 AS day FROM t", ("2024-02-28",)).await?;
         assert_eq!(named.get::<String>("day")?, "2024-02-29");
         let causes =
