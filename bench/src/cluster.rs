@@ -62,15 +62,16 @@ fn two_nodes(bench: &Bench, nats: &Server, name: String) -> [Node; 2] {
 
 pub fn calls(bench: &Bench) {
     let nats = Server::nats("");
-    for (at_once, each) in [(1, 10_000), (100, 3_000)] {
+    for (pairs, sequences, each) in [(1, 1, 10_000), (1, 100, 3_000), (100, 1, 3_000)] {
+        let at_once = pairs * sequences;
         let ours = |run| {
-            let nodes = two_nodes(bench, &nats, format!("calls-{at_once}-{run}"));
-            rate(&nodes[0], &format!("remote {at_once} {each}"))
+            let nodes = two_nodes(bench, &nats, format!("calls-{pairs}-{sequences}-{run}"));
+            rate(&nodes[0], &format!("remote {pairs} {sequences} {each}"))
         };
         let (ours, theirs): (Vec<_>, Vec<_>) = (0..RUNS).map(|run| (ours(run), plain(&nats, at_once, each))).unzip();
         let (ours, theirs) = (median(ours), median(theirs));
         println!(
-            "remote calls, {at_once} at once: {ours:.0} /s; plain NATS: {theirs:.0} /s; ratio {:.2}",
+            "remote calls, {at_once} at once in {pairs} pair(s): {ours:.0} /s; plain NATS: {theirs:.0} /s; ratio {:.2}",
             ours / theirs
         );
     }

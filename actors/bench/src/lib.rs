@@ -17,8 +17,8 @@ pub trait Bench {
     async fn calls(&mut self, n: u64) -> Result<Run>;
     /// That many pairs do so at once.
     async fn pairs(&mut self, pairs: u32, n: u64) -> Result<Run>;
-    /// The same, with each callee on another node of the cluster.
-    async fn remote(&mut self, pairs: u32, n: u64) -> Result<Run>;
+    /// The same, with each callee on another node of the cluster, and that many such sequences within each pair.
+    async fn remote(&mut self, pairs: u32, sequences: u32, n: u64) -> Result<Run>;
     /// Times `n` calls of one pair among `pairs`: the 50th, 99th and 99.9th percentile, in seconds.
     async fn latency(&mut self, pairs: u32, n: u32) -> Result<[f64; 3]>;
     /// Tokens, evenly spread over a ring of actors, each make `hops` hops.
@@ -117,13 +117,13 @@ impl Bench for Driver {
         Ok(Run::since(began, counts.iter().sum()))
     }
 
-    async fn remote(&mut self, pairs: u32, n: u64) -> Result<Run> {
+    async fn remote(&mut self, pairs: u32, sequences: u32, n: u64) -> Result<Run> {
         let here = cluster::node_of(waspnest_sdk::me());
         let there = cluster::nodes().into_iter().find(|&node| Some(node) != here).ok_or("there is no other node")?;
         let callers = Peers::spawn(pairs.into()).await?;
         let callees = Peers(try_join_all((0..pairs).map(|_| PeerRef::spawn("peer", ()).on(there))).await?);
-        let began = Instant::now();
-        let calls = callers.0.iter().zip(&callees.0).map(|(caller, callee)| caller.call(callee.clone(), n));
+        let (began, pairs) = (Instant::now(), (0..sequences).flat_map(|_| callers.0.iter().zip(&callees.0)));
+        let calls = pairs.map(|(caller, callee)| caller.call_beside(callee.clone(), n));
         let counts = try_join_all(calls).await?;
         Ok(Run::since(began, counts.iter().sum()))
     }

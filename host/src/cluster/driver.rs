@@ -23,8 +23,8 @@ const SMALL_BYTES: usize = 16 << 10;
 /// The thread takes over once no worker has run the tasks for this long.
 const NEGLECT: u64 = MILLISECOND;
 
-/// A busy worker runs them this often. The other node then works on one part of a batch while this one finishes the next.
-const LOOKS: u64 = 40 * MICROSECOND;
+/// A busy worker runs them this often. More often, batches are cut into packets that cost more than they gain.
+const LOOKS: u64 = 150 * MICROSECOND;
 
 pub struct Driver {
     runtime: Runtime,

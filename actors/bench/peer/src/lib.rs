@@ -31,6 +31,10 @@ impl Peer for Worker {
         Ok(right)
     }
 
+    async fn call_beside(_: This<Self>, other: PeerRef, n: u64) -> Result<u64> {
+        Self { ring: None }.call(other, n).await
+    }
+
     async fn time(&self, other: PeerRef, n: u32) -> Result<[Duration; 3]> {
         let mut times = Vec::new();
         for _ in 0..n.max(1) {

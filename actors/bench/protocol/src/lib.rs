@@ -8,6 +8,8 @@ pub trait Peer {
     async fn echo(&self, bytes: [u8; 16]) -> [u8; 16];
     /// Calls `echo` on the other peer `n` times in sequence, and returns how many answers were right.
     async fn call(&self, other: PeerRef, n: u64) -> Result<u64>;
+    /// The same, beside other such calls.
+    async fn call_beside(this: This<Self>, other: PeerRef, n: u64) -> Result<u64>;
     /// Times `n` such calls, and returns the 50th, 99th and 99.9th percentile.
     async fn time(&self, other: PeerRef, n: u32) -> Result<[Duration; 3]>;
     /// Joins a ring.
