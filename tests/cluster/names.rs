@@ -59,7 +59,9 @@ fn a_singleton_runs_on_one_node_and_moves_when_that_one_goes() {
     let mut nodes = Vec::from(cluster::<3>(&nats, "[[actor]]\nname = '@counter'\nargs = [40]"));
     for signal in ["KILL", "TERM", "TERM"] {
         wait_until("the singleton", || await_answer(&nodes[0], "@counter total") == 40);
-        let runs: Vec<_> = nodes.iter().map(|node| !node.actor("@counter").is_null()).collect();
+        // Where the claim is about to be refused, an actor waits whose `init` has not been called.
+        let has_started = |node: &Node| node.actor("@counter")["state"].as_str().is_some_and(|it| it != "starting");
+        let runs: Vec<_> = nodes.iter().map(has_started).collect();
         assert_eq!(runs.iter().filter(|&&runs| runs).count(), 1);
         assert_eq!(nodes.last().unwrap().call("@counter add 2"), 42);
         let mut holder = nodes.remove(runs.iter().position(|&runs| runs).unwrap());
