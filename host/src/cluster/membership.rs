@@ -261,6 +261,7 @@ impl Envoy {
             return false;
         }
         let lost = view.members.remove(&node).and_then(|member| member.peer);
+        lost.iter().for_each(|_| self.node.log(Level::Info, format_args!("the node {node} is down")));
         view.end_terms(node, &lease);
         if !lease.is_over && view.members.len() < MOST_NODES {
             let peer = (node != own.node).then(|| Peer::new(tenure, own, &self.memory));
@@ -272,7 +273,6 @@ impl Envoy {
         }
         drop(view);
         if let Some(peer) = lost {
-            self.node.log(Level::Info, format_args!("the node {node} is down"));
             self.node.lose(&peer, peer.close(), &Status::NODE_DOWN.because(format!("node down: {node} is gone")));
         }
         true

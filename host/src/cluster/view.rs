@@ -56,9 +56,10 @@ impl View {
         self.peer(self.names.get(name)?.0)
     }
 
-    /// The other node that answers for an address.
+    /// The other node that answers for an address. There is none until this node is a member: that one would take a
+    /// call, and know no way back for the reply.
     pub fn home(&self, address: Address) -> Option<&Arc<Peer>> {
-        self.peer(self.origins.get(&address.origin_of())?.0)
+        self.peer(self.origins.get(&address.origin_of())?.0).filter(|_| self.is_member)
     }
 
     pub fn peers(&self) -> impl Iterator<Item = &Arc<Peer>> {
@@ -111,4 +112,16 @@ impl View {
         self.names.retain(|_, &mut (holder, seen)| keep(holder, seen));
         self.origins.retain(|_, &mut (holder, seen)| keep(holder, seen));
     }
+}
+
+#[test]
+fn a_node_reaches_no_other_before_its_own_addresses_are_known() {
+    let (mut view, now) = (View::default(), Instant::now());
+    let other = Tenure { node: Address::origin(u64::MAX), term: 1 };
+    let peer = Some(Peer::new(other, view.own, &crate::actor::budget::Budget::new("test", 1, None)));
+    view.members.insert(other.node, Member { lease: Lease::default(), revision: 1, renewed: now, peer });
+    view.set_name(other.node.to_string(), Some(other), now);
+    assert!(view.home(other.node).is_none());
+    view.is_member = true;
+    assert!(view.home(other.node).is_some());
 }
