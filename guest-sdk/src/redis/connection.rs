@@ -62,9 +62,7 @@ impl Connection {
 
     /// Runs any command that has one reply.
     pub async fn call<T: FromValue>(&mut self, command: impl Words) -> Result<T> {
-        self.pipeline(&Pipeline::new().then(command))
-            .await
-            .and_then(|(reply,): (Value,)| T::from_value(reply.checked()?))
+        self.pipeline(&Pipeline::new().then(command)).await.and_then(only_reply)
     }
 
     /// Runs commands in one round trip. Their replies read as a tuple or a `Vec`, or as `()` to drop them.
@@ -115,6 +113,11 @@ impl Connection {
             }
         }
     }
+}
+
+/// An error of the server fails a single command, whatever its reply is read as.
+pub(super) fn only_reply<T: FromValue>((reply,): (Value,)) -> Result<T> {
+    T::from_value(reply.checked()?)
 }
 
 fn check(head: &Head<'_>) -> Result<()> {

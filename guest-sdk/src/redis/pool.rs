@@ -1,5 +1,6 @@
 //! The caller's side of the pool in `pools/redis`.
 
+use super::connection::only_reply;
 use super::{FromValue, Pipeline, Value, Words};
 use crate::database::{Terms, pool_handle};
 use crate::{Error, Result, This, protocol};
@@ -17,9 +18,7 @@ impl Pool {
     /// Like [`Connection::call`](super::Connection::call). What would change the connection for the next caller, such
     /// as `SELECT` or `WATCH`, is refused.
     pub async fn call<T: FromValue>(&self, command: impl Words) -> Result<T> {
-        self.pipeline(&Pipeline::new().then(command))
-            .await
-            .and_then(|(reply,): (Value,)| T::from_value(reply.checked()?))
+        self.pipeline(&Pipeline::new().then(command)).await.and_then(only_reply)
     }
 
     /// Like [`Connection::pipeline`](super::Connection::pipeline). A `MULTI` needs its `EXEC` in the same one.

@@ -85,6 +85,10 @@ impl Envelope {
         Self { is_published: true, ..Self::new(Kind::Message, source, 0, format, body) }
     }
 
+    pub fn gap(subscriber: Address, topic: &str) -> Self {
+        Self::new(Kind::Gap, subscriber, 0, format::RAW, topic.as_bytes())
+    }
+
     pub fn empty(kind: Kind, source: Address, id: u64) -> Self {
         Self::new(kind, source, id, format::RAW, &[])
     }

@@ -261,7 +261,9 @@ impl Envoy {
             return false;
         }
         let lost = view.members.remove(&node).and_then(|member| member.peer);
-        lost.iter().for_each(|_| self.node.log(Level::Info, format_args!("the node {node} is down")));
+        if lost.is_some() {
+            self.node.log(Level::Info, format_args!("the node {node} is down"));
+        }
         view.end_terms(node, &lease);
         if !lease.is_over && view.members.len() < MOST_NODES {
             let peer = (node != own.node).then(|| Peer::new(tenure, own, &self.memory));

@@ -115,19 +115,16 @@ impl Peer {
         note: impl FnOnce(&mut Dealings) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         frame::check_size(body)?;
-        let charge = Charge::new(budget, lanes::weight(body) + frame.extra_bytes())?;
+        let charge = frame.charge(body, budget)?;
         self.change(|state| note(&mut state.dealings).map(|()| state.link.push(frame, body, Some(charge))))
     }
 
     /// Queues a frame for all of `peers` that are still there, or for none. `budget` pays until each has sent it.
     pub fn broadcast(peers: &[Arc<Self>], frame: &Frame<'_>, body: &[u8], budget: &Arc<Budget>) -> Result<(), Failure> {
         frame::check_size(body)?;
-        let charges = peers.iter().map(|_| Charge::new(budget, lanes::weight(body) + frame.extra_bytes()));
+        let charges = peers.iter().map(|_| frame.charge(body, budget));
         for (peer, charge) in peers.iter().zip(charges.collect::<Result<Vec<_>, _>>()?) {
-            _ = peer.change(|state| {
-                state.link.push(frame, body, Some(charge));
-                Ok(())
-            });
+            peer.push(frame, body, Some(charge));
         }
         Ok(())
     }
@@ -152,8 +149,13 @@ impl Peer {
 
     /// For a short frame that follows from another, and so is never refused.
     pub fn tell(&self, frame: &Frame<'_>, body: &[u8]) {
+        self.push(frame, body, None);
+    }
+
+    /// A peer that is gone takes nothing.
+    fn push(&self, frame: &Frame<'_>, body: &[u8], charge: Option<Charge>) {
         _ = self.change(|state| {
-            state.link.push(frame, body, None);
+            state.link.push(frame, body, charge);
             Ok(())
         });
     }
@@ -234,6 +236,10 @@ impl State {
 }
 
 impl Frame<'_> {
+    fn charge(&self, body: &[u8], budget: &Arc<Budget>) -> Result<Charge, Failure> {
+        Charge::new(budget, lanes::weight(body) + self.extra_bytes())
+    }
+
     /// What it has beyond numbers.
     fn extra_bytes(&self) -> usize {
         let text = |target: &Target<'_>| if let Target::Name(name) = target { name.len() } else { 0 };

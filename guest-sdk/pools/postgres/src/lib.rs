@@ -79,16 +79,11 @@ impl PostgresPool for Pool {
         let (mut reply, mut loan) = (Some(reply), None);
         let work = async {
             let admission = lender.admit(&terms, 0)?;
-            let connection = &mut loan
-                .insert(
-                    in_time(&terms, async {
-                        let mut loan = admission.borrow().await?;
-                        loan.connection.0.script("BEGIN").await.map(|()| loan)
-                    })
-                    .await?,
-                )
-                .connection
-                .0;
+            let begin = async {
+                let mut loan = admission.borrow().await?;
+                loan.connection.0.script("BEGIN").await.map(|()| loan)
+            };
+            let connection = &mut loan.insert(in_time(&terms, begin).await?).connection.0;
             let (steps, queue) = mpsc::channel(1);
             this.with(|pool| pool.transactions.get_mut(&key).map(|open| open.steps = Some(steps))).await;
             reply.take().into_iter().for_each(|reply| reply.send(Ok(())));

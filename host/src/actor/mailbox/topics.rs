@@ -3,7 +3,7 @@
 
 use super::{Mailbox, Open, Refusal, Woken};
 use crate::actor::address::Address;
-use crate::actor::envelope::{Envelope, Kind, format};
+use crate::actor::envelope::Envelope;
 
 impl<R> Mailbox<R> {
     /// Posts a message, or else a gap. Also returns why the message is not in.
@@ -16,7 +16,7 @@ impl<R> Mailbox<R> {
                 message.ok_or(Refusal::Full).and_then(|message| open.prepare_for(message.load()).map(|()| message));
             match room {
                 Ok(message) => open.push(message.clone()),
-                Err(_) => open.push_gap(Envelope::new(Kind::Gap, to, 0, format::RAW, topic.as_bytes())),
+                Err(_) => open.push_gap(Envelope::gap(to, topic)),
             }
             Ok((open.wake_for_work(), room.err()))
         };

@@ -1,9 +1,7 @@
 //! A checkpoint has no links. An actor is saved as if all of them had just broken.
 
-use std::sync::Arc;
-
 use super::unreachable;
-use crate::actor::envelope::{Envelope, Kind, format};
+use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Reason, Status};
 use crate::actor::names;
 use crate::checkpoint::records;
@@ -23,8 +21,8 @@ impl Context {
                 mailbox.mail.push(unreachable(watch.whom, id, &cause).save());
             }
         }
-        let gap = |topic: &Arc<str>| Envelope::new(Kind::Gap, self.address, 0, format::RAW, topic.as_bytes()).save();
-        mailbox.mail.extend(self.subscriptions().filter(|topic| names::is_global(topic)).map(gap));
+        let globals = self.subscriptions().filter(|topic| names::is_global(topic));
+        mailbox.mail.extend(globals.map(|topic| Envelope::gap(self.address, topic).save()));
         let Some(more) = &ties.more else { return };
         // The restored node asks for its global names before any actor runs.
         for awaited in &more.awaited {
