@@ -11,7 +11,6 @@ use serde_json::json;
 
 use crate::actor::address::Target;
 use crate::actor::envelope::format;
-use crate::cli::build_crates;
 use crate::manifest::Manifest;
 use crate::native::Native;
 use crate::sandbox::host::Payload;
@@ -52,7 +51,7 @@ impl Builder {
                 self.manifest.node.checkpoint.is_none(),
                 "only `waspnest run` takes a manifest with a `checkpoint`"
             );
-            build_crates(&mut self.manifest)?;
+            self.manifest.build_crates()?;
             let mut node = Node { node: crate::node::Node::start(&self.manifest, None)?, natives: Vec::new() };
             for (name, actor) in self.natives {
                 node.natives.push(node.node.add_native(&name, actor.into_handler()?)?);

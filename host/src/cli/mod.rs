@@ -30,7 +30,6 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-pub(crate) use self::build::build_crates;
 use crate::control::client::{self, Answer};
 use crate::control::{Request, socket};
 use crate::log;

@@ -11,7 +11,6 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::Control;
-use super::build::build_crates;
 use super::watch::Watch;
 use crate::actor::limits::{Count, Delay, Time};
 use crate::checkpoint::{self, records::Cut};
@@ -65,7 +64,7 @@ impl Run {
         abort_on_panic();
         let node = match cut {
             Some(cut) => resume(&mut manifest, cut)?,
-            None => build_crates(&mut manifest).and_then(|()| Node::start(&manifest, None))?,
+            None => manifest.build_crates().and_then(|()| Node::start(&manifest, None))?,
         };
         forward_signals(node.clone())?;
         let (file, clients, mut is_ready) = (manifest.checkpoint(), Arc::<Clients>::default(), false);

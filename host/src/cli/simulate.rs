@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
 
-use super::build::build_crates;
 use super::print;
 use crate::actor::address::Target;
 use crate::actor::failure::Failure;
@@ -51,7 +50,7 @@ impl Simulate {
 
     fn converse(self) -> Result<()> {
         let mut manifest = Manifest::open(&self.path)?;
-        build_crates(&mut manifest)?;
+        manifest.build_crates()?;
         let node = Node::start(&manifest, Some(self.seed))?;
         let answer = |result: Result<Vec<u8>, Failure>| {
             print(serde_json::to_string(&result.map_err(|failure| (failure.status().0, failure.to_string())))?)

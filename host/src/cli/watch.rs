@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::build::build_crates;
 use crate::log::Level;
 use crate::manifest::Manifest;
 use crate::node::Node;
@@ -67,7 +66,7 @@ impl Watch {
 }
 
 fn renew(manifest: &mut Manifest, node: &Node) {
-    if let Err(error) = build_crates(manifest) {
+    if let Err(error) = manifest.build_crates() {
         return node.log.line(Level::Error, "node", format_args!("the old code goes on: {error:#}"));
     }
     for module in manifest.module.keys() {

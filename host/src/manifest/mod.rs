@@ -1,6 +1,7 @@
 //! `waspnest.toml`: the modules of a node, and the actors that it starts. `docs/manifest.md` has
 //! every key.
 
+mod crates;
 mod read;
 mod variables;
 
