@@ -31,8 +31,14 @@ impl Peer for Worker {
         Ok(right)
     }
 
+    // Not by way of `call`: with a second user, that future is not inlined in its handler,
+    // which slows a local call by 6%.
     async fn call_beside(_: This<Self>, other: PeerRef, n: u64) -> Result<u64> {
-        Self { ring: None }.call(other, n).await
+        let mut right = 0;
+        for bytes in (0..n.into()).map(u128::to_le_bytes) {
+            right += u64::from(other.echo(bytes).await? == bytes);
+        }
+        Ok(right)
     }
 
     async fn time(&self, other: PeerRef, n: u32) -> Result<[Duration; 3]> {
