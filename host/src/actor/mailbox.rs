@@ -7,6 +7,7 @@
 //!
 //! No other lock is taken while a mailbox's is held.
 
+mod line;
 mod saving;
 mod topics;
 
@@ -15,10 +16,11 @@ use std::sync::Arc;
 
 use super::address::{Address, Target};
 use super::budget::{Budget, Charge};
-use super::envelope::{Body, Envelope, Kind, Load, Ticket};
+use super::envelope::{Envelope, Kind, Load};
 use super::failure::{Exit, Failure, Status};
 use super::queue::{self, Queue};
 use crate::sync::Mutex;
+pub use line::Admitted;
 
 /// This much mail is part of an actor's own price, so small messages touch no shared counter. Above
 /// it, the family is charged in steps of the same size.
@@ -60,9 +62,6 @@ pub enum Activity {
     Holding,
     Busy,
 }
-
-/// Senders whose wait for room is over, and who must be told how it ended.
-pub type Admitted = Vec<(Ticket, Result<(), Refusal>)>;
 
 pub struct Mailbox<R>(Mutex<Option<Open<R>>>);
 
@@ -151,47 +150,6 @@ impl<R> Mailbox<R> {
         let wakes = !(open.holding && envelope.kind.is_held());
         open.push(envelope);
         Ok(Woken(if wakes { open.resident.take() } else { None }))
-    }
-
-    /// Puts a message in line for room, and returns its place. Its id is the sender's call.
-    pub fn join_line(
-        &self,
-        to: Address,
-        envelope: Envelope,
-        cost: Charge,
-        admitted: &mut Admitted,
-    ) -> Result<(u64, Woken<R>), Refusal> {
-        self.with(to, |open| {
-            open.check_size(envelope.load())?;
-            open.last_place += 1;
-            let place = open.last_place;
-            open.rare.get_or_insert_default().line.insert(place, (envelope, cost));
-            open.admit(admitted);
-            Ok((place, open.wake_for_work()))
-        })
-    }
-
-    /// Adds a notice or a stop from another node, whose messages may be in line, and so must come first.
-    pub fn post_last(&self, to: Address, notice: Envelope, cost: Charge) -> Result<Woken<R>, Refusal> {
-        self.with(to, |open| {
-            if notice.kind == Kind::Stop && std::mem::replace(&mut open.stop_asked, true) {
-                return Err(Refusal::Full);
-            }
-            match open.rare.as_mut().filter(|rare| !rare.line.is_empty()) {
-                Some(rare) => {
-                    open.last_place += 1;
-                    rare.line.insert(open.last_place, (notice, cost));
-                }
-                None => open.push_notice(notice),
-            }
-            Ok(open.wake_for_work())
-        })
-    }
-
-    /// Takes a message out of line, and returns false if it has left already. What then comes to the
-    /// front is looked at when the actor next takes mail, which it has while there is a line.
-    pub fn leave_line(&self, to: Address, place: u64) -> bool {
-        self.with(to, |open| Ok(open.rare.as_mut().and_then(|rare| rare.line.remove(&place)).is_some())) == Ok(true)
     }
 
     pub fn signal(&self, to: Address, number: u32) -> Result<Woken<R>, Refusal> {
@@ -346,11 +304,6 @@ impl<R> Mailbox<R> {
 
 impl<R> Open<R> {
     #[inline]
-    fn has_line(&self) -> bool {
-        self.rare.as_ref().is_some_and(|rare| !rare.line.is_empty())
-    }
-
-    #[inline]
     fn has_work(&self) -> bool {
         let rare = self.rare.as_deref();
         if self.holding {
@@ -381,10 +334,16 @@ impl<R> Open<R> {
         if load.kind.is_bounded() && self.has_line() {
             return Err(Refusal::Full);
         }
-        if load.kind == Kind::Stop && std::mem::replace(&mut self.stop_asked, true) {
+        self.take_one_stop(load.kind)?;
+        self.make_room(load)
+    }
+
+    /// Notes the first stop, and refuses any later one.
+    fn take_one_stop(&mut self, kind: Kind) -> Result<(), Refusal> {
+        if kind == Kind::Stop && std::mem::replace(&mut self.stop_asked, true) {
             return Err(Refusal::Full);
         }
-        self.make_room(load)
+        Ok(())
     }
 
     fn check_size(&self, load: Load) -> Result<(), Refusal> {
@@ -423,14 +382,6 @@ impl<R> Open<R> {
     fn push(&mut self, envelope: Envelope) {
         self.count_in(envelope.load());
         queue::push(&mut self.queue, envelope);
-    }
-
-    /// If there is no room for its text, it goes without.
-    fn push_notice(&mut self, mut notice: Envelope) {
-        if self.make_room(notice.load()).is_err() {
-            notice.body = Body::from(&[][..]);
-        }
-        self.push(notice);
     }
 
     fn oldest(&mut self) -> &mut Queue {
@@ -474,25 +425,6 @@ impl<R> Open<R> {
             self.rare.get_or_insert_default().held.push_back(envelope);
         }
         None
-    }
-
-    #[cold]
-    fn admit(&mut self, admitted: &mut Admitted) {
-        let Some(mut rare) = self.rare.take() else { return };
-        while let Some(first) = rare.line.first_entry() {
-            if first.get().0.kind != Kind::Message {
-                self.push_notice(first.remove().0);
-                continue;
-            }
-            let room = self.make_room(first.get().0.load());
-            if room == Err(Refusal::Full) {
-                break;
-            }
-            let (envelope, _cost) = first.remove();
-            let ticket = envelope.ticket();
-            admitted.push((ticket, room.map(|()| self.push(Envelope { id: 0, ..envelope }))));
-        }
-        self.rare = Some(rare);
     }
 }
 

@@ -1,0 +1,84 @@
+//! Messages that wait for room, at their senders' cost. They enter the queue in the order that they came.
+
+use super::{Mailbox, Open, Refusal, Woken};
+use crate::actor::address::Address;
+use crate::actor::budget::Charge;
+use crate::actor::envelope::{Body, Envelope, Kind, Ticket};
+
+/// Senders whose wait for room is over, and who must be told how it ended.
+pub type Admitted = Vec<(Ticket, Result<(), Refusal>)>;
+
+impl<R> Mailbox<R> {
+    /// Puts a message in line for room, and returns its place. Its id is the sender's call.
+    pub fn join_line(
+        &self,
+        to: Address,
+        envelope: Envelope,
+        cost: Charge,
+        admitted: &mut Admitted,
+    ) -> Result<(u64, Woken<R>), Refusal> {
+        self.with(to, |open| {
+            open.check_size(envelope.load())?;
+            open.last_place += 1;
+            let place = open.last_place;
+            open.rare.get_or_insert_default().line.insert(place, (envelope, cost));
+            open.admit(admitted);
+            Ok((place, open.wake_for_work()))
+        })
+    }
+
+    /// Adds a notice or a stop from another node, whose messages may be in line, and so must come first.
+    pub fn post_last(&self, to: Address, notice: Envelope, cost: Charge) -> Result<Woken<R>, Refusal> {
+        self.with(to, |open| {
+            open.take_one_stop(notice.kind)?;
+            match open.rare.as_mut().filter(|rare| !rare.line.is_empty()) {
+                Some(rare) => {
+                    open.last_place += 1;
+                    rare.line.insert(open.last_place, (notice, cost));
+                }
+                None => open.push_notice(notice),
+            }
+            Ok(open.wake_for_work())
+        })
+    }
+
+    /// Takes a message out of line, and returns false if it has left already. What then comes to the
+    /// front is looked at when the actor next takes mail, which it has while there is a line.
+    pub fn leave_line(&self, to: Address, place: u64) -> bool {
+        self.with(to, |open| Ok(open.rare.as_mut().and_then(|rare| rare.line.remove(&place)).is_some())) == Ok(true)
+    }
+}
+
+impl<R> Open<R> {
+    #[inline]
+    pub(super) fn has_line(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| !rare.line.is_empty())
+    }
+
+    /// If there is no room for its text, it goes without.
+    fn push_notice(&mut self, mut notice: Envelope) {
+        if self.make_room(notice.load()).is_err() {
+            notice.body = Body::from(&[][..]);
+        }
+        self.push(notice);
+    }
+
+    #[cold]
+    pub(super) fn admit(&mut self, admitted: &mut Admitted) {
+        let Some(mut rare) = self.rare.take() else { return };
+        while let Some(first) = rare.line.first_entry() {
+            if first.get().0.kind != Kind::Message {
+                self.push_notice(first.remove().0);
+                continue;
+            }
+            let room = self.make_room(first.get().0.load());
+            if room == Err(Refusal::Full) {
+                break;
+            }
+            let (envelope, _cost) = first.remove();
+            let ticket = envelope.ticket();
+            admitted.push((ticket, room.map(|()| self.push(Envelope { id: 0, ..envelope }))));
+        }
+        self.rare = Some(rare);
+    }
+}
