@@ -31,11 +31,12 @@ impl Peer for Worker {
         Ok(right)
     }
 
-    // Not by way of `call`: with a second user, that future is not inlined in its handler,
+    // A copy of `call`'s loop: with a second user, that future is not inlined in its handler,
     // which slows a local call by 6%.
     async fn call_beside(_: This<Self>, other: PeerRef, n: u64) -> Result<u64> {
         let mut right = 0;
-        for bytes in (0..n.into()).map(u128::to_le_bytes) {
+        for number in 0..n {
+            let bytes = u128::from(number).to_le_bytes();
             right += u64::from(other.echo(bytes).await? == bytes);
         }
         Ok(right)
