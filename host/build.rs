@@ -7,6 +7,7 @@ fn list(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         match entry?.path() {
             path if path.is_dir() => list(&path, found)?,
+            path if path.ends_with("tests.rs") => {}
             path if path.extension().is_some_and(|ending| ending == "rs" || ending == "toml") => found.push(path),
             _ => {}
         }

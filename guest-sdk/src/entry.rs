@@ -132,6 +132,7 @@ pub fn settle<A: Actor>() {
 #[cold]
 fn leave<A: Actor>() {
     LEAVING.set(Leaving::Begun);
+    abi::raw::finishing();
     executor::exclusive(async {
         Alone::<A>::enter().stop().await;
         abi::exit(reason::EXITED, "");

@@ -64,6 +64,7 @@ pub mod postgres;
 pub mod redis;
 mod reference;
 mod request;
+mod saving;
 mod short;
 mod spawn;
 mod state;
@@ -132,7 +133,7 @@ pub mod __private {
     pub use crate::redis::pool::RedisPool;
     pub use crate::request::Request;
     pub use crate::state::{Alone, Home};
-    pub use crate::upgrading::{restore, resume, save};
+    pub use crate::upgrading::{restore, resume, save, verify};
 }
 
 #[cfg(doctest)]

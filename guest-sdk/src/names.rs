@@ -3,7 +3,11 @@
 
 use crate::abi::{self, DEFAULT_TIMEOUT, raw};
 use crate::operation::Operation;
-use crate::{Address, Result};
+use crate::{Address, Error, Result};
+
+/// The actions of the import `on-loss`.
+const TELL: u32 = 1;
+const END: u32 = 2;
 
 /// Takes a name for this actor, until it ends or gives the name up.
 pub async fn register(name: &str) -> Result<()> {
@@ -13,6 +17,22 @@ pub async fn register(name: &str) -> Result<()> {
 /// Gives up a name of this actor.
 pub fn unregister(name: &str) -> Result<()> {
     abi::check(raw::unregister(name.as_ptr(), name.len()))
+}
+
+/// Waits until this actor no longer has one of its names, and returns why. Run it in a task.
+///
+/// A global name is lost when the node is cut off from its cluster. Once this has been polled, the node gives the name
+/// up at that moment, before another can take it, and does not ask for it again: [`register`] does. It also ends if the
+/// actor gives the name up, does not have it, or asks about it again.
+pub async fn lost(name: &str) -> Error {
+    let told = async { Operation::start(|tag| raw::on_loss(name.as_ptr(), name.len(), TELL, tag))?.await };
+    told.await.err().unwrap_or_else(|| Error::failed("the actor has given the name up, or asked about it again"))
+}
+
+/// Has this actor end if its node is cut off from the cluster, before another can take this global name. It ends as a
+/// singleton does: at once, without [`stop`](crate::Actor::stop), and with no restart.
+pub fn end_if_lost(name: &str) -> Result<()> {
+    abi::check(raw::on_loss(name.as_ptr(), name.len(), END, 0))
 }
 
 /// The address of the actor that has this name now.

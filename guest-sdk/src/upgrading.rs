@@ -1,7 +1,8 @@
 //! Carrying an actor's state over to new code.
 //!
-//! What crosses is a byte for the version of this form, the ids of the sockets in postcard, and then the state
-//! in CBOR. The two sides may have different SDKs, so a later one must read every version.
+//! What crosses starts with a byte for its version. The two sides may have different SDKs, so a later one must read every
+//! version. In version 1, the ids of the sockets follow in postcard, and then the state in the first [`Form`]. In
+//! version 2, the state comes first, so that it need not be copied, and a list of the ids follows in the same form.
 
 use std::cell::Cell;
 
@@ -9,8 +10,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::abi::{Local, raw};
+use crate::saving::{self, Form};
 use crate::state::{self, Alone};
-use crate::{Actor, Error, Result, codec, entry, executor, net};
+use crate::{Actor, Error, Result, entry, executor, net};
 
 /// An actor whose code `waspnest upgrade` can swap. Mark the `impl` with [`upgrade`](macro@crate::upgrade).
 ///
@@ -31,19 +33,19 @@ pub trait Upgrade: Actor + Serialize + DeserializeOwned {
     }
 }
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 /// Those that the old code had, until `resume`.
 static SOCKETS: Local<Cell<Vec<u64>>> = Local::new(Cell::new(Vec::new()));
 
 /// The state of the old code.
 #[derive(Clone, Copy)]
-pub struct Saved<'a>(&'a [u8]);
+pub struct Saved<'a>(&'a [u8], Form);
 
 impl Saved<'_> {
     /// Reads it as a `T`, which may be an earlier form of the state. Several can be tried.
     pub fn read<T: DeserializeOwned>(self) -> Result<T> {
-        let read = net::crossing::during(|| cbor4ii::serde::from_slice(self.0)).0;
+        let read = net::crossing::during(|| saving::read(self.0, self.1)).0;
         read.map_err(|error| Error::failed(format_args!("cannot read the state: {error}")))
     }
 }
@@ -72,10 +74,10 @@ fn try_to_save<A: Upgrade>() {
         return;
     }
     PENDING.set(None);
-    let (state, sockets) = net::crossing::during(|| cbor4ii::serde::to_vec(Vec::new(), &*Alone::<A>::enter()));
+    let (state, sockets) = net::crossing::during(|| saving::write(vec![VERSION], &*Alone::<A>::enter()));
     let whole = state.map_err(Error::failed).and_then(|state| {
         net::crossing::check_all_saved(&sockets)?;
-        Ok([codec::append(vec![VERSION], &sockets)?, state].concat())
+        saving::write(state, &sockets).map_err(Error::failed)
     });
     // The host says no if it has given the upgrade up meanwhile.
     _ = match whole {
@@ -84,14 +86,35 @@ fn try_to_save<A: Upgrade>() {
     };
 }
 
-/// The `restore` export.
-pub fn restore<A: Upgrade>(state: &[u8]) {
+/// The `verify-state` export.
+pub fn verify<A: Upgrade>(saved: &[u8]) {
     entry::set_up();
-    let Ok(((VERSION, sockets), state)) = postcard::take_from_bytes(state) else {
-        crate::fail("the state is not in a form that this SDK knows")
-    };
+    if net::crossing::during(|| saving::changes_when_read::<A>(&saved[1..])).0 {
+        crate::fail(
+            "a part of it would be read as another value: look for an `untagged` enum in which an earlier variant fits, \
+             or a tuple that skips a field",
+        );
+    }
+}
+
+/// The `restore` export.
+pub fn restore<A: Upgrade>(saved: &[u8]) {
+    entry::set_up();
+    let Some((sockets, saved)) = unpack(saved) else { crate::fail("the state is not in a form that this SDK knows") };
     SOCKETS.set(sockets);
-    state::put(A::restore(Saved(state)).unwrap_or_else(|error| crate::fail(error)));
+    state::put(A::restore(saved).unwrap_or_else(|error| crate::fail(error)));
+}
+
+/// Returns the ids of the sockets, and the state.
+fn unpack(saved: &[u8]) -> Option<(Vec<u64>, Saved<'_>)> {
+    match saved {
+        [1, rest @ ..] => postcard::take_from_bytes(rest).ok().map(|(sockets, state)| (sockets, Saved(state, Form::First))),
+        [VERSION, rest @ ..] => {
+            let (state, sockets) = saving::split_first_value(rest)?;
+            Some((saving::read(sockets, Form::Current).ok()?, Saved(state, Form::Current)))
+        }
+        _ => None,
+    }
 }
 
 /// The `resume` export.

@@ -21,6 +21,7 @@ mod node;
 mod sandbox;
 mod scheduler;
 mod sync;
+mod system;
 mod timer;
 
 pub use library::{Builder, Error, Node};

@@ -102,8 +102,7 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         self.node.request_stop(None);
-        // Only a checkpoint can fail.
-        _ = self.node.shut_down(None);
+        self.node.shut_down(None);
         self.node.end_all();
         self.natives.drain(..).for_each(|thread| _ = thread.join());
     }

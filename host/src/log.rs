@@ -14,6 +14,7 @@ use clap::ValueEnum;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::actor::address::Address;
 use crate::clock::SECOND;
 
 const QUEUED_LINES: usize = 4096;
@@ -36,9 +37,35 @@ pub enum Format {
     Json,
 }
 
+/// Who says a line.
+pub enum Speaker {
+    Node,
+    Cluster,
+    /// The host, about this actor.
+    About(Label),
+    /// This actor's own code.
+    Guest(Label),
+}
+
+/// How the log calls an actor. No actor's label can be taken for the host's.
+#[derive(Default)]
+pub struct Label(String);
+
+impl Label {
+    /// A name stands alone only if it is plain ASCII, and is not one of the host's.
+    pub fn of_name(name: &str, address: Address) -> Self {
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b']');
+        let is_reserved = ["node", "cluster"].iter().any(|host| name.eq_ignore_ascii_case(host));
+        if is_plain && !is_reserved { Self(name.into()) } else { Self::with_address(name, address) }
+    }
+
+    pub fn with_address(text: &str, address: Address) -> Self {
+        Self(format!("{}{address}", text.replace(']', "\\]")))
+    }
+}
+
 enum Item {
-    /// With who says it, and what.
-    Line(SystemTime, Level, String, String),
+    Line(SystemTime, Level, Speaker, String),
     Flush(SyncSender<()>),
 }
 
@@ -61,9 +88,9 @@ impl Log {
         level <= self.level
     }
 
-    pub fn line(&self, level: Level, who: impl Display, text: impl Display) {
+    pub fn line(&self, level: Level, speaker: Speaker, text: impl Display) {
         if self.shows(level)
-            && self.queue.try_send(Item::Line(SystemTime::now(), level, who.to_string(), text.to_string())).is_err()
+            && self.queue.try_send(Item::Line(SystemTime::now(), level, speaker, text.to_string())).is_err()
         {
             self.dropped.fetch_add(1, Relaxed);
         }
@@ -79,25 +106,31 @@ impl Log {
 }
 
 fn write_all(items: &Receiver<Item>, format: Format, dropped: &AtomicU64) {
-    let write = |time, level, who: &str, text: &str| {
+    let write = |time, level, speaker: &Speaker, text: &str| {
+        let (source, who) = match speaker {
+            Speaker::Node => ("host", "node"),
+            Speaker::Cluster => ("host", "cluster"),
+            Speaker::About(label) => ("host", &*label.0),
+            Speaker::Guest(label) => ("guest", &*label.0),
+        };
         let time = humantime::format_rfc3339_millis(time).to_string();
         let level = ["error", "warn", "info", "debug"][level as usize];
         let line = match format {
             Format::Text => plain(&format!("{time} {:<5} [{who}] {text}", level.to_uppercase())),
-            Format::Json => plain_json(&json!({"time": time, "level": level, "actor": who, "text": text}).to_string()),
+            Format::Json => plain_json(&json!({"time": time, "level": level, "actor": who, "text": text, "source": source}).to_string()),
         };
         _ = io::stderr().write_all((line + "\n").as_bytes());
     };
     for item in items {
         match item {
-            Item::Line(time, level, who, text) => write(time, level, &who, &text),
+            Item::Line(time, level, speaker, text) => write(time, level, &speaker, &text),
             Item::Flush(done) => _ = done.send(()),
         }
         if let lost @ 1.. = dropped.swap(0, Relaxed) {
             write(
                 SystemTime::now(),
                 Level::Warn,
-                "node",
+                &Speaker::Node,
                 &format!("{lost} lines were dropped: the log is read too slowly"),
             );
         }

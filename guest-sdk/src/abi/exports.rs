@@ -99,6 +99,13 @@ macro_rules! __export {
         }
 
         #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(export_name = "verify-state"))]
+        unsafe extern "C" fn verify_state(start: *mut u8, len: usize) {
+            // SAFETY: only the host calls this, with a list that it has just written.
+            unsafe { $crate::__private::with_body(start, len, $crate::__private::verify::<$actor>) }
+        }
+
+        #[allow(dead_code)]
         #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
         extern "C" fn resume() {
             $crate::__private::resume::<$actor>()

@@ -67,6 +67,7 @@ pub mod raw {
                 settings: *const Setting, count: usize, tag: u64, timeout: u64
             ) -> u32;
             "supervise" safe fn supervise(settings: *const Setting, count: usize) -> u32;
+            "finishing" safe fn finishing();
             "exit" safe fn exit(reason: u32, text: Ptr, len: usize);
             "kill" safe fn kill(case: u32, whom: u64, len: usize) -> u32;
             "stop" safe fn stop_actor(case: u32, whom: u64, len: usize) -> u32;
@@ -79,6 +80,7 @@ pub mod raw {
         "waspnest:actor/names" {
             "register" safe fn register(name: Ptr, len: usize, tag: u64, timeout: u64) -> u32;
             "unregister" safe fn unregister(name: Ptr, len: usize) -> u32;
+            "on-loss" safe fn on_loss(name: Ptr, len: usize, action: u32, tag: u64) -> u32;
             "lookup" safe fn lookup(name: Ptr, len: usize, tag: u64, timeout: u64) -> u32;
         }
         "waspnest:actor/topics" {

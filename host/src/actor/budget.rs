@@ -40,6 +40,11 @@ impl Budget {
         self.used.load(Relaxed)
     }
 
+    /// Whether [`Charge::regardless`] has taken it, or what it is part of, past the limit.
+    pub fn check_not_overdrawn(&self) -> Result<(), Failure> {
+        self.take(0)
+    }
+
     fn take(&self, bytes: usize) -> Result<(), Failure> {
         self.used
             .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= self.limit))
@@ -92,6 +97,10 @@ impl Charge {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.budget
     }
 
     /// Others may take the room first.

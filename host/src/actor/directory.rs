@@ -60,13 +60,16 @@ impl<S: Default> Directory<S> {
         self.vacancies.lock().fresh
     }
 
-    /// For a new directory: these addresses of another start are taken, and no slot from `extent` on was used.
-    pub fn restore(&self, extent: usize, living: &[Address]) {
-        let mut is_taken = vec![false; extent];
-        living.iter().for_each(|address| is_taken[address.slot()] = true);
-        (0..extent).step_by(CHUNK).for_each(|slot| _ = self.make(slot));
-        let freed = (1..extent).rev().filter(|&slot| !is_taken[slot]).map(|slot| self.origin.with_slot(slot)).collect();
-        *self.vacancies.lock() = Vacancies { freed, fresh: extent, living: living.len() };
+    /// Makes the slot of an address from a checkpoint. Follow the last with [`restore`](Self::restore).
+    pub fn restore_slot(&self, address: Address) -> &S {
+        self.make(address.slot())
+    }
+
+    /// For a new directory: the slots that pass `is_taken` hold restored actors, and no slot from `extent` on was used.
+    pub fn restore(&self, extent: usize, is_taken: impl Fn(&S) -> bool) {
+        let vacant = (1..extent).rev().filter(|&slot| !is_taken(self.make(slot)));
+        let freed: Vec<_> = vacant.map(|slot| self.origin.with_slot(slot)).collect();
+        *self.vacancies.lock() = Vacancies { living: extent - 1 - freed.len(), freed, fresh: extent };
     }
 
     fn make(&self, slot: usize) -> &S {

@@ -182,6 +182,10 @@ impl<R> Mailbox<R> {
         self.0.lock().as_ref()?.rare.as_ref()?.doom.clone()
     }
 
+    pub fn is_asked_to_stop(&self) -> bool {
+        self.0.lock().as_ref().is_some_and(|open| open.stop_asked)
+    }
+
     /// For the holder of the resident: takes the first envelope and says how many are left, if nothing can come
     /// before it. Otherwise ask [`next`](Self::next). As a result, the envelope would be copied several times.
     #[inline(always)]
@@ -360,12 +364,17 @@ impl<R> Open<R> {
         if crowded && (self.count >= self.bounds.count || self.bytes + weight > self.bounds.bytes) {
             return Err(Refusal::Full);
         }
-        let lacking = (self.weight + weight).saturating_sub(FREE_BYTES + self.charge.bytes());
+        // An envelope without weight is never refused, so an actor can always be told how a wait has ended.
+        let lacking = if weight == 0 { 0 } else { self.lacking_for(weight) };
         if lacking == 0 {
             return Ok(());
         }
-        let charged = self.charge.grow(lacking.next_multiple_of(FREE_BYTES));
-        charged.map_err(|failure| if crowded { Refusal::Full } else { Refusal::Budget(failure) })
+        self.charge.grow(lacking).map_err(|failure| if crowded { Refusal::Full } else { Refusal::Budget(failure) })
+    }
+
+    /// How much the charge must grow to cover `weight` more.
+    fn lacking_for(&self, weight: usize) -> usize {
+        (self.weight + weight).saturating_sub(FREE_BYTES + self.charge.bytes()).next_multiple_of(FREE_BYTES)
     }
 
     #[inline(always)]

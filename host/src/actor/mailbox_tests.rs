@@ -94,3 +94,15 @@ fn the_next_tenant_gets_no_mail_of_the_last() {
     mailbox.open(Address(2), Bounds::default(), &budget);
     assert_eq!(post(&mailbox, Kind::Message, 1, 0), Err(Refusal::Closed));
 }
+
+#[test]
+fn gaps_are_charged_and_never_keep_an_answer_out() {
+    let (mailbox, budget) = mailbox(10, 0);
+    for topic in (0..100).map(|n| format!("{n:255}")) {
+        assert!(mailbox.post_published(ME, &topic, None).0.0.is_none());
+    }
+    assert!(budget.used() > 10_000 && budget.check_not_overdrawn().is_err());
+    post(&mailbox, Kind::Timer, 2, 0).unwrap();
+    assert_eq!(drain(&mailbox, false).len(), 101);
+    assert_eq!(budget.used(), 0);
+}

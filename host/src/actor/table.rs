@@ -88,14 +88,14 @@ impl<T> Table<T> {
         self.entries.iter_mut().map(|(_, (id, value))| (*id, value))
     }
 
-    pub fn save<R>(&self, save: impl Fn(&T) -> R) -> records::Table<R> {
+    pub fn save<R: Default + PartialEq>(&self, save: impl Fn(&T) -> R) -> records::Table<R> {
         records::Table {
             serial: self.serial,
             entries: self.entries.iter().map(|(_, (id, value))| (*id, save(value))).collect(),
         }
     }
 
-    pub fn restore<R>(saved: records::Table<R>, charge: &mut Charge, mut restore: impl FnMut(u64, R) -> T) -> Self {
+    pub fn restore<R: Default + PartialEq>(saved: records::Table<R>, charge: &mut Charge, mut restore: impl FnMut(u64, R) -> T) -> Self {
         let entry = |(id, value)| (id as usize % MOST_ENTRIES, (id, restore(id, value)));
         let entries: Slab<_> = saved.entries.into_iter().map(entry).collect();
         charge.grow_regardless(entries.capacity() * ENTRY_BYTES);

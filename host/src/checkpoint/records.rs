@@ -1,115 +1,157 @@
-//! What a checkpoint holds. Postcard knows fields and variants by their order, so what is written of these types
-//! never changes: a new version adds a part behind them, or gets types of its own and a conversion from these.
+//! What a checkpoint holds.
 //!
-//! An `Index` is a place in one of the lists of [`Cut`], and points only to an earlier list or entry. Times are
-//! on the node's monotonic clock, and numbers of kinds and reasons are those of `wit/`. Settings and grants
-//! are kept under their keys in the manifest, which never go away.
+//! Fields and variants are written under their names, and a field that has its default value is left out. So a new
+//! feature adds a field, and needs no new version: an older file lacks the field, and it reads as its default. An older
+//! release refuses a field that it does not know, and so never drops state in silence. No name here can change.
+//!
+//! Times are nanoseconds on the node's monotonic clock. Numbers of kinds and reasons are those of `wit/`. Settings and
+//! grants are kept under their keys in the manifest.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_bytes::ByteBuf;
 
+/// Refers to an earlier record, by counting the records of that kind from zero.
 pub type Index = usize;
 pub type Address = u64;
 
 /// A caller, and its number for the call.
 pub type Ticket = (Address, u64);
 
-/// By their keys in the manifest. One that is missing has its default.
+/// A limit that is missing has its default.
 pub type Limits = BTreeMap<String, u64>;
 
 /// A `grants` table of the manifest, as JSON.
 pub type Grants = String;
 
+/// The stream starts with `Node`. Then comes all that actors share, then the actors, and last `End`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Node(Node),
+    /// A piece of the next record's `source` or `memory`. Those can be large, so they travel apart.
+    Part(ByteBuf),
+    Code(Code),
+    Module(Module),
+    Tally(Tally),
+    /// A row of tallies.
+    Lineage(Vec<Index>),
+    Family(Family),
+    Role(Role),
+    Supervisor(Supervisor),
+    Subtree(Subtree),
+    Actor(Box<Image>),
+    End,
+}
+
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 macro_rules! records {
-    ($($item:item)*) => {$(#[derive(Serialize, Deserialize)] $item)*};
+    ($($(#[$doc:meta])* pub struct $name:ident $(<$item:ident>)? {
+        $($(#[$attribute:meta])* pub $field:ident: $type:ty,)*
+    })*) => {$(
+        $(#[$doc])*
+        #[derive(Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name $(<$item: Default + PartialEq>)? {
+            $($(#[$attribute])* #[serde(skip_serializing_if = "is_default")] pub $field: $type,)*
+        }
+    )*};
 }
 
 records! {
-    #[derive(Default)]
-    pub struct Cut {
+    pub struct Node {
         pub time: u64,
-        /// Since 1970.
+        /// The time since 1970.
         pub wall_time: Duration,
-        /// The manifest's `[node]`, `[limits]` and `[cluster]`, as TOML, and the folder that its paths start from.
+        /// The manifest's `[node]`, `[limits]`, `[cluster]`, supervisors and singletons, as TOML.
         pub settings: String,
-        pub folder: OsString,
+        /// False for versions 1 and 2, whose `settings` had no singletons.
+        pub lists_singletons: bool,
+        /// The folder that the manifest's paths start from.
+        pub folder: ByteBuf,
+        pub is_clustered: bool,
+        pub actors: usize,
+        /// The origins of the actors' addresses.
+        pub origins: Vec<Address>,
+        /// How many slots of the directory have been used.
         pub slots: usize,
         pub spawned: u64,
         pub last_socket: u64,
-        pub modules: Vec<Module>,
-        pub blueprints: Vec<Blueprint>,
-        /// The blueprints that can be spawned by name.
-        pub named: Vec<Index>,
-        /// Each tally's limit, and whether its actor has ended.
-        pub tallies: Vec<(usize, bool)>,
-        /// Each is a row of tallies.
-        pub lineages: Vec<Vec<Index>>,
-        /// Each one's limits and lineage.
-        pub families: Vec<(Limits, Index)>,
-        pub roles: Vec<Role>,
-        pub supervisors: Vec<Supervisor>,
-        pub households: Vec<Household>,
-        pub actors: Vec<Actor>,
+    }
+
+    pub struct Code {
+        /// The module's file, as it was given.
         #[serde(skip)]
-        pub more: More,
-    }
-
-    /// From version 2 on, this follows the [`Cut`].
-    #[derive(Default)]
-    pub struct More {
-        pub is_of_a_cluster: bool,
-        /// The topics of each actor that has any.
-        pub subscriptions: BTreeMap<Address, Vec<String>>,
-    }
-
-    pub struct Module {
-        /// Its file, as it was given.
         pub source: Vec<u8>,
         pub stack: usize,
+        /// Whether it counts toward the node's memory.
+        pub is_charged: bool,
     }
 
-    pub struct Blueprint {
+    /// A module under its name, at one version of its code.
+    pub struct Module {
         pub name: String,
-        /// For a module of the manifest.
-        pub file: Option<OsString>,
-        pub module: Index,
+        pub file: Option<ByteBuf>,
+        /// Whether this is the version that a spawn of that name gets.
+        pub is_current: bool,
+        pub code: Index,
         pub limits: Limits,
         pub grants: Grants,
     }
 
-    pub struct Role {
-        pub blueprint: Index,
+    /// One actor's limit on descendants.
+    pub struct Tally {
+        pub limit: usize,
+        pub has_ended: bool,
+    }
+
+    pub struct Family {
         pub limits: Limits,
-        /// Its own and its ancestors', each with the name of its module.
+        pub lineage: Index,
+    }
+
+    pub struct Role {
+        pub module: Index,
+        pub limits: Limits,
+        /// The actor's own grants and those of its ancestors, each with the name of its module.
         pub grants: Vec<(String, Grants)>,
         pub family: Index,
     }
 
     pub struct Supervisor {
+        /// The name of its table, if the manifest has one for it.
+        pub name: Option<String>,
         pub parent: Address,
         pub is_one_for_all: bool,
         pub restarts: Option<usize>,
-        /// The period, the backoff and the longest backoff.
-        pub times: [u64; 3],
-        pub critical: bool,
+        pub period: u64,
+        pub backoff: u64,
+        pub max_backoff: u64,
+        pub is_critical: bool,
+        /// The times of recent restarts.
         pub history: Vec<u64>,
         pub has_given_up: bool,
         pub round: Round,
         pub last_key: u64,
-        pub members: Vec<Member>,
+        pub children: Vec<Child>,
     }
 
+    /// What a restart waits for.
     pub struct Round {
         pub next_wait: u64,
         pub until: u64,
         pub dying: Vec<Address>,
     }
 
-    pub struct Member {
+    /// A supervised actor, and how to start it again.
+    pub struct Child {
         pub key: u64,
         pub address: Address,
         pub stage: Stage,
@@ -122,70 +164,66 @@ records! {
         pub serial: u64,
     }
 
-    pub enum Stage {
-        FirstStart,
-        Waiting,
-        Starting(u64),
-        Running,
-    }
-
-    pub enum Restart {
-        Never,
-        OnFailure,
-        Always,
-    }
-
-    pub struct Household {
-        /// A supervisor, and the key of its member.
-        pub ward: (Index, u64),
+    /// A supervised actor with all that are linked to it.
+    pub struct Subtree {
+        /// A supervisor, and the key of its child.
+        pub child: (Index, u64),
         pub head: Address,
         pub outer: Option<Index>,
     }
 
-    pub struct Actor {
+    /// One actor, whole.
+    pub struct Image {
         pub address: Address,
         pub role: Index,
         pub serial: u64,
         pub parent: Address,
-        /// Each with whether it leads to this actor, and has not passed to its successor.
-        pub names: Vec<(String, bool)>,
+        pub names: Vec<Name>,
         pub children: Vec<Address>,
         pub watchers: Vec<Ticket>,
-        pub ward: Option<(Index, u64)>,
-        pub household: Option<Index>,
+        /// Its supervisor, and its key there.
+        pub supervised_by: Option<(Index, u64)>,
+        pub subtree: Option<Index>,
+        /// The supervisor of its children.
         pub supervisor: Option<Index>,
-        /// The lineage that it counts toward, and that of its children.
+        /// The lineage that it counts toward.
         pub descent: Option<Index>,
+        /// The lineage that its children count toward.
         pub lineage: Option<Index>,
         pub phase: Phase,
-        pub holding: bool,
+        pub is_holding: bool,
+        pub is_finishing: bool,
         pub starter: Option<Ticket>,
         pub mailbox: Mailbox,
         pub calls: Table<Call>,
-        pub owed: Table<Ticket>,
+        /// The requests that it has yet to answer.
+        pub requests: Table<Ticket>,
         pub timers: Table<Timer>,
-        /// Whom each watches, and its tag unless it is cancelled.
-        pub watches: Option<Table<(Address, Option<u64>)>>,
-        pub sockets: Option<Sockets>,
-        pub memory: usize,
+        /// Whom each watch is on, and its tag unless it is cancelled.
+        pub watches: Table<(Address, Option<u64>)>,
+        pub sockets: Sockets,
+        pub subscriptions: Vec<String>,
+        pub memory_size: usize,
         pub table_elements: usize,
-        pub snapshot: Option<Snapshot>,
+        /// `None` for an actor that has yet to run.
+        pub instance: Option<Instance>,
     }
 
-    pub enum Phase {
-        Unborn,
-        Starting,
-        Started,
-        Stopping,
+    pub struct Name {
+        pub text: String,
+        /// Whether the name leads to the actor's successor by now.
+        pub has_passed_on: bool,
+        pub on_loss: Option<OnLoss>,
     }
 
     pub struct Mailbox {
         pub mail: Vec<Envelope>,
+        /// The messages that wait for room, each with its position.
         pub line: Vec<(u64, Envelope)>,
-        pub last_place: u64,
+        pub last_position: u64,
         pub signals: Vec<u32>,
-        /// A reason and its cause.
-        pub doom: Option<(u32, String)>,
+        /// The reason and the cause, if the actor has been killed and has yet to end.
+        pub kill: Option<(u32, String)>,
         pub stop_asked: bool,
     }
 
@@ -194,7 +232,8 @@ records! {
         pub source: Address,
         pub id: u64,
         pub format: u32,
-        pub body: Vec<u8>,
+        pub body: SharedBytes,
+        pub is_published: bool,
     }
 
     pub struct Table<T> {
@@ -204,15 +243,9 @@ records! {
 
     pub struct Call {
         pub tag: u64,
-        /// None once it has passed.
+        /// `None` once the deadline has passed.
         pub deadline: Option<u64>,
         pub purpose: Purpose,
-    }
-
-    pub enum Purpose {
-        Reply,
-        Room(Address, u64),
-        Start(Address),
     }
 
     pub struct Timer {
@@ -223,34 +256,101 @@ records! {
     }
 
     pub struct Sockets {
-        /// With the port, for one that is opened again.
+        /// Each socket's id, and its port if it is to be opened again.
         pub held: Vec<(u64, Option<Port>)>,
-        /// The tags of the events that it has asked for.
+        /// The tags of the events that the actor has asked for.
         pub waits: Table<u64>,
     }
 
-    pub struct Port {
-        pub address: SocketAddr,
-        /// Whether the guest chose the port, and not the system.
-        pub is_fixed: bool,
-        pub kind: PortKind,
-    }
-
-    pub enum PortKind {
-        /// With the numbers and values of `sockets.configure`.
-        Listener(Vec<(u32, u64)>),
-        /// With the peer that it is connected to.
-        Udp(Option<SocketAddr>),
-    }
-
-    pub struct Snapshot {
-        /// As `sandbox/difference.rs` writes it.
-        pub difference: Vec<u8>,
+    pub struct Instance {
+        /// The difference from the module's pristine memory, as `sandbox/difference.rs` writes it.
+        #[serde(skip)]
+        pub memory: Vec<u8>,
         pub pages: u32,
-        /// Those that have changed, by their place among the mutable ones.
+        /// The globals that have changed, each with its index among the mutable ones.
         pub globals: Vec<(usize, u128)>,
         pub inbox: Option<(u32, u32)>,
         pub batch: Option<u32>,
         pub last_error: Option<(u32, String)>,
+    }
+}
+
+// `legacy.rs` reads the types below from postcard too, which knows variants and fields by their order. So a new variant
+// goes last, and `Port` gets no new field.
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    FirstStart,
+    Waiting,
+    /// With the deadline for the start.
+    Starting(u64),
+    #[default]
+    Running,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub enum Restart {
+    Never,
+    #[default]
+    OnFailure,
+    Always,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    Unborn,
+    Starting,
+    #[default]
+    Started,
+    Stopping,
+}
+
+/// What a call waits for.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub enum Purpose {
+    #[default]
+    Reply,
+    /// Room in this actor's mailbox, for the message at this position in its line.
+    Room(Address, u64),
+    /// The start of this child.
+    Start(Address),
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub enum OnLoss {
+    /// With the call that waits to be told.
+    Tell(u64),
+    End,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub address: SocketAddr,
+    /// Whether the guest chose the port, and not the system.
+    pub is_fixed: bool,
+    pub kind: PortKind,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub enum PortKind {
+    /// With the numbers and values of `sockets.configure`.
+    Listener(Vec<(u32, u64)>),
+    /// With the peer that it is connected to.
+    Udp(Option<SocketAddr>),
+}
+
+/// A body, which a record shares with the mailbox that it is in.
+#[derive(Default, PartialEq)]
+pub struct SharedBytes(pub Arc<[u8]>);
+
+impl Serialize for SharedBytes {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for SharedBytes {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        ByteBuf::deserialize(from).map(|bytes| Self(bytes.into_vec().into()))
     }
 }

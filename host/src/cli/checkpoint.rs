@@ -31,7 +31,7 @@ impl Checkpoint {
             return print(String::from_utf8(answer)?);
         }
         let Saved { actors, bytes, pause_seconds } = serde_json::from_slice(&answer)?;
-        eprintln!("saved {actors} actors in {}, with a pause of {pause_seconds:.3}s", ByteSize(bytes as u64));
+        eprintln!("saved {actors} actors in {}, with a pause of {pause_seconds:.3}s", ByteSize(bytes));
         Ok(())
     }
 }

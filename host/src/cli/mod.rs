@@ -13,6 +13,7 @@ mod ps;
 mod run;
 mod send;
 mod signal;
+mod signals;
 mod simulate;
 mod spawn;
 mod stats;

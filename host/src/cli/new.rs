@@ -81,7 +81,7 @@ fn name_for(folder: &Path) -> String {
 /// A crate's manifest, with all that it inherits from our workspace written out.
 fn standing_alone(manifest: &str) -> Result<String> {
     let (mut manifest, root): (Table, Table) = (manifest.parse()?, WORKSPACE.parse()?);
-    manifest.remove("lints");
+    manifest.retain(|section, _| !["lints", "dev-dependencies"].contains(&section));
     for section in ["package", "dependencies"] {
         let entries = manifest.get_mut(section).and_then(Value::as_table_mut).into_iter().flatten();
         for (key, value) in entries.filter(|(_, value)| value.get("workspace").is_some()) {

@@ -1,24 +1,23 @@
 //! `waspnest run`
 
-use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
-use super::Control;
 use super::watch::Watch;
+use super::{Control, signals};
 use crate::actor::limits::{Count, Delay, Time};
-use crate::checkpoint::{self, records::Cut};
+use crate::checkpoint::{self, Reader};
 use crate::control::server::{self, Clients};
 use crate::control::{metrics, socket};
-use crate::log::{Format, Level};
+use crate::log::{Format, Level, Speaker};
 use crate::manifest::{MOST_WORKERS, Manifest};
 use crate::node::Node;
+use crate::sandbox;
 
 /// Build an application and run it as a node, until it is stopped
 #[derive(clap::Args)]
@@ -54,24 +53,26 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self, control: &Control) -> Result<()> {
+        sandbox::limit_heap_reservations();
         let socket = control.path()?;
         // A node that is still running may be about to write the checkpoint.
         let (listener, _claim) = socket::claim(&socket)?;
-        let (mut manifest, cut) = self.open()?;
+        let (mut manifest, saved) = self.open()?;
         let bind = |at: &String| TcpListener::bind(at).with_context(|| format!("cannot serve metrics at {at}"));
         let scrapes = self.metrics.as_ref().map(bind).transpose()?;
         let watch = self.watch.then(|| Watch::new(self.path(), &manifest));
         abort_on_panic();
-        let node = match cut {
-            Some(cut) => resume(&mut manifest, cut)?,
+        let node = match saved {
+            Some(saved) => resume(&mut manifest, saved)?,
             None => manifest.build_crates().and_then(|()| Node::start(&manifest, None))?,
         };
-        forward_signals(node.clone())?;
+        let (hangup, hangups) = sync_channel(1);
+        signals::forward(node.clone(), move || _ = hangup.try_send(()))?;
         let (file, clients, mut is_ready) = (manifest.checkpoint(), Arc::<Clients>::default(), false);
         let running = (|| {
             if let Some(scrapes) = &scrapes {
                 metrics::serve(scrapes, &node)?;
-                node.log.line(Level::Info, "node", format_args!("metrics at http://{}/metrics", scrapes.local_addr()?));
+                node.log.line(Level::Info, Speaker::Node, format_args!("metrics at http://{}/metrics", scrapes.local_addr()?));
             }
             for entry in &manifest.actor {
                 node.start_entry(entry)?;
@@ -81,21 +82,22 @@ impl Run {
             }
             node.stand_by()?;
             server::serve(listener, node.clone(), clients.clone())?;
-            file.clone()
-                .zip(manifest.node.checkpoint_every)
-                .map(|(file, every)| keep_saving(node.clone(), file, every))
-                .transpose()?;
+            if let Some(file) = file.clone() {
+                keep_saving(node.clone(), file, manifest.node.checkpoint_every, hangups)?;
+            }
             watch.map(|watch| watch.start(manifest, node.clone())).transpose()?;
             is_ready = true;
-            node.log.line(Level::Info, "node", format_args!("ready at {}", socket.display()));
+            node.log.line(Level::Info, Speaker::Node, format_args!("ready at {}", socket.display()));
             let request = node.await_stop_request();
-            node.log.line(Level::Info, "node", "stopping");
+            node.log.line(Level::Info, Speaker::Node, "stopping");
             request
         })();
         // A node that has not started whole, or has failed, keeps the last checkpoint.
         let stopped = node.shut_down(file.as_deref().filter(|_| is_ready && running.is_ok()));
-        let outcome = running.and(stopped);
-        clients.see_off(&outcome);
+        let outcome = running.and(stopped.saved);
+        // A guest's faulty `stop` fails the command that asked for it, and is no failure of the node.
+        let faults = outcome.as_ref().err().map(|error| format!("{error:#}")).into_iter().chain(stopped.unfinished);
+        clients.see_off(&faults.collect::<Vec<_>>().join("; "));
         outcome
     }
 
@@ -104,64 +106,52 @@ impl Run {
     }
 
     /// Returns the manifest as the flags change it, and the checkpoint to go on from.
-    fn open(&self) -> Result<(Manifest, Option<Cut>)> {
-        let read = |file: &Path| checkpoint::read(file).with_context(|| format!("cannot restore {}", file.display()));
-        let mut cut = self.restore.as_deref().map(read).transpose()?;
-        let mut manifest = match &cut {
-            Some(cut) if self.path.is_none() => Manifest::of_checkpoint(&cut.settings, cut.folder.as_ref())?,
+    fn open(&self) -> Result<(Manifest, Option<Reader>)> {
+        let read = |file: &Path| Reader::open(file).with_context(|| format!("cannot restore {}", file.display()));
+        let mut saved = self.restore.as_deref().map(read).transpose()?;
+        let mut manifest = match &saved {
+            Some(saved) if self.path.is_none() => Manifest::of_checkpoint(&saved.node)?,
             _ => Manifest::open(self.path())?,
         };
-        let is_absent =
-            |file: &PathBuf| file.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-        if let Some(file) = manifest.checkpoint().filter(|file| cut.is_none() && !is_absent(file)) {
-            cut = Some(read(&file)?);
+        if let Some(file) = manifest.checkpoint().filter(|file| saved.is_none() && checkpoint::exists(file)) {
+            saved = Some(read(&file)?);
         }
         let settings = &mut manifest.node;
         settings.workers = self.workers.map(|workers| Count(workers.into())).or(settings.workers);
         settings.hibernate_after = self.hibernate_after.unwrap_or(settings.hibernate_after);
         settings.log = self.log.unwrap_or(settings.log);
         settings.log_format = self.log_format.unwrap_or(settings.log_format);
-        Ok((manifest, cut))
+        Ok((manifest, saved))
     }
 }
 
 /// The checkpoint's actors take the place of the manifest's.
-fn resume(manifest: &mut Manifest, cut: Cut) -> Result<Arc<Node>> {
-    let (count, time) = (cut.actors.len(), humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + cut.wall_time));
-    let node = Node::resume(manifest, cut)?;
+fn resume(manifest: &mut Manifest, saved: Reader) -> Result<Arc<Node>> {
+    let (count, time) = (saved.node.actors, humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + saved.node.wall_time));
+    let node = Node::resume(manifest, saved)?;
     let news = format_args!("restored {count} actors as of {time}: modules, limits and grants are the checkpoint's");
-    node.log.line(Level::Info, "node", news);
+    node.log.line(Level::Info, Speaker::Node, news);
     manifest.actor.clear();
     Ok(node)
 }
 
-fn keep_saving(node: Arc<Node>, file: PathBuf, every: Time) -> std::io::Result<()> {
+/// Writes a checkpoint each `every`, and at each SIGHUP, since the end of a login may be about to kill the process.
+fn keep_saving(node: Arc<Node>, file: PathBuf, every: Option<Time>, hangups: Receiver<()>) -> std::io::Result<()> {
+    let every = every.map_or(Duration::MAX, |every| Duration::from_nanos(every.0));
     let save = move || {
         loop {
-            std::thread::sleep(Duration::from_nanos(every.0));
-            if node.is_stop_requested() {
+            let hangup = hangups.recv_timeout(every);
+            if hangup == Err(RecvTimeoutError::Disconnected) || node.is_stop_requested() {
                 return;
             }
-            if let Err(error) = node.checkpoint(&file, Duration::from_secs(5)) {
-                node.log.line(Level::Error, "node", format_args!("{error:#}"));
+            match node.checkpoint(&file, Duration::from_secs(5)) {
+                Ok(_) if hangup.is_ok() => node.log.line(Level::Info, Speaker::Node, format_args!("wrote {}", file.display())),
+                Ok(_) => {}
+                Err(error) => node.log.line(Level::Error, Speaker::Node, format_args!("{error:#}")),
             }
         }
     };
     std::thread::Builder::new().name("checkpoints".into()).spawn(save).map(drop)
-}
-
-/// The first signal stops the node, and the second ends the process at once.
-fn forward_signals(node: Arc<Node>) -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    std::thread::Builder::new().name("signals".into()).spawn(move || {
-        for (earlier, signal) in signals.forever().enumerate() {
-            if earlier > 0 {
-                signal_hook::low_level::exit(128 + signal);
-            }
-            node.request_stop(None);
-        }
-    })?;
-    Ok(())
 }
 
 /// A panic is a bug in the host. A node that went on without one of its threads would hang in silence.

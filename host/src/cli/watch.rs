@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::log::Level;
+use crate::log::{Level, Speaker};
 use crate::manifest::Manifest;
 use crate::node::Node;
 
@@ -67,13 +67,13 @@ impl Watch {
 
 fn renew(manifest: &mut Manifest, node: &Node) {
     if let Err(error) = manifest.build_crates() {
-        return node.log.line(Level::Error, "node", format_args!("the old code goes on: {error:#}"));
+        return node.log.line(Level::Error, Speaker::Node, format_args!("the old code goes on: {error:#}"));
     }
     for module in manifest.module.keys() {
         match node.reload(module, PATIENCE) {
             Ok(0) => {}
-            Ok(count) => node.log.line(Level::Info, "node", format_args!("module {module}: {count} upgraded")),
-            Err(error) => node.log.line(Level::Error, "node", format_args!("module {module}: {error:#}")),
+            Ok(count) => node.log.line(Level::Info, Speaker::Node, format_args!("module {module}: {count} upgraded")),
+            Err(error) => node.log.line(Level::Error, Speaker::Node, format_args!("module {module}: {error:#}")),
         }
     }
 }

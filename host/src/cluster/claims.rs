@@ -12,7 +12,8 @@ use futures_util::StreamExt;
 use tokio::time::{sleep, timeout_at};
 
 use super::Envoy;
-use super::store::{RECORD_LIFE, Store, Tenure, name_key};
+use super::buckets::RECORD_LIFE;
+use super::store::{Store, Tenure, name_key};
 use super::view::MOST_NAMES;
 use crate::actor::address::Address;
 use crate::actor::failure::{Failure, Status};
@@ -122,7 +123,7 @@ impl Envoy {
             }
             let began = Instant::now();
             self.cluster.view.write().written.entry(name.clone()).or_insert(began);
-            if let Some(revision) = store.write(&key, &own, revision).await? {
+            if let Some(revision) = store.write_claim(&key, own, revision).await? {
                 self.cluster.changed.fetch_max(revision, Relaxed);
                 self.cluster.view.write().written.insert(name.clone(), began + TRUST);
                 return Ok(Ok(()));

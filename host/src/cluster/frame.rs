@@ -82,6 +82,8 @@ pub enum Frame<'a> {
         topic: &'a str,
         format: u32,
     },
+    /// For a node that has asked for no more mail: all that was sent to it has come before this.
+    Flushed,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -136,7 +138,7 @@ impl Frame<'_> {
             | Self::Unwatch { from }
             | Self::Spawn(Spawn { from, .. }) => Some(from.caller),
             Self::Born { child, .. } | Self::Gone { child } => Some(*child),
-            Self::Credit { .. } | Self::Answer { .. } | Self::Watching { .. } | Self::Disown { .. } => None,
+            Self::Credit { .. } | Self::Answer { .. } | Self::Watching { .. } | Self::Disown { .. } | Self::Flushed => None,
         }
     }
 

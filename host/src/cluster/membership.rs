@@ -9,22 +9,38 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use async_nats::jetstream::kv::Watch;
-use futures_util::StreamExt;
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, sleep_until, timeout};
 
+use super::buckets::within;
+use super::revisions::Revisions;
 use super::settings::LONGEST_LEASE;
 use super::store::{Change, Lease, Store, Tenure, name_key, node_key};
 use super::view::{MOST_NODES, Member};
-use super::{Envoy, Peer, View};
+use super::{Envoy, Peer, View, feed};
 use crate::actor::address::Address;
 use crate::actor::failure::Status;
 use crate::log::Level;
 
 /// Whoever waits for the first term to begin.
 type Joiner = Option<oneshot::Sender<Result<()>>>;
+
+/// During an election, NATS drops requests without an answer. A renewal is given up after this long, and sent again.
+const RENEWAL_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The longest wait before a failed renewal is tried again, or a silent watch is replaced.
+const RETRY: Duration = Duration::from_millis(250);
+
+/// What a node remembers of the store from one term to the next.
+#[derive(Default)]
+struct Memory {
+    /// When the server made the bucket. If that changes, all records have been lost.
+    created: Option<i128>,
+    revisions: Arc<Revisions>,
+    /// Whether records have been lost, so that other nodes may have names that the store does not show.
+    must_outwait_leases: bool,
+}
 
 /// A record cannot have this node wait for longer than a manifest could.
 fn length(lease: &Lease) -> Duration {
@@ -58,17 +74,29 @@ impl Envoy {
         let packets = self.cluster.client.subscribe(self.cluster.settings.subject(self.cluster.id)).await?;
         let (joiner, joined) = oneshot::channel();
         tokio::spawn(self.clone().read_packets(packets));
+        tokio::spawn(self.clone().log_server_errors());
         tokio::spawn(self.stay(Some(joiner)));
         joined.await?
     }
 
+    async fn log_server_errors(self: Arc<Self>) {
+        let mut errors = self.cluster.events.server_error.subscribe();
+        loop {
+            if let Some(error) = errors.borrow_and_update().clone() {
+                self.node.log(Level::Error, format_args!("NATS says: {error}"));
+            }
+            sleep(Duration::from_secs(1)).await;
+            _ = errors.changed().await;
+        }
+    }
+
     async fn stay(self: Arc<Self>, mut joiner: Joiner) {
-        let (cluster, mut created, mut told) = (&self.cluster, None, String::new());
+        let (cluster, mut memory, mut told) = (&self.cluster, Memory::default(), String::new());
         for term in 1.. {
             let own = Tenure { node: cluster.id, term };
             cluster.view.write().own = own;
             let Err(error) = tokio::select! {
-                ended = self.serve(own, &mut created, &mut joiner) => ended,
+                ended = self.serve(own, &mut memory, &mut joiner) => ended,
                 () = self.flush_to_leave() => break,
             };
             let (cause, was_member) = (format!("{error:#}"), cluster.view().is_member);
@@ -79,7 +107,7 @@ impl Envoy {
                 );
             }
             told = cause;
-            self.isolate();
+            self.isolate(false);
             if let Some(joiner) = joiner.take() {
                 self.resign(own).await;
                 _ = joiner.send(Err(error));
@@ -88,7 +116,7 @@ impl Envoy {
             sleep(cluster.settings.beat()).await;
         }
         let own = cluster.view().own;
-        self.isolate();
+        self.isolate(true);
         self.resign(own).await;
         cluster.has_left.send_replace(true);
     }
@@ -112,13 +140,15 @@ impl Envoy {
         _ = timeout(cluster.settings.lease() / 4, resign).await;
     }
 
-    fn isolate(&self) {
-        let view = std::mem::take(&mut *self.cluster.view.write());
+    fn isolate(&self, has_left: bool) {
+        let mut outside = View::default();
+        outside.has_left = has_left;
+        let cause = outside.check_standing().expect_err("an empty view has no standing");
+        let view = std::mem::replace(&mut *self.cluster.view.write(), outside);
         self.cluster.seen.send_replace(0);
         self.cluster.changed.store(0, Relaxed);
         self.cluster.catching_up.lock().clear();
-        let cause = View::default().check_standing().expect_err("an empty view has no standing");
-        self.node.isolate(&cause);
+        self.node.isolate(&if has_left { Status::STOPPING.because("the node is stopping") } else { cause.clone() });
         for peer in view.members.into_values().filter_map(|member| member.peer) {
             self.node.lose(&peer, peer.close(), &cause);
         }
@@ -128,15 +158,20 @@ impl Envoy {
     async fn serve(
         self: &Arc<Self>,
         own: Tenure,
-        created: &mut Option<i128>,
+        memory: &mut Memory,
         joiner: &mut Joiner,
     ) -> Result<Infallible> {
         let (cluster, settings) = (&self.cluster, &self.cluster.settings);
         let is_connected = cluster.client.connection_state() == async_nats::connection::State::Connected;
         ensure!(is_connected, "there is no connection to NATS");
-        let store = Store::open(&cluster.client, settings).await?;
-        let is_wiped = created.is_some_and(|created| created != store.created);
-        let changes = store.follow().await?;
+        let mut store = Store::open(&cluster.client, settings).await?;
+        let is_wiped = memory.created.replace(store.created).is_some_and(|created| created != store.created);
+        if is_wiped || memory.revisions.have_gone_back() {
+            (memory.revisions, memory.must_outwait_leases) = (Arc::default(), true);
+        }
+        store.revisions = memory.revisions.clone();
+        let watch = store.watch_after(0).await?;
+        let follow = feed::run(&store, watch, RETRY.min(settings.beat() / 2), |revision, change| self.apply(own, revision, change));
         let live = async {
             store.mark_id(own.node).await?;
             cluster.seen.subscribe().wait_for(|_| cluster.view().until.is_some()).await?;
@@ -146,11 +181,11 @@ impl Envoy {
             cluster.view.write().is_member = true;
             cluster.seen.send_modify(|_| ());
             self.node.log(Level::Info, format_args!("joined `{}` as {}", settings.name, own.node));
-            if is_wiped {
+            if memory.must_outwait_leases {
                 self.node.log(Level::Warn, format_args!("NATS has lost its records: names wait for old leases to end"));
                 sleep(settings.lease()).await;
             }
-            *created = Some(store.created);
+            memory.must_outwait_leases = false;
             self.settle(&store, own, self.node.wanted()).await;
             _ = joiner.take().map(|joiner| joiner.send(Ok(())));
             Ok(self.keep_names(&store, own).await)
@@ -158,7 +193,8 @@ impl Envoy {
         tokio::select! {
             biased;
             ended = self.expire() => ended,
-            ended = self.follow(changes, own) => ended,
+            loss = store.revisions.await_loss() => Err(loss),
+            never = follow => Ok(never),
             ended = self.renew(&store, own) => ended,
             ended = live => ended,
             never = self.evict(&store) => Ok(never),
@@ -180,34 +216,40 @@ impl Envoy {
         let (cluster, key, length) = (&self.cluster, node_key(own.node), self.cluster.settings.lease());
         let (host, version) =
             (rustix::system::uname().nodename().to_string_lossy().into(), env!("CARGO_PKG_VERSION").into());
-        let lease = Lease { term: own.term, is_over: false, length, host, pid: std::process::id(), version };
+        let mut lease = Lease { term: own.term, length, host, pid: std::process::id(), version, ..Lease::default() };
         let mut revision = store.read::<Lease>(&key).await?.1;
-        for is_first in std::iter::once(true).chain(std::iter::repeat(false)) {
+        // The revision of the last renewal that the store has acknowledged.
+        let mut acknowledged = None;
+        loop {
             let (began, waiters) = (Instant::now(), std::mem::take(&mut *cluster.catching_up.lock()));
-            match store.write(&key, &lease, revision).await {
+            lease.refuses_mail = cluster.refuses_mail.load(Relaxed);
+            let patience = if acknowledged.is_some() { RENEWAL_PATIENCE } else { length };
+            let mut pause = RETRY.min(cluster.settings.beat());
+            match within(patience, store.write_renewal(&key, &lease, revision)).await {
+                // Only a write proves that what was read is the latest, and that the later renewals are gone.
+                Ok(Some(_)) if Some(revision) < acknowledged => return Err(store.revisions.report_loss()),
                 Ok(Some(written)) => {
-                    revision = written;
-                    if timeout(2 * cluster.settings.beat(), cluster.seen.subscribe().wait_for(|&seen| seen >= written))
-                        .await
-                        .is_ok()
-                    {
+                    (revision, acknowledged, pause) = (written, Some(written), cluster.settings.beat());
+                    let mut seen = cluster.seen.subscribe();
+                    if timeout(2 * cluster.settings.beat(), seen.wait_for(|&seen| seen >= written)).await.is_ok() {
                         cluster.view.write().until = Some(began + length * 3 / 4);
                         cluster.seen.send_modify(|_| ());
                     }
                 }
-                failed if is_first => return Err(failed.err().unwrap_or_else(|| anyhow!("its record has changed"))),
+                failed if acknowledged.is_none() => {
+                    return Err(failed.err().unwrap_or_else(|| anyhow!("its record has changed")));
+                }
                 // A renewal whose answer was lost may have been written all the same.
-                Ok(None) => match store.read::<Lease>(&key).await {
-                    Ok((Some(found), latest)) if !found.has_ended(own.term) => revision = latest,
-                    Ok(_) => break,
-                    Err(_) => {}
+                Ok(None) => match within(patience, store.read::<Lease>(&key)).await {
+                    Ok((Some(found), _)) if found.has_ended(own.term) => bail!("its lease has been ended"),
+                    Ok((_, latest)) if latest != revision => (revision, pause) = (latest, Duration::ZERO),
+                    _ => {}
                 },
                 Err(_) => {}
             }
             drop(waiters);
-            _ = tokio::time::timeout_at((began + cluster.settings.beat()).into(), cluster.renew_now.notified()).await;
+            _ = tokio::time::timeout_at((began + pause).into(), cluster.events.renew_now.notified()).await;
         }
-        bail!("its lease has been ended")
     }
 
     async fn evict(&self, store: &Store) -> Infallible {
@@ -230,26 +272,20 @@ impl Envoy {
         }
     }
 
-    async fn follow(self: &Arc<Self>, mut changes: Watch, own: Tenure) -> Result<Infallible> {
-        loop {
-            // After an error the library goes on from where it was. If it cannot, the lease runs out.
-            let Ok(entry) = changes.next().await.context("the store's changes have ended")? else {
-                sleep(self.cluster.settings.beat() / 4).await;
-                continue;
-            };
-            let is_news = match Change::read(&entry) {
-                Some(Change::Node(id, lease)) => self.note_lease(own, id, lease, entry.revision),
-                Some(Change::Name(name, holder)) => {
-                    self.cluster.view.write().set_name(name, holder, Instant::now());
-                    true
-                }
-                None => false,
-            };
-            if is_news {
-                self.cluster.changed.fetch_max(entry.revision, Relaxed);
+    /// Brings one change of the store into the view.
+    fn apply(self: &Arc<Self>, own: Tenure, revision: u64, change: Option<Change>) {
+        let is_news = match change {
+            Some(Change::Node(id, lease)) => self.note_lease(own, id, lease, revision),
+            Some(Change::Name(name, holder)) => {
+                self.cluster.view.write().set_name(name, holder, Instant::now());
+                true
             }
-            self.cluster.seen.send_replace(entry.revision);
+            None => false,
+        };
+        if is_news {
+            self.cluster.changed.fetch_max(revision, Relaxed);
         }
+        self.cluster.seen.send_replace(revision);
     }
 
     /// Returns whether it is more than a renewal.
@@ -258,6 +294,7 @@ impl Envoy {
             (self.cluster.view.write(), Instant::now(), Tenure { node, term: lease.term });
         if let Some(member) = view.members.get_mut(&node).filter(|member| !lease.has_ended(member.lease.term)) {
             (member.revision, member.renewed) = (revision, renewed);
+            member.peer.iter().filter(|_| lease.refuses_mail).for_each(|peer| peer.stop_mail());
             return false;
         }
         let lost = view.members.remove(&node).and_then(|member| member.peer);
@@ -268,6 +305,9 @@ impl Envoy {
         if !lease.is_over && view.members.len() < MOST_NODES {
             let peer = (node != own.node).then(|| Peer::new(tenure, own, &self.memory));
             if let Some(peer) = &peer {
+                if lease.refuses_mail {
+                    peer.stop_mail();
+                }
                 tokio::spawn(self.clone().write_packets(own, peer.clone(), length(&lease)));
                 self.node.log(Level::Info, format_args!("the node {node} is up, on {:.255}", lease.host));
             }

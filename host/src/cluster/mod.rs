@@ -4,13 +4,16 @@
 //! All that waits for NATS is tasks, which one thread at a time runs. Others read the [`View`], and queue frames at a [`Peer`].
 //! Neither lock is held while the node is called.
 
+mod buckets;
 mod claims;
 mod driver;
+mod feed;
 mod frame;
 mod lanes;
 mod link;
 mod membership;
 mod peer;
+mod revisions;
 mod settings;
 mod store;
 mod transport;
@@ -18,9 +21,9 @@ mod view;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use async_nats::Client;
@@ -32,6 +35,7 @@ use self::driver::Driver;
 pub use self::frame::{Answer, Frame, Order, Question, Spawn};
 pub use self::lanes::{Credit, Letter};
 pub use self::peer::{Call, Child, Dealings, Peer};
+use self::settings::Events;
 pub use self::settings::Settings;
 use self::store::Store;
 pub use self::view::{Member, View};
@@ -78,7 +82,8 @@ pub struct Cluster {
     has_unsettled: Notify,
     /// Dropping them wakes the threads that wait for the view to be current.
     catching_up: Mutex<Vec<SyncSender<()>>>,
-    renew_now: Notify,
+    events: Arc<Events>,
+    refuses_mail: AtomicBool,
     leave_now: Notify,
     has_left: watch::Sender<bool>,
 }
@@ -102,13 +107,16 @@ impl Cluster {
     pub fn connect(settings: Settings, restored: Vec<Address>) -> Result<Arc<Self>> {
         let (driver, refusal) = (Driver::start()?, settings.refusal());
         let runtime = driver.handle().clone();
+        let reported = Arc::<Events>::default();
+        let events = reported.clone();
         let connect = async move {
-            let client = settings.connect().await?;
+            let client = settings.connect(events.clone()).await?;
             let store = Store::open(&client, &settings).await?;
             for &origin in &restored {
                 membership::outlast(&store, origin).await?;
             }
             let id = store.take_id(&restored).await?;
+            store.replicate(&client, &settings).await?;
             anyhow::Ok(Arc::new(Self {
                 id,
                 origins: restored.into_iter().chain([id]).collect(),
@@ -121,19 +129,32 @@ impl Cluster {
                 unsettled: Mutex::default(),
                 has_unsettled: Notify::new(),
                 catching_up: Mutex::default(),
-                renew_now: Notify::new(),
+                events,
+                refuses_mail: AtomicBool::new(false),
                 leave_now: Notify::new(),
                 has_left: watch::Sender::new(false),
             }))
         };
-        wait(&runtime, connect).context(refusal)
+        wait(&runtime, connect).map_err(|error| reported.explain(error)).context(refusal)
     }
 
     /// Returns once the node is a member, and has or has lost each name that it wants. Mail that waits for room
     /// here is charged to `memory`.
     pub fn join(self: &Arc<Self>, node: Arc<dyn Outlet>, memory: Arc<Budget>) -> Result<()> {
         let envoy = Arc::new(Envoy { cluster: self.clone(), node, memory });
-        wait(self.driver.handle(), envoy.join()).context(self.settings.refusal())
+        wait(self.driver.handle(), envoy.join()).map_err(|error| self.events.explain(error)).context(self.settings.refusal())
+    }
+
+    /// Asks the other nodes to refuse mail for this one, and blocks until all that they have accepted has come.
+    pub fn refuse_new_mail(&self) {
+        /// A node that is frozen, or of an older release, never answers.
+        const PATIENCE: Duration = Duration::from_secs(2);
+        self.refuses_mail.store(true, Relaxed);
+        self.events.renew_now.notify_one();
+        let began = Instant::now();
+        while !self.view().peers().all(|peer| peer.has_flushed()) && began.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Sends what is queued, and tells the others at once that this node is gone.
@@ -159,7 +180,7 @@ impl Cluster {
         if self.view().check_standing().is_ok() {
             let (waiter, done) = sync_channel(0);
             self.catching_up.lock().push(waiter);
-            self.renew_now.notify_one();
+            self.events.renew_now.notify_one();
             _ = done.recv_timeout(Duration::from_secs(1));
         }
     }

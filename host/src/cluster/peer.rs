@@ -61,6 +61,10 @@ struct State {
     owed: HashMap<(Address, u32), u64>,
     has_heard: bool,
     is_closed: bool,
+    /// Whether the other node has asked for no more mail.
+    refuses_mail: bool,
+    /// Whether it has answered the same wish of this node.
+    has_flushed: bool,
 }
 
 pub struct Peer {
@@ -116,7 +120,23 @@ impl Peer {
     ) -> Result<(), Failure> {
         frame::check_size(body)?;
         let charge = frame.charge(body, budget)?;
-        self.change(|state| note(&mut state.dealings).map(|()| state.link.push(frame, body, Some(charge))))
+        self.change(|state| {
+            if !matches!(frame, Frame::Answer { .. } | Frame::Watch { .. }) {
+                self.check_takes_mail(state)?;
+            }
+            note(&mut state.dealings).map(|()| state.link.push(frame, body, Some(charge)))
+        })
+    }
+
+    fn check_takes_mail(&self, state: &State) -> Result<(), Failure> {
+        if state.refuses_mail {
+            return Err(Status::NODE_DOWN.because(format!("node down: {} is stopping", self.id())));
+        }
+        Ok(())
+    }
+
+    pub fn note_flushed(&self) {
+        self.state.lock().has_flushed = true;
     }
 
     /// Queues a frame for all of `peers` that are still there, or for none. `budget` pays until each has sent it.
@@ -163,7 +183,7 @@ impl Peer {
     /// With a call, the message may wait for room. It then returns its lane.
     pub fn send(&self, letter: Letter<'_>, call: Option<u64>) -> Result<Option<u32>, Failure> {
         frame::check_size(letter.body)?;
-        self.change(|state| state.dealings.lanes.send(letter, call, &mut state.link))
+        self.change(|state| self.check_takes_mail(state).and_then(|()| state.dealings.lanes.send(letter, call, &mut state.link)))
     }
 
     /// A message of the other node's has left the way.
@@ -176,7 +196,11 @@ impl Peer {
 
     /// Returns the senders who have waited for this credit.
     pub fn collect(&self, from: Address, lane: u32, weight: u64) -> Vec<Ticket> {
-        self.change(|state| Ok(state.dealings.lanes.credit(from, lane, weight, &mut state.link))).unwrap_or_default()
+        let release = |state: &mut State| {
+            // Messages that wait for a node that is stopping never go, and fail once it has left.
+            self.check_takes_mail(state).map(|()| state.dealings.lanes.credit(from, lane, weight, &mut state.link))
+        };
+        self.change(release).unwrap_or_default()
     }
 
     pub fn with<T>(&self, act: impl FnOnce(&mut Dealings) -> T) -> Option<T> {
@@ -207,6 +231,17 @@ impl Peer {
     /// Whether a packet has come since this was last asked, and how much is queued. Nothing, once it is closed.
     pub(super) fn look(&self) -> Option<(bool, usize)> {
         self.change(|state| Ok((std::mem::take(&mut state.has_heard), state.link.unsent()))).ok()
+    }
+
+    /// Refuses all further mail for the other node, and tells it where the mail so far ends.
+    pub(super) fn stop_mail(&self) {
+        if !std::mem::replace(&mut self.state.lock().refuses_mail, true) {
+            self.tell(&Frame::Flushed, &[]);
+        }
+    }
+
+    pub(super) fn has_flushed(&self) -> bool {
+        self.state.lock().has_flushed
     }
 
     pub(super) fn is_flushed(&self) -> bool {

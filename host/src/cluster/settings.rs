@@ -1,19 +1,48 @@
 //! A manifest's `[cluster]`, and the connection that it describes. No error shows a URL's user or password.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use async_nats::{Client, ConnectOptions, ServerAddr};
+use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
+use tokio::sync::{Notify, watch};
 
 use crate::actor::address::Address;
-use crate::actor::limits::Time;
+use crate::actor::limits::{Count, Time};
 use crate::clock::{MILLISECOND, SECOND};
 
 const SHORTEST_LEASE: Time = Time(500 * MILLISECOND);
 pub const LONGEST_LEASE: Time = Time(60 * SECOND);
+
+/// What the connection to NATS reports by itself.
+#[derive(Default)]
+pub struct Events {
+    /// The server's last complaint, such as a violation of permissions. No request fails with it: they only time out.
+    pub server_error: watch::Sender<Option<String>>,
+    /// Has the lease renewed ahead of its time. After a reconnect, that finds out whether the store is still the same.
+    pub renew_now: Notify,
+}
+
+impl Events {
+    fn note(&self, event: Event) {
+        match event {
+            Event::Connected => self.renew_now.notify_one(),
+            Event::ServerError(error) => _ = self.server_error.send_replace(Some(format!("{:.500}", error.to_string()))),
+            _ => {}
+        }
+    }
+
+    /// Adds the server's last complaint, which is likely the cause of the error.
+    pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        match &*self.server_error.borrow() {
+            Some(complaint) => error.context(format!("NATS says \"{complaint}\"")),
+            None => error,
+        }
+    }
+}
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [cluster] table, whose `nats` has the URL")]
@@ -22,6 +51,7 @@ pub struct Settings {
     pub nats: String,
     pub name: String,
     lease: Time,
+    replicas: Count,
     credentials: Option<PathBuf>,
     ca: Option<PathBuf>,
     certificate: Option<PathBuf>,
@@ -31,7 +61,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let (nats, name, lease) = (String::new(), "default".into(), Time(4 * SECOND));
-        Self { nats, name, lease, credentials: None, ca: None, certificate: None, key: None }
+        Self { nats, name, lease, replicas: Count(1), credentials: None, ca: None, certificate: None, key: None }
     }
 }
 
@@ -43,6 +73,8 @@ impl Settings {
             Some(("name", "a cluster's name has 1 to 64 letters, digits, `-` and `_`".into()))
         } else if !(SHORTEST_LEASE..=LONGEST_LEASE).contains(&self.lease) {
             Some(("lease", format!("`lease` must be from {SHORTEST_LEASE} to {LONGEST_LEASE}")))
+        } else if !(1..=5).contains(&self.replicas.0) {
+            Some(("replicas", "`replicas` must be from 1 to 5".into()))
         } else if self.certificate.is_some() != self.key.is_some() {
             Some(("key", "`certificate` and `key` go together".into()))
         } else {
@@ -72,6 +104,10 @@ impl Settings {
         Duration::from_nanos(self.lease.0)
     }
 
+    pub(super) fn replicas(&self) -> usize {
+        self.replicas.0
+    }
+
     /// How often the lease is renewed, and a link shows that it lives.
     pub(super) fn beat(&self) -> Duration {
         self.lease() / 8
@@ -85,7 +121,7 @@ impl Settings {
         format!("cannot join the cluster `{}`", self.name)
     }
 
-    pub(super) async fn connect(&self) -> Result<Client> {
+    pub(super) async fn connect(&self, events: Arc<Events>) -> Result<Client> {
         let read = |url: &str| {
             let server: ServerAddr = url.trim().parse().ok()?;
             let url = server.clone().into_inner();
@@ -99,7 +135,8 @@ impl Settings {
         )?;
         let places: Vec<_> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
         let way = if self.wants_tls(&servers) { " by TLS, as `ca`, `key` or tls:// asks" } else { "" };
-        let connected = self.options(&servers).await?.connect(servers).await;
+        let options = self.options(&servers).await?.event_callback(move |event| std::future::ready(events.note(event)));
+        let connected = options.connect(servers).await;
         // The library's error repeats its source.
         connected.map_err(|error| anyhow::anyhow!("cannot connect to NATS at {}{way}: {error}", places.join(", ")))
     }
@@ -112,7 +149,8 @@ impl Settings {
         let pause = self.beat() / 4;
         let mut options = ConnectOptions::new()
             .name("waspnest")
-            .ping_interval(self.lease() / 2)
+            // After three pings without an answer, the client tries another server. That must leave time for a renewal.
+            .ping_interval(self.beat().max(Duration::from_secs(1)))
             .subscription_capacity(16_384)
             .reconnect_delay_callback(move |attempts| if attempts > 1 { pause } else { Duration::ZERO })
             .require_tls(self.wants_tls(servers));

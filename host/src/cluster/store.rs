@@ -1,20 +1,22 @@
 //! The cluster's records in JetStream's key-value store, as JSON. Every write names the revision that it
 //! replaces, so of two that race, one fails.
 //!
-//! The bucket `waspnest_live_NAME` has `node.ID` and `name.HEX`. The server drops a record at [`RECORD_LIFE`],
-//! so what the dead leave needs no cleaning. `waspnest_ids_NAME` keeps each id that has ever been taken.
+//! The live bucket has the keys `node.ID` and `name.HEX`. The bucket of ids has a `node.ID` for each id ever taken.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use async_nats::jetstream::{self, kv, stream};
+use anyhow::{Result, bail};
+use async_nats::jetstream::stream::{LastRawMessageError, LastRawMessageErrorKind};
+use async_nats::jetstream::{self, kv, message::StreamMessage};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Settings;
+use super::buckets::{self, IDS, LIVE, within};
+use super::revisions::Revisions;
+use super::settings::Settings;
 use crate::actor::address::Address;
-
-pub const RECORD_LIFE: Duration = Duration::from_secs(300);
 
 /// One node, from a join until its lease ends. A term that is over never goes on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,6 +33,9 @@ pub struct Lease {
     pub host: String,
     pub pid: u32,
     pub version: String,
+    /// Whether the node is about to take its last checkpoint, and asks the others to send it no more mail.
+    #[serde(default)]
+    pub refuses_mail: bool,
 }
 
 impl Lease {
@@ -51,17 +56,17 @@ pub enum Change {
 
 impl Change {
     /// Returns nothing for a key or a record that is not understood.
-    pub fn read(entry: &kv::Entry) -> Option<Self> {
-        match entry.key.split_once('.')? {
-            ("node", id) => Some(Self::Node(Address(u64::from_str_radix(id, 16).ok()?), value(entry)?)),
-            ("name", name) => Some(Self::Name(String::from_utf8(hex::decode(name).ok()?).ok()?, value(entry))),
+    pub fn read(key: &str, record: &[u8]) -> Option<Self> {
+        match key.split_once('.')? {
+            ("node", id) => Some(Self::Node(Address(u64::from_str_radix(id, 16).ok()?), decode(record)?)),
+            ("name", name) => Some(Self::Name(String::from_utf8(hex::decode(name).ok()?).ok()?, decode(record))),
             _ => None,
         }
     }
 }
 
-fn value<T: DeserializeOwned>(entry: &kv::Entry) -> Option<T> {
-    serde_json::from_slice(&entry.value).ok()
+fn decode<T: DeserializeOwned>(record: &[u8]) -> Option<T> {
+    serde_json::from_slice(record).ok()
 }
 
 pub fn node_key(node: Address) -> String {
@@ -77,48 +82,26 @@ pub struct Store {
     ids: kv::Store,
     /// When the server made the bucket. If that changes, all records have been lost.
     pub created: i128,
+    pub revisions: Arc<Revisions>,
+    /// The key and revision of this node's latest claim, until a renewal has found it to be there still.
+    unconfirmed: Mutex<Option<(String, u64)>>,
     patience: Duration,
-}
-
-/// The library's errors repeat their sources, and some of its requests have no deadline.
-async fn within<T, E: std::fmt::Display>(time: Duration, request: impl Future<Output = Result<T, E>>) -> Result<T> {
-    tokio::time::timeout(time, request).await.ok().context("NATS does not answer")?.map_err(|error| anyhow!("{error}"))
-}
-
-/// A bucket is a stream of this shape. The library's own way to make one cannot read the answers of NATS 2.9.
-fn stream_of(bucket: &str, max_age: Duration) -> stream::Config {
-    stream::Config {
-        name: format!("KV_{bucket}"),
-        subjects: vec![format!("$KV.{bucket}.>")],
-        max_messages_per_subject: 1,
-        max_age,
-        allow_rollup: true,
-        deny_delete: true,
-        discard: stream::DiscardPolicy::New,
-        ..stream::Config::default()
-    }
 }
 
 impl Store {
     /// Makes the buckets, unless they are there.
     pub async fn open(client: &async_nats::Client, settings: &Settings) -> Result<Self> {
-        let (jetstream, patience) = (jetstream::new(client.clone()), settings.lease() / 4);
-        let open = async |purpose: &str, max_age| {
-            let bucket = format!("waspnest_{purpose}_{}", settings.name);
-            let find = || within(settings.lease(), jetstream.get_key_value(&bucket));
-            if let Ok(found) = find().await {
-                return Ok(found);
-            }
-            // Another node may be making it.
-            let made = within(settings.lease(), jetstream.create_stream(stream_of(&bucket, max_age))).await;
-            find()
-                .await
-                .map_err(|error| made.err().unwrap_or(error))
-                .with_context(|| format!("cannot open the bucket {bucket} (is JetStream on, with -js?)"))
-        };
-        let (live, ids) = (open("live", RECORD_LIFE).await?, open("ids", Duration::ZERO).await?);
+        let jetstream = jetstream::new(client.clone());
+        let (live, ids) = (LIVE.open(&jetstream, settings).await?, IDS.open(&jetstream, settings).await?);
         let created = live.stream.cached_info().created.unix_timestamp_nanos();
-        Ok(Self { live, ids, created, patience })
+        let patience = settings.lease() / 4;
+        Ok(Self { live, ids, created, revisions: Arc::default(), unconfirmed: Mutex::default(), patience })
+    }
+
+    pub async fn replicate(&self, client: &async_nats::Client, settings: &Settings) -> Result<()> {
+        let jetstream = jetstream::new(client.clone());
+        buckets::replicate(&self.live, &jetstream, settings).await?;
+        buckets::replicate(&self.ids, &jetstream, settings).await
     }
 
     /// Draws an id that no node of this cluster has had.
@@ -137,20 +120,75 @@ impl Store {
         Ok(self.replace(&self.ids, &node_key(id), Vec::new(), 0).await?.is_some())
     }
 
-    /// Every record, and then every change.
-    pub async fn follow(&self) -> Result<kv::Watch> {
-        within(self.patience, self.live.watch_all_from_revision(1)).await
+    /// Every record that is newer than `revision`, and then every change.
+    pub async fn watch_after(&self, revision: u64) -> Result<kv::Watch> {
+        within(self.patience, self.live.watch_all_from_revision(revision + 1)).await
+    }
+
+    /// The oldest record that is newer than `revision`, with its own revision.
+    pub async fn change_after(&self, revision: u64) -> Result<Option<(u64, Option<Change>)>> {
+        let all = format!("{}>", self.live.prefix);
+        let found = self.fetch(self.live.stream.get_first_raw_message_by_subject(all, revision + 1)).await?;
+        Ok(found.map(|found| {
+            let key = found.subject.strip_prefix(&self.live.prefix);
+            (found.sequence, key.and_then(|key| Change::read(key, &found.payload)))
+        }))
     }
 
     /// The record, and the revision to write over. Both may be out of date.
     pub async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<(Option<T>, u64)> {
-        let entry = within(self.patience, self.live.entry(key)).await?;
-        Ok(entry.map_or((None, 0), |entry| (value(&entry), entry.revision)))
+        let subject = format!("{}{key}", self.live.prefix);
+        let found = self.fetch(self.live.stream.get_last_raw_message_by_subject(&subject)).await?;
+        Ok(found.map_or((None, 0), |found| (decode(&found.payload), found.sequence)))
+    }
+
+    /// These requests go to the bucket's leader.
+    async fn fetch(
+        &self,
+        request: impl Future<Output = Result<StreamMessage, LastRawMessageError>>,
+    ) -> Result<Option<StreamMessage>> {
+        let found = async {
+            match request.await {
+                Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+                found => found.map(Some),
+            }
+        };
+        within(self.patience, found).await
     }
 
     /// Returns the new revision, or nothing if `revision` was not the latest.
     pub async fn write(&self, key: &str, record: &impl Serialize, revision: u64) -> Result<Option<u64>> {
-        self.replace(&self.live, key, serde_json::to_vec(record)?, revision).await
+        let highest = self.revisions.highest();
+        match self.replace(&self.live, key, serde_json::to_vec(record)?, revision).await? {
+            Some(written) if written <= highest => Err(self.revisions.report_loss()),
+            written => Ok(written.inspect(|&written| self.revisions.note(written))),
+        }
+    }
+
+    /// Like [`write`](Self::write), for the record that gives this node a name.
+    pub async fn write_claim(&self, key: &str, own: Tenure, revision: u64) -> Result<Option<u64>> {
+        let written = self.write(key, &own, revision).await?;
+        let mut unconfirmed = self.unconfirmed.lock();
+        if let Some(written) = written.filter(|&written| unconfirmed.as_ref().is_none_or(|claim| claim.1 < written)) {
+            *unconfirmed = Some((key.into(), written));
+        }
+        Ok(written)
+    }
+
+    /// Like [`write`](Self::write), for this node's lease. It also fails if the store has lost one of the node's claims.
+    ///
+    /// A store loses only its latest writes. So if the last claim is there after this renewal, all are, and none can be
+    /// lost later unless this renewal is lost too, which the next one notices.
+    pub async fn write_renewal(&self, key: &str, lease: &Lease, revision: u64) -> Result<Option<u64>> {
+        let claim = self.unconfirmed.lock().clone();
+        let written = self.write(key, lease, revision).await?;
+        if let Some(claim) = claim.filter(|_| written.is_some()) {
+            if self.read::<Tenure>(&claim.0).await?.1 < claim.1 {
+                return Err(self.revisions.report_loss());
+            }
+            self.unconfirmed.lock().take_if(|latest| *latest == claim);
+        }
+        Ok(written)
     }
 
     async fn replace(&self, bucket: &kv::Store, key: &str, value: Vec<u8>, revision: u64) -> Result<Option<u64>> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Peer;
-use super::store::{Lease, RECORD_LIFE, Tenure};
+use super::buckets::RECORD_LIFE;
+use super::store::{Lease, Tenure};
 use crate::actor::address::{Address, Target};
 use crate::actor::failure::{Failure, Status};
 
@@ -29,6 +30,8 @@ pub struct View {
     pub(super) until: Option<Instant>,
     /// Whether the store says that this node's addresses are its own.
     pub(super) is_member: bool,
+    /// Whether the node has left of its own accord.
+    pub(super) has_left: bool,
     pub(super) members: BTreeMap<Address, Member>,
     /// Each with when its record was seen.
     names: HashMap<String, (Tenure, Instant)>,
@@ -43,7 +46,8 @@ impl View {
         if self.is_member && self.until > Some(Instant::now()) {
             return Ok(());
         }
-        Err(Status::NODE_DOWN.because("node down: this node is cut off from its cluster"))
+        let what = if self.has_left { "has left" } else { "is cut off from" };
+        Err(Status::NODE_DOWN.because(format!("node down: this node {what} its cluster")))
     }
 
     /// Whether this node has a global name now.

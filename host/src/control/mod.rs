@@ -85,6 +85,13 @@ pub enum Request {
     Stop,
 }
 
+impl Request {
+    fn needs_actors_to_run(&self) -> bool {
+        use Request::*;
+        matches!(self, Call { .. } | Spawn { .. } | SpawnAt { .. } | Upgrade { .. } | Kill { .. } | Checkpoint { .. })
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Verdict {

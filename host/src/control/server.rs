@@ -36,12 +36,11 @@ pub struct Clients {
 }
 
 impl Clients {
-    /// The last thing before the process ends. Answers that actors have just given still get out.
-    pub fn see_off(&self, outcome: &Result<()>) {
+    /// The last thing before the process ends. Answers that actors have just given still get out. `fault` is what
+    /// went wrong in the stop, or empty.
+    pub fn see_off(&self, fault: &str) {
         drop(self.answering.try_write_for(Duration::from_millis(500)));
-        if let Err(error) = outcome {
-            self.stoppers.lock().iter_mut().for_each(|stream| _ = write!(stream, "{error:#}"));
-        }
+        self.stoppers.lock().iter_mut().for_each(|stream| _ = stream.write_all(fault.as_bytes()));
     }
 }
 
@@ -163,6 +162,9 @@ impl Server {
     fn perform(&self, request: Request, body: &[u8]) -> Result<Outcome<'_>> {
         let node = &self.node;
         let done = |()| Vec::new();
+        if request.needs_actors_to_run() {
+            node.check_actors_run()?;
+        }
         Ok(Outcome::Body(match request {
             Request::Send { target, format } => {
                 node.send(checked(node, &target, format, body)?, Payload { format, body }).map(done)?

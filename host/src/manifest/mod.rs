@@ -19,10 +19,14 @@ use crate::clock::SECOND;
 use crate::cluster;
 use crate::log::{Format, Level};
 use crate::scheduler::Weights;
+use crate::system;
 
 pub use read::{is_module_file, module_name};
 
 pub const MOST_WORKERS: usize = 1024;
+
+/// The default of `node.memory`, where the system allows as much.
+const MEMORY: usize = 16 << 30;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -36,9 +40,13 @@ pub struct Manifest {
     /// Where its paths start from.
     #[serde(skip)]
     pub folder: PathBuf,
-    /// Its `[node]`, `[limits]` and `[cluster]`, with the variables filled in and without the URL, which can have secrets.
+    /// What a checkpoint keeps of it, as TOML: all but the modules, the actors that are no singletons, and the cluster's
+    /// URL, which can have secrets. The variables are filled in.
     #[serde(skip)]
     pub settings_text: String,
+    /// Whether it comes from a checkpoint that is too old to list the singletons.
+    #[serde(skip)]
+    pub may_lack_singletons: bool,
 }
 
 #[derive(Clone, Deserialize)]
@@ -56,6 +64,8 @@ pub struct Settings {
     pub memory: Size,
     pub sockets: Count,
     pub module_size: Size,
+    pub compile_memory: Size,
+    pub compile_time: Time,
     pub stop_timeout: Time,
     pub checkpoint: Option<PathBuf>,
     pub checkpoint_every: Option<Time>,
@@ -73,9 +83,11 @@ impl Default for Settings {
             log: Level::default(),
             log_format: Format::default(),
             actors: Count(1_000_000),
-            memory: Size(16 << 30),
+            memory: Size(system::memory_for_actors().map_or(MEMORY, |allowed| allowed.min(MEMORY))),
             sockets: Count(1_000_000),
             module_size: Size(32 << 20),
+            compile_memory: Size(1 << 30),
+            compile_time: Time(120 * SECOND),
             stop_timeout: Time(10 * SECOND),
             checkpoint: None,
             checkpoint_every: None,

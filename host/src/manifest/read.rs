@@ -1,6 +1,8 @@
 //! Finds, reads and checks a manifest. Every fault comes with its file and line.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -12,6 +14,7 @@ use super::{ActorEntry, MOST_WORKERS, Manifest, ModuleEntry, variables};
 use crate::actor::grants::Granted;
 use crate::actor::limits::{MOST_STACK, Size};
 use crate::actor::names;
+use crate::checkpoint::records;
 
 const LEAST_STACK: usize = 16 << 10;
 
@@ -64,8 +67,14 @@ impl Manifest {
     }
 
     /// The settings that a checkpoint has kept. It may be an old one, so they do not make it replace the latest.
-    pub fn of_checkpoint(settings: &str, folder: &Path) -> Result<Self> {
-        let mut manifest = Self { folder: folder.into(), settings_text: settings.into(), ..toml::from_str(settings)? };
+    pub fn of_checkpoint(saved: &records::Node) -> Result<Self> {
+        let mut manifest = Self {
+            folder: OsStr::from_bytes(&saved.folder).into(),
+            settings_text: saved.settings.clone(),
+            may_lack_singletons: !saved.lists_singletons,
+            ..toml::from_str(&saved.settings)?
+        };
+        manifest.name_actors_modules();
         (manifest.node.checkpoint, manifest.node.checkpoint_every) = (None, None);
         Ok(manifest)
     }
@@ -85,16 +94,24 @@ impl Manifest {
                 *path = folder.join(&path).components().collect();
             }
         }
-        for entry in manifest.actor.iter_mut().filter(|entry| entry.module.is_empty()) {
-            entry.module = entry.name.as_deref().unwrap_or_default().trim_start_matches('@').into();
-        }
+        manifest.name_actors_modules();
         let mut settings = toml::Table::deserialize(toml::de::ValueDeserializer::from(root.clone()))
             .map_err(|error| explain(&error))?;
-        settings.retain(|key, _| ["node", "limits", "cluster"].contains(&key));
+        settings.remove("module");
+        if let Some(actors) = settings.get_mut("actor").and_then(toml::Value::as_array_mut) {
+            actors.retain(|actor| actor.get("name").and_then(toml::Value::as_str).is_some_and(names::is_global));
+        }
         settings.get_mut("cluster").and_then(toml::Value::as_table_mut).map(|cluster| cluster.remove("nats"));
         (manifest.folder, manifest.settings_text) = (folder.into(), settings.to_string());
         manifest.check(Place(&root))?;
         Ok(manifest)
+    }
+
+    /// An actor without a `module` has the one of its own name.
+    fn name_actors_modules(&mut self) {
+        for entry in self.actor.iter_mut().filter(|entry| entry.module.is_empty()) {
+            entry.module = entry.name.as_deref().unwrap_or_default().trim_start_matches('@').into();
+        }
     }
 
     fn check(&self, root: Place<'_>) -> Result<(), Fault> {

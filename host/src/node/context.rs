@@ -22,7 +22,7 @@ use crate::actor::lineage::{Descent, Lineage};
 use crate::actor::mailbox::Woken;
 use crate::actor::table::Table;
 use crate::clock;
-use crate::log::{Allowed, Level, Rate};
+use crate::log::{Allowed, Label, Level, Rate, Speaker};
 use crate::sandbox::Snapshot;
 use crate::sandbox::host::{Host, Outcome, Wait};
 use crate::scheduler::Seat;
@@ -61,6 +61,8 @@ pub struct Context {
     pub phase: Phase,
     pub pace: Pace,
     pub holding: bool,
+    /// Whether the guest has said that its work is over, and only its clean-up is left.
+    pub is_finishing: bool,
     /// Whether the turn ends after this callback.
     pub yielding: bool,
     pub calls: Calls,
@@ -107,6 +109,7 @@ impl Context {
             phase: Phase::Unborn,
             pace: Pace::Brief,
             holding: false,
+            is_finishing: false,
             yielding: false,
             calls: Calls::default(),
             owed: Table::default(),
@@ -312,7 +315,7 @@ impl Context {
     }
 
     /// Logs a line, within the rates of the actor and of its family.
-    pub fn log_line(&mut self, level: Level, text: impl Display) {
+    pub fn log_line(&mut self, level: Level, speaker: fn(Label) -> Speaker, text: impl Display) {
         if !self.node.log.shows(level) {
             return;
         }
@@ -321,10 +324,10 @@ impl Context {
             Allowed::No => return,
             own => own.max(family.log.lock().allow(now, family.limits.log_rate.0)),
         };
-        let label = || self.node.with_ties(self.address, |ties| ties.label()).unwrap_or_default();
+        let label = || self.node.with_ties(self.address, |ties| ties.log_label()).unwrap_or_default();
         match allowed {
-            Allowed::Yes => self.node.log.line(level, label(), text),
-            Allowed::NoMore => self.node.log.line(Level::Warn, label(), "over the limit `log_rate`: lines are dropped"),
+            Allowed::Yes => self.node.log.line(level, speaker(label()), text),
+            Allowed::NoMore => self.node.log.line(Level::Warn, Speaker::About(label()), "over the limit `log_rate`: lines are dropped"),
             Allowed::No => {}
         }
     }
@@ -340,6 +343,10 @@ impl Context {
 impl Host for Context {
     fn tick(&mut self) -> Result<(), Exit> {
         self.preempt()
+    }
+
+    fn end_callback(&mut self) {
+        self.end_callback();
     }
 
     fn excuse_time(&mut self) {

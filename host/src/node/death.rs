@@ -10,7 +10,7 @@ use crate::actor::calls::Purpose;
 use crate::actor::envelope::{Envelope, Kind, Ticket};
 use crate::actor::failure::{Exit, Failure, Reason, Status};
 use crate::clock;
-use crate::log::{Allowed, Level};
+use crate::log::{Allowed, Level, Speaker};
 
 const OBITUARIES_A_SECOND: usize = 100;
 
@@ -19,7 +19,12 @@ impl Node {
         let (address, ward) = (context.address, self.ward(context.address));
         self.log_death(address, exit);
         let _household = self.with_ties(address, |ties| ties.household(&context.node));
-        let successor = ward.and_then(|ward| ward.ended(address, exit, &context.node));
+        let successor = ward.and_then(|ward| {
+            // An actor that was to end anyway has not failed at its work, whatever went wrong on its way out.
+            let was_ending = context.is_finishing || self.slot(address).mailbox.is_asked_to_stop();
+            let reason = if was_ending && exit.reason.is_failure() { Reason::Stopped } else { exit.reason };
+            ward.ended(address, reason, exit, &context.node)
+        });
         // Mail that has waited for a restart goes on waiting if that fails.
         let heir = successor.filter(|_| matches!(context.phase, Phase::Unborn | Phase::Starting));
         self.clear_away(context, exit, heir);
@@ -39,7 +44,7 @@ impl Node {
             _ => String::new(),
         };
         if self.log.shows(level)
-            && let Some((label, role)) = self.with_ties(address, |ties| (ties.label(), ties.role.clone()))
+            && let Some((label, role)) = self.with_ties(address, |ties| (Speaker::About(ties.log_label()), ties.role.clone()))
         {
             match role.family.obituaries.lock().allow(clock::now(), OBITUARIES_A_SECOND) {
                 Allowed::Yes => self.log.line(level, label, format_args!("{exit}{backtrace}")),
@@ -58,6 +63,9 @@ impl Node {
         let address = context.address;
         let ties = self.slot(address).ties.lock().take().expect("an actor ends once");
         ties.role.blueprint.departed.lock().add_dead(context.meters(), exit.reason.is_failure());
+        if self.stopping.load(Relaxed) {
+            self.stop_tally.lock().note_death(address, || ties.label(), exit);
+        }
         ties.names().iter().for_each(|name| self.free_name(name, address));
         let (mut queued, in_line) = self.slot(address).mailbox.close();
         if let Some(heir) = heir {

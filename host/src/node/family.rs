@@ -27,9 +27,9 @@ use crate::sandbox::Module;
 /// A module under its name, with what the manifest says about it.
 #[derive(Clone)]
 pub struct Blueprint {
+    /// No two modules of a node have the same name.
     pub name: String,
-    /// Where the manifest says that its code is. A file that the CLI has spawned has none, and is another
-    /// module than the manifest's of the same name.
+    /// The file that the manifest names, or that the CLI has spawned.
     pub file: Option<PathBuf>,
     pub module: Arc<Module<Context>>,
     pub limits: Limits,

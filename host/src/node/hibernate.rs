@@ -143,7 +143,7 @@ impl Actor {
     #[cold]
     pub(super) fn hibernate(self, node: &Node) -> Self {
         let Self::Awake(mut instance) = self else { return self };
-        let Some(snapshot) = instance.snapshot(MOST_BYTES) else {
+        let Some(snapshot) = instance.live().and_then(|live| live.snapshot(MOST_BYTES)) else {
             // A memory hardly ever gets emptier, and each look is dear. So it is not listed again.
             node.unlist(instance.host().address);
             return Self::Awake(instance);
@@ -177,9 +177,6 @@ impl Context {
         let Some(snapshot) = self.snapshot.take() else { return Instance::new(&module, self) };
         node.dormitory.hibernated.fetch_sub(1, Relaxed);
         self.show_phase();
-        let mut restored = Instance::restore(&module, self, snapshot);
-        // The time that waking took is no part of the callback's.
-        restored.as_mut().map_or_else(|remains| &mut remains.0, |instance| instance.host()).end_callback();
-        restored
+        Instance::restore(&module, self, snapshot)
     }
 }

@@ -37,6 +37,9 @@ pub struct Stats {
     pub discarded_replies: u64,
     pub memory_bytes: usize,
     pub workers: usize,
+    /// The versions of modules whose code is in memory.
+    #[serde(default)]
+    pub modules: usize,
 }
 
 impl Node {
@@ -66,6 +69,7 @@ impl Node {
             discarded_replies: self.counters.discarded_replies.load(Relaxed),
             memory_bytes: self.memory.used(),
             workers: self.scheduler.workers(),
+            modules: self.sandbox.loaded(),
         }
     }
 

@@ -47,6 +47,10 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    pub fn knows(&self, module: &str) -> bool {
+        self.departed.lock().contains_key(module)
+    }
+
     pub fn of(&self, module: &str) -> Arc<Mutex<Totals>> {
         self.departed.lock().entry(module.into()).or_default().clone()
     }

@@ -32,7 +32,7 @@ mod trace;
 mod turn;
 mod upgrade;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -55,7 +55,7 @@ pub use self::remote::NodeReport;
 use self::remote::Remote;
 pub use self::rollout::Code;
 pub use self::save::Saved;
-use self::shutdown::StopRequest;
+use self::shutdown::{StopRequest, StopTally};
 use self::simulation::Simulation;
 use self::slot::{Meter, Slot};
 use self::supervisor::Supervisor;
@@ -67,12 +67,12 @@ use crate::actor::directory::Directory;
 use crate::actor::limits::Limits;
 use crate::actor::names::Names;
 use crate::actor::topics::Topics;
-use crate::checkpoint::records::Cut;
+use crate::checkpoint::Reader;
 use crate::cluster::Cluster;
-use crate::log::{Log, Rate};
+use crate::log::{Level, Log, Rate, Speaker};
 use crate::manifest::{Manifest, ModuleEntry, Settings};
 use crate::net::Net;
-use crate::sandbox::{Module, Sandbox};
+use crate::sandbox::{CompileLimits, Module, Sandbox, Source};
 use crate::scheduler::Scheduler;
 use crate::timer::Timers;
 
@@ -88,7 +88,9 @@ pub struct Node {
     outside: Outside,
     remote: Option<Remote>,
     blueprints: RwLock<BTreeMap<String, Arc<Blueprint>>>,
-    supervisors: BTreeMap<String, Arc<Supervisor>>,
+    /// The name of each file that the CLI has spawned, by its canonical path.
+    file_names: Mutex<HashMap<PathBuf, String>>,
+    supervisors: RwLock<BTreeMap<String, Arc<Supervisor>>>,
     memory: Arc<Budget>,
     /// The limits of a module that sets none.
     limits: Limits,
@@ -96,6 +98,7 @@ pub struct Node {
     pub log: Log,
     stop_request: StopRequest,
     stopping: AtomicBool,
+    stop_tally: Mutex<StopTally>,
     counters: CachePadded<Counters>,
     tallies: Box<[CachePadded<WorkerTally>]>,
     ledger: Ledger,
@@ -103,6 +106,7 @@ pub struct Node {
     folder: PathBuf,
     /// Its settings, for a checkpoint.
     settings_text: String,
+    knows_singletons: bool,
     simulation: Option<Simulation>,
     pause: CachePadded<Pause>,
     checkpoints: Mutex<()>,
@@ -136,21 +140,25 @@ impl Node {
     pub fn start(manifest: &Manifest, seed: Option<u64>) -> Result<Arc<Self>> {
         let node = Self::new(manifest, seed, Vec::new())?;
         for (name, entry) in &manifest.module {
-            let blueprint = node.load(name, entry.file.as_deref().context("a crate has not been built")?, entry)?;
-            node.blueprints.write().insert(name.clone(), blueprint);
+            let file = entry.file.as_deref().context("a crate has not been built")?;
+            let module = compile(&node.sandbox, file, entry.stack().0, &node.settings, None)?;
+            node.blueprints.write().insert(name.clone(), node.draft(name, module, entry));
         }
         node.start_threads()
     }
 
     /// Goes on from a checkpoint. Only the manifest's settings count.
-    pub fn resume(manifest: &Manifest, cut: Cut) -> Result<Arc<Self>> {
-        let origins: BTreeSet<_> = cut.actors.iter().map(|actor| Address(actor.address).origin_of()).collect();
-        let node = Self::new(manifest, None, origins.into_iter().collect())?;
+    pub fn resume(manifest: &Manifest, checkpoint: Reader) -> Result<Arc<Self>> {
+        let node = Self::new(manifest, None, checkpoint.node.origins.iter().copied().map(Address).collect())?;
         ensure!(
-            !cut.more.is_of_a_cluster || node.remote.is_some() || std::env::var_os("WASPNEST_NATS").is_some(),
+            !checkpoint.node.is_clustered || node.remote.is_some() || std::env::var_os("WASPNEST_NATS").is_some(),
             "the checkpoint is of a node in a cluster: set WASPNEST_NATS to join again, or set it empty to run alone"
         );
-        node.restore(cut).context("cannot restore the checkpoint")?;
+        if node.remote.is_some() && manifest.may_lack_singletons {
+            let warning = "this checkpoint is too old to say which actors are singletons: restore it with a PATH";
+            node.log.line(Level::Warn, Speaker::Node, warning);
+        }
+        node.restore(checkpoint).context("cannot restore the checkpoint")?;
         node.start_threads()
     }
 
@@ -182,11 +190,14 @@ impl Node {
             dormitory: Dormitory::default(),
             outside: Outside::default(),
             blueprints: RwLock::default(),
-            supervisors: manifest
+            file_names: Mutex::default(),
+            supervisors: RwLock::new(manifest
                 .supervisor
                 .iter()
                 .map(|(name, &policy)| (name.clone(), Supervisor::new(policy, Address::NOBODY)))
-                .collect(),
+                .collect()),
+            stop_tally: Mutex::default(),
+            knows_singletons: !manifest.may_lack_singletons,
             memory,
             limits,
             log: Log::start(settings.log, settings.log_format)?,
@@ -221,7 +232,7 @@ impl Node {
 
     /// Compiles a module, only to see that a node would take it.
     pub fn check(file: &Path, entry: &ModuleEntry, settings: &Settings) -> Result<()> {
-        compile(&Sandbox::default(), file, entry.stack().0, settings).map(drop)
+        compile(&Sandbox::default(), file, entry.stack().0, settings, None).map(drop)
     }
 
     fn thread(self: &Arc<Self>, name: &str, run: fn(&Arc<Self>)) -> std::io::Result<()> {
@@ -229,8 +240,17 @@ impl Node {
         std::thread::Builder::new().name(name.into()).spawn(move || run(&node)).map(drop)
     }
 
-    fn load(&self, name: &str, file: &Path, entry: &ModuleEntry) -> Result<Arc<Blueprint>> {
-        Ok(self.draft(name, compile(&self.sandbox, file, entry.stack().0, &self.settings)?, entry))
+    /// Loads a file for the CLI. Its path says which module it is. The module is called `stem` if no other is, and
+    /// otherwise by that path.
+    fn load_file(&self, stem: &str, file: &Path) -> Result<Arc<Blueprint>> {
+        let mut entry = ModuleEntry::default();
+        let module = compile(&self.sandbox, file, entry.stack().0, &self.settings, Some(&self.memory))?;
+        let path = entry.file.insert(std::fs::canonicalize(file)?).clone();
+        let mut names = self.file_names.lock();
+        let name = names.entry(path).or_insert_with_key(|path| {
+            if self.ledger.knows(stem) { path.display().to_string() } else { stem.into() }
+        });
+        Ok(self.draft(name, module, &entry))
     }
 
     fn draft(&self, name: &str, module: Arc<Module<Context>>, entry: &ModuleEntry) -> Arc<Blueprint> {
@@ -239,12 +259,13 @@ impl Node {
     }
 }
 
-fn compile(sandbox: &Sandbox<Context>, file: &Path, stack: usize, settings: &Settings) -> Result<Arc<Module<Context>>> {
+fn compile(sandbox: &Sandbox<Context>, file: &Path, stack: usize, settings: &Settings, budget: Option<&Arc<Budget>>) -> Result<Arc<Module<Context>>> {
     let load = || {
         let (found, most) = (std::fs::metadata(file)?, settings.module_size);
         ensure!(found.is_file(), "it is not a file");
         ensure!(found.len() <= most.0 as u64, "it is over the limit `node.module_size` ({most})");
-        sandbox.load(file, &std::fs::read(file)?, stack)
+        let limits = Some(CompileLimits { memory: settings.compile_memory, time: settings.compile_time });
+        sandbox.load(Source { file, bytes: std::fs::read(file)?, stack, limits, budget })
     };
     load().with_context(|| format!("cannot load {}", file.display()))
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::Node;
 use super::remote::Remote;
+use super::slot::Ties;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::Charge;
-use crate::actor::envelope::{Envelope, Kind};
-use crate::actor::failure::{Failure, Reason};
+use crate::actor::envelope::{Envelope, Kind, Ticket};
+use crate::actor::failure::{Failure, Reason, Status};
 use crate::actor::names;
-use crate::log::Level;
+use crate::log::{Label, Level, Speaker};
 use crate::sandbox::host::Outcome;
 
 /// What an actor gets once the cluster has given it a name: the reply to `register`, or its `init`.
@@ -18,6 +19,14 @@ pub struct Awaited {
     pub name: Arc<str>,
     pub envelope: Envelope,
     pub _charge: Charge,
+}
+
+/// What an actor has asked for in case its node cannot keep one of its global names.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnLoss {
+    /// With the call that then fails.
+    Tell(u64),
+    End,
 }
 
 impl Node {
@@ -78,10 +87,30 @@ impl Node {
         Ok(())
     }
 
-    pub(super) fn is_awaited(&self, name: &str) -> bool {
-        let awaits =
-            |owner| self.with_ties(owner, |ties| ties.more().awaited.iter().any(|awaited| *awaited.name == *name));
-        self.names.lookup(name).and_then(awaits) == Some(true)
+    /// Whether a name must go as soon as the node is cut off. Any other stays wanted, in case the node gets it back.
+    pub(super) fn goes_at_once(&self, name: &str) -> bool {
+        let is_urgent = |ties: &mut Ties| {
+            ties.more().on_loss.contains_key(name) || ties.more().awaited.iter().any(|awaited| *awaited.name == *name)
+        };
+        self.is_singleton(name) || self.names.lookup(name).and_then(|owner| self.with_ties(owner, is_urgent)) == Some(true)
+    }
+
+    /// Replaces what `owner` has asked for before. If the name is lost already, it acts at once.
+    pub(super) fn set_on_loss(&self, owner: Address, name: &str, action: OnLoss) -> Outcome {
+        let earlier = self.with_ties(owner, |ties| {
+            let own = ties.names().iter().find(|own| ***own == *name)?.clone();
+            Some(ties.more().on_loss.insert(own, action))
+        });
+        let earlier = earlier.flatten().ok_or_else(|| Status::INVALID.because("this actor does not have that name"))?;
+        if let Some(OnLoss::Tell(call)) = earlier {
+            self.wake(self.answer(owner, Envelope::empty(Kind::Reply, owner, call)));
+        }
+        // A lease that ends from here on finds the action.
+        let standing = self.arbiter(name).map(|remote| remote.cluster.view().check_standing());
+        if let Some(Err(cause)) = standing {
+            self.deny_name(name, &cause);
+        }
+        Ok(())
     }
 
     pub(super) fn confirm_name(&self, name: &str) {
@@ -102,27 +131,34 @@ impl Node {
     /// Takes a name from its owner, and fails whatever waits for it.
     pub(super) fn deny_name(&self, name: &str, cause: &Failure) {
         let Some(owner) = self.names.lookup(name) else { return };
-        match self.take_name_from(owner, name) {
+        let (awaited, on_loss) = self.take_name_from(owner, name);
+        if let Some(OnLoss::Tell(call)) = on_loss {
+            self.fail(Ticket { caller: owner, call }, owner, cause);
+        }
+        let level = if cause.status() == Status::STOPPING { Level::Info } else { Level::Warn };
+        match awaited {
             Some(Envelope { kind: Kind::Init, .. }) => self.refuse_birth(owner, cause),
             Some(reply) => self.wake(self.answer(owner, Envelope::failure(owner, reply.id, cause))),
-            None if self.is_singleton(name) => {
-                self.log.line(Level::Warn, name, format_args!("this singleton ends here: {cause}"));
+            None if self.is_singleton(name) || on_loss == Some(OnLoss::End) => {
+                let what = if self.is_singleton(name) { "this singleton ends here" } else { "it ends with its name" };
+                self.log.line(level, Speaker::About(Label::of_name(name, owner)), format_args!("{what}: {cause}"));
                 let latest = self.ward(owner).and_then(|ward| ward.dismiss()).unwrap_or(owner);
                 [owner, latest].into_iter().for_each(|address| self.doom(address, Reason::Stopped.because("")));
             }
-            None => self.log.line(Level::Warn, "cluster", format_args!("{owner} has lost its name: {cause}")),
+            None => self.log.line(level, Speaker::Cluster, format_args!("{owner} has lost its name: {cause}")),
         }
     }
 
-    /// Returns what waited for it.
-    pub(super) fn take_name_from(&self, owner: Address, name: &str) -> Option<Envelope> {
-        let awaited = self.with_ties(owner, |ties| {
+    /// Returns the envelope that waited for the name, and what the owner had asked for in case of its loss.
+    pub(super) fn take_name_from(&self, owner: Address, name: &str) -> (Option<Envelope>, Option<OnLoss>) {
+        let taken = self.with_ties(owner, |ties| {
             self.names.unregister(name, owner);
             ties.more().names.retain(|own| **own != *name);
-            ties.more().awaited.extract_if(.., |awaited| *awaited.name == *name).next()
+            let awaited = ties.more().awaited.extract_if(.., |awaited| *awaited.name == *name).next();
+            (awaited.map(|awaited| awaited.envelope), ties.more().on_loss.remove(name))
         });
         self.review_name(name);
-        awaited.flatten().map(|awaited| awaited.envelope)
+        taken.unwrap_or_default()
     }
 
     fn refuse_birth(&self, address: Address, cause: &Failure) {

@@ -20,6 +20,7 @@ use crate::actor::failure::{Exit, Reason, Status};
 use crate::actor::grants::Granted;
 use crate::actor::mailbox::Work;
 use crate::manifest::ModuleEntry;
+use crate::sandbox::Source;
 use crate::sandbox::host::{Outcome, Payload};
 
 /// Every actor has a module. This one is never instantiated.
@@ -33,8 +34,8 @@ pub type Handler = Box<dyn FnMut(Payload<'_>) -> Outcome<Vec<u8>> + Send>;
 impl Node {
     pub fn add_native(self: &Arc<Self>, name: &str, handler: Handler) -> Result<JoinHandle<()>> {
         let entry = ModuleEntry::default();
-        let blueprint =
-            self.draft("native", self.sandbox.load(Path::new(""), NO_CODE.as_bytes(), entry.stack().0)?, &entry);
+        let source = Source { file: Path::new(""), bytes: NO_CODE.into(), stack: entry.stack().0, limits: None, budget: None };
+        let blueprint = self.draft("native", self.sandbox.load(source)?, &entry);
         let (role, args) = (
             Role::found(blueprint, self.limits.clone(), Granted::default(), self),
             Payload { format: format::RAW, body: &[] },

@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use anyhow::Context as _;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 
 use super::Node;
@@ -20,13 +20,30 @@ use crate::actor::envelope::{Envelope, Kind, Ticket, format};
 use crate::actor::failure::{Failure, Reason, Status};
 use crate::actor::supervision::{Policy, Restart};
 use crate::cluster;
-use crate::manifest::{ActorEntry, ModuleEntry};
+use crate::manifest::ActorEntry;
 use crate::sandbox::host::Payload;
 
 #[derive(Default)]
 pub struct Outside {
     last_call: AtomicU64,
     waiting: Mutex<FxHashMap<u64, SyncSender<Envelope>>>,
+    /// It is read for as long as a message is being posted, so none gets in after a change.
+    entrance: RwLock<Entrance>,
+}
+
+/// What the node still takes from the CLI and the library.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Entrance {
+    #[default]
+    Open,
+    /// Actors are stopping. A message might never be handled, and its sender could not tell. A caller can.
+    CallsOnly,
+    /// The last checkpoint is being taken, so nothing that comes now would be kept.
+    Closed,
+}
+
+fn stopping() -> Failure {
+    Status::STOPPING.because("the node is stopping")
 }
 
 /// A ticket, and the way to wait for what is posted to it.
@@ -62,8 +79,27 @@ impl Node {
         if let Some(peer) = self.route(to)? {
             return self.question_peer(&peer, to, cluster::Question::Send(message.format), message.body).map(drop);
         }
-        self.mail(to, Kind::Message, Ticket { caller: self.directory.origin(), call: 0 }, message)
-            .map(|woken| self.wake(woken))
+        self.send_here(self.directory.origin(), to, message)
+    }
+
+    /// Posts a message from an operator, of this node or another.
+    pub(super) fn send_here(&self, from: Address, to: Target<'_>, message: Payload<'_>) -> Result<(), Failure> {
+        self.admit(|| self.mail(to, Kind::Message, Ticket { caller: from, call: 0 }, message)).map(|woken| self.wake(woken))
+    }
+
+    pub(super) fn set_entrance(&self, entrance: Entrance) {
+        *self.outside.entrance.write() = entrance;
+    }
+
+    /// Runs `post`, which nobody waits for an answer to, unless the node is too far into its stop.
+    pub(super) fn admit<T>(&self, post: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+        let entrance = self.outside.entrance.read();
+        if *entrance == Entrance::Open { post() } else { Err(stopping()) }
+    }
+
+    /// Refuses a command that would wait in vain, because no actor will run again.
+    pub fn check_actors_run(&self) -> Result<(), Failure> {
+        if *self.outside.entrance.read() == Entrance::Closed { Err(stopping()) } else { Ok(()) }
     }
 
     /// With no timeout, the manifest's `call_timeout` holds.
@@ -84,7 +120,7 @@ impl Node {
     pub fn signal(&self, whom: Target<'_>, number: u32) -> Result<(), Failure> {
         match self.route(whom)? {
             Some(peer) => self.question_peer(&peer, whom, cluster::Question::Signal(number), &[]).map(drop),
-            None => self.signal_here(whom, number),
+            None => self.admit(|| self.signal_here(whom, number)),
         }
     }
 
@@ -102,7 +138,7 @@ impl Node {
     /// module of the manifest.
     pub fn launch(self: &Arc<Self>, entry: &ActorEntry, file: Option<&Path>) -> anyhow::Result<Address> {
         let blueprint = match file {
-            Some(file) => self.load(&entry.module, file, &ModuleEntry::default())?,
+            Some(file) => self.load_file(&entry.module, file)?,
             None => self.blueprint(&entry.module)?,
         };
         let (limits, mut granted) = (blueprint.limits.with(&entry.limits), blueprint.granted.clone());
@@ -112,7 +148,7 @@ impl Node {
         let args = Payload { format: format::JSON, body: &serde_json::to_vec(&entry.args.0)? };
         let supervisor = match (&entry.supervisor, entry.restart) {
             (Some(name), restart) => {
-                self.supervisors.get(name).map(|known| (known.clone(), restart.unwrap_or(Restart::OnFailure)))
+                self.supervisors.read().get(name).map(|known| (known.clone(), restart.unwrap_or(Restart::OnFailure)))
             }
             (None, restart) => restart.map(|restart| (Supervisor::new(Policy::default(), Address::NOBODY), restart)),
         };

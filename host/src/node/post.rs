@@ -12,9 +12,12 @@ use crate::actor::limits::Time;
 use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
 use crate::clock;
 use crate::cluster::Order;
-use crate::log::{Allowed, Level};
+use crate::log::{Allowed, Level, Speaker};
 use crate::net::SocketId;
 use crate::sandbox::host::{Outcome, Payload};
+
+/// This fits inside an envelope, so it takes no room and is never refused.
+const NO_ROOM: &[u8] = b"no room for the cause";
 
 /// What a timer does when it fires.
 pub enum Due {
@@ -80,16 +83,18 @@ impl Node {
         }
         let Envelope { kind, source, id, format, .. } = envelope;
         // A checkpoint can have callers from a cluster that this node is no longer in.
-        let posted = self.directory.get(to).map_or(Err(Refusal::Closed), |slot| slot.mailbox.post(to, envelope));
-        posted.unwrap_or_else(|refusal| match (refusal, kind) {
-            (Refusal::Closed, _) => {
-                self.counters.discarded_replies.fetch_add((kind == Kind::Reply).into(), Relaxed);
-                Woken(None)
+        let post = |envelope| self.directory.get(to).map_or(Err(Refusal::Closed), |slot| slot.mailbox.post(to, envelope));
+        let posted = post(envelope).or_else(|refusal| {
+            if kind != Kind::Reply || refusal == Refusal::Closed {
+                return post(Envelope::new(kind, source, id, format, NO_ROOM));
             }
-            (refusal, Kind::Reply) => {
-                self.answer(to, Envelope::failure(source, id, &refusal.explain(Target::Address(to))))
-            }
-            _ => self.answer(to, Envelope::new(kind, source, id, format, b"no room for the cause")),
+            let failure = refusal.explain(Target::Address(to));
+            post(Envelope::failure(source, id, &failure))
+                .or_else(|_| post(Envelope::new(Kind::Failure, source, id, failure.status().0, NO_ROOM)))
+        });
+        posted.unwrap_or_else(|_closed| {
+            self.counters.discarded_replies.fetch_add((kind == Kind::Reply).into(), Relaxed);
+            Woken(None)
         })
     }
 
@@ -199,7 +204,7 @@ impl Node {
     pub(super) fn count_dead_letters(&self, count: u64, cause: &Failure) {
         let total = self.counters.dead_letters.fetch_add(count, Relaxed) + count;
         if self.counters.dead_letter_lines.lock().allow(clock::now(), 1) == Allowed::Yes {
-            self.log.line(Level::Warn, "node", format_args!("undeliverable mail ({total} in all): {cause}"));
+            self.log.line(Level::Warn, Speaker::Node, format_args!("undeliverable mail ({total} in all): {cause}"));
         }
     }
 }

@@ -52,7 +52,7 @@ impl Node {
     }
 
     fn rollout(&self, code: Code<'_>, own: &Blueprint, timeout: Duration) -> Result<Rollout<'_>> {
-        let load = |file: &Path, like: &Blueprint| compile(&self.sandbox, file, like.module.stack(), &self.settings);
+        let load = |file: &Path, like: &Blueprint| compile(&self.sandbox, file, like.module.stack(), &self.settings, Some(&self.memory));
         let module = match code {
             Code::Module(name) => {
                 self.blueprint(name).map(|named| load(named.file.as_deref().context("it has no file")?, &named))??
@@ -65,16 +65,14 @@ impl Node {
 
 impl<'a> Rollout<'a> {
     fn spread(&mut self, own: &Blueprint, mut tried: FxHashSet<Address>) -> Result<usize> {
-        if let Some(blueprint) = self.node.blueprints.write().get_mut(&own.name).filter(|_| own.file.is_some()) {
+        if let Some(blueprint) = self.node.blueprints.write().get_mut(&own.name) {
             Arc::make_mut(blueprint).module = self.module.clone();
         }
         let mut failures = Vec::new();
         // The second pass finds those that were being spawned or restarted during the first.
         for _ in 0..2 {
-            let is_behind = |role: &Role| {
-                (&role.blueprint.name, &role.blueprint.file) == (&own.name, &own.file)
-                    && !Arc::ptr_eq(&role.blueprint.module, &self.module)
-            };
+            let is_behind =
+                |role: &Role| role.blueprint.name == own.name && !Arc::ptr_eq(&role.blueprint.module, &self.module);
             let slots = self.node.directory.slots();
             let behind = slots.filter_map(|slot| {
                 slot.ties.lock().as_ref().filter(|ties| is_behind(&ties.role)).map(|ties| ties.address)

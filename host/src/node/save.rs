@@ -1,11 +1,15 @@
-//! Takes a checkpoint. The node is paused while its state is copied, and goes on while that is written.
+//! Takes a checkpoint. The node is paused while its records are handed to the writer, and goes on while the file reaches
+//! the disk.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -14,28 +18,29 @@ use super::context::Phase;
 use super::family::{Blueprint, Family, Role};
 use super::household::Household;
 use super::imports::Timer;
-use super::pause::Paused;
+use super::naming::OnLoss;
+use super::pause::{Paused, Urgency};
 use super::slot::{MoreTies, Ties};
 use super::supervisor::{Supervisor, Ward};
 use super::turn::Actor;
 use crate::actor::envelope::Ticket;
 use crate::actor::grants::Granted;
 use crate::actor::lineage::Lineage;
-use crate::checkpoint::records::{self, Cut, Index};
-use crate::sandbox::Snapshot;
-use crate::{checkpoint, clock};
+use crate::checkpoint::Writer;
+use crate::checkpoint::records::{self, Index, Record};
+use crate::clock;
 
 #[derive(Serialize, Deserialize)]
 pub struct Saved {
     pub actors: usize,
-    pub bytes: usize,
+    pub bytes: u64,
     pub pause_seconds: f64,
 }
 
 impl Node {
     /// `timeout` is how long callbacks have to end.
     pub fn checkpoint(&self, file: &Path, timeout: Duration) -> Result<Saved> {
-        self.checkpoint_and(file, timeout, drop).map(|(saved, ())| saved)
+        self.checkpoint_and(file, timeout, Urgency::Polite, drop).map(|(saved, ())| saved)
     }
 
     /// `then` gets the pause once the state is copied. What it returns is kept while the file is written.
@@ -43,59 +48,76 @@ impl Node {
         &'a self,
         file: &Path,
         timeout: Duration,
+        urgency: Urgency,
         then: impl FnOnce(Paused<'a>) -> T,
     ) -> Result<(Saved, T)> {
         // An earlier cut must not replace a later one.
-        let (_alone, began) = (self.checkpoints.lock(), Instant::now());
+        let _alone = self.checkpoints.lock();
         ensure!(!self.stopping.load(Relaxed), "the node is stopping");
-        let mut paused = self.pause(timeout).context("cannot take a checkpoint")?;
+        let cannot_write = || format!("cannot write {}", file.display());
+        let mut writer = Writer::create(file).with_context(cannot_write)?;
+        let mut paused = self.pause(timeout, urgency).context("cannot take a checkpoint")?;
         // The pause may have waited for the very callback that failed.
         ensure!(
             !matches!(self.stop_request.get(), Some(Some(_))),
             "the node has failed, so it keeps its last checkpoint"
         );
-        let cut = self.cut(&mut paused).context("cannot take a checkpoint")?;
-        let (kept, pause_seconds) = (then(paused), began.elapsed().as_secs_f64());
-        Ok((Saved { actors: cut.actors.len(), bytes: checkpoint::write(&cut, file)?, pause_seconds }, kept))
+        self.check_all_can_be_saved(&mut paused).context("cannot take a checkpoint")?;
+        self.write_records(&mut paused, &mut writer).with_context(cannot_write)?;
+        let (actors, pause_seconds) = (paused.actors.len(), paused.began.elapsed().as_secs_f64());
+        let kept = then(paused);
+        Ok((Saved { actors, bytes: writer.finish().with_context(cannot_write)?, pause_seconds }, kept))
     }
 
-    fn cut(&self, paused: &mut Paused<'_>) -> Result<Cut> {
-        let cut = Cut {
+    fn check_all_can_be_saved(&self, paused: &mut Paused<'_>) -> Result<()> {
+        for (&address, actor) in &mut paused.actors {
+            if let Actor::Awake(instance) = actor
+                && instance.live().is_none()
+            {
+                let fault = "its module can change a table, drop a segment or keep a reference, or has too many globals";
+                bail!("{} cannot be saved: {fault}", self.with_ties(address, |ties| ties.label()).unwrap_or_default());
+            }
+        }
+        Ok(())
+    }
+
+    fn write_records(&self, paused: &mut Paused<'_>, writer: &mut Writer) -> io::Result<()> {
+        let origins: BTreeSet<_> = paused.actors.keys().map(|address| address.origin_of().0).collect();
+        writer.record(&Record::Node(records::Node {
             time: clock::now(),
-            settings: self.settings_text.clone(),
             wall_time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-            folder: self.folder.clone().into(),
+            settings: self.settings_text.clone(),
+            lists_singletons: self.knows_singletons,
+            folder: path_bytes(self.folder.clone()),
+            is_clustered: self.remote.is_some(),
+            actors: paused.actors.len(),
+            origins: origins.into_iter().collect(),
             slots: self.directory.extent(),
             spawned: self.counters.spawned.load(Relaxed),
             last_socket: self.net.last_id.load(Relaxed),
-            more: records::More { is_of_a_cluster: self.remote.is_some(), ..Default::default() },
-            ..Cut::default()
-        };
-        let (mut saver, named) = (Saver { cut, seen: FxHashMap::default() }, self.blueprints.read().clone());
-        saver.cut.named = named.values().map(|blueprint| saver.blueprint(blueprint)).collect();
-        for (&address, actor) in &mut paused.actors {
-            let slot = self.slot(address);
-            // No other thread takes a supervisor's lock during the pause, so the order of locks does not matter.
-            let ties = slot.ties.lock();
-            let (ties, mut mailbox) =
-                ties.as_ref().zip(slot.mailbox.save()).expect("it cannot end without its resident");
-            actor.context().cut_remote_ties(ties, &mut mailbox);
-            for topic in actor.context().subscriptions() {
-                saver.cut.more.subscriptions.entry(address.0).or_default().push(topic.to_string());
+        }))?;
+        let mut saver = Saver { node: self, writer, seen: FxHashMap::default(), counts: FxHashMap::default() };
+        let current = self.blueprints.read().clone();
+        current.values().try_for_each(|blueprint| saver.blueprint(blueprint, true).map(drop))?;
+        // A restore compiles all code before it lets the clock go on, so what actors share comes before the first of them.
+        for pass in [Saver::shared_parts, Saver::image] {
+            for (&address, actor) in &mut paused.actors {
+                // No other thread takes a supervisor's lock during the pause, so the order of locks does not matter.
+                let ties = self.slot(address).ties.lock();
+                pass(&mut saver, actor, ties.as_ref().expect("it cannot end without its resident"))?;
             }
-            let saved = saver.actor(actor, ties, mailbox);
-            let fault = "its module can change a table, drop a segment or keep a reference, or has too many globals";
-            saver.cut.actors.push(saved.with_context(|| format!("{} cannot be saved: {fault}", ties.label()))?);
         }
-        Ok(saver.cut)
+        Ok(())
     }
 }
 
 /// Writes what actors share only once.
-pub struct Saver {
-    cut: Cut,
+pub struct Saver<'a> {
+    node: &'a Node,
+    writer: &'a mut Writer,
     /// By where it is in memory. All of it lives until the pause ends.
     seen: FxHashMap<usize, Index>,
+    counts: FxHashMap<std::mem::Discriminant<Record>, usize>,
 }
 
 fn ticket(ticket: &Ticket) -> records::Ticket {
@@ -106,126 +128,155 @@ fn grants(granted: &Granted) -> records::Grants {
     serde_json::to_string(granted).expect("they are text from a manifest")
 }
 
-impl Saver {
-    fn once<T: ?Sized, R>(
-        &mut self,
-        shared: &Arc<T>,
-        list: fn(&mut Cut) -> &mut Vec<R>,
-        save: impl FnOnce(&mut Self) -> R,
-    ) -> Index {
+fn path_bytes(path: PathBuf) -> serde_bytes::ByteBuf {
+    path.into_os_string().into_vec().into()
+}
+
+impl Saver<'_> {
+    fn once<T: ?Sized>(&mut self, shared: &Arc<T>, save: impl FnOnce(&mut Self) -> io::Result<Record>) -> io::Result<Index> {
         let place = Arc::as_ptr(shared).addr();
-        self.seen.get(&place).copied().unwrap_or_else(|| {
-            let record = save(self);
-            let list = list(&mut self.cut);
-            list.push(record);
-            *self.seen.entry(place).or_insert(list.len() - 1)
+        if let Some(&index) = self.seen.get(&place) {
+            return Ok(index);
+        }
+        let record = save(self)?;
+        self.writer.record(&record)?;
+        let count = self.counts.entry(std::mem::discriminant(&record)).or_default();
+        *count += 1;
+        Ok(*self.seen.entry(place).or_insert(*count - 1))
+    }
+
+    fn blueprint(&mut self, blueprint: &Arc<Blueprint>, is_current: bool) -> io::Result<Index> {
+        let Blueprint { name, file, module, limits, granted, .. } = &**blueprint;
+        let code = |this: &mut Self| {
+            this.writer.part(module.source())?;
+            Ok(Record::Code(records::Code { source: Vec::new(), stack: module.stack(), is_charged: module.is_charged() }))
+        };
+        self.once(blueprint, |this| {
+            Ok(Record::Module(records::Module {
+                name: name.clone(),
+                file: file.as_ref().and_then(|file| std::path::absolute(file).ok()).map(path_bytes),
+                is_current,
+                code: this.once(module, code)?,
+                limits: limits.save(),
+                grants: grants(granted),
+            }))
         })
     }
 
-    fn blueprint(&mut self, blueprint: &Arc<Blueprint>) -> Index {
-        let Blueprint { name, file, module, limits, granted, .. } = &**blueprint;
-        let code = |_: &mut Self| records::Module { source: module.source().into(), stack: module.stack() };
-        let save = |this: &mut Self| records::Blueprint {
-            name: name.clone(),
-            file: file.as_ref().and_then(|file| std::path::absolute(file).ok()).map(Into::into),
-            module: this.once(module, |cut| &mut cut.modules, code),
-            limits: limits.save(),
-            grants: grants(granted),
-        };
-        self.once(blueprint, |cut| &mut cut.blueprints, save)
+    pub fn lineage(&mut self, Lineage(tallies): &Lineage) -> io::Result<Index> {
+        self.once(tallies, |this| {
+            let row = tallies.iter().map(|tally| {
+                let (limit, has_ended) = tally.save();
+                this.once(tally, |_| Ok(Record::Tally(records::Tally { limit, has_ended })))
+            });
+            row.collect::<io::Result<_>>().map(Record::Lineage)
+        })
     }
 
-    pub fn lineage(&mut self, Lineage(tallies): &Lineage) -> Index {
-        let save = |this: &mut Self| {
-            tallies.iter().map(|tally| this.once(tally, |cut| &mut cut.tallies, |_| tally.save())).collect()
-        };
-        self.once(tallies, |cut| &mut cut.lineages, save)
+    fn family(&mut self, family: &Arc<Family>) -> io::Result<Index> {
+        self.once(family, |this| {
+            Ok(Record::Family(records::Family { limits: family.limits.save(), lineage: this.lineage(&family.lineage)? }))
+        })
     }
 
-    fn family(&mut self, family: &Arc<Family>) -> Index {
-        self.once(family, |cut| &mut cut.families, |this| (family.limits.save(), this.lineage(&family.lineage)))
+    pub fn role(&mut self, role: &Arc<Role>) -> io::Result<Index> {
+        self.once(role, |this| {
+            Ok(Record::Role(records::Role {
+                module: this.blueprint(&role.blueprint, false)?,
+                limits: role.limits.save(),
+                grants: role.grants.0.iter().map(|(module, granted)| (module.clone(), grants(granted))).collect(),
+                family: this.family(&role.family)?,
+            }))
+        })
     }
 
-    pub fn role(&mut self, role: &Arc<Role>) -> Index {
-        let save = |this: &mut Self| records::Role {
-            blueprint: this.blueprint(&role.blueprint),
-            limits: role.limits.save(),
-            grants: role.grants.0.iter().map(|(module, granted)| (module.clone(), grants(granted))).collect(),
-            family: this.family(&role.family),
-        };
-        self.once(role, |cut| &mut cut.roles, save)
+    fn supervisor(&mut self, supervisor: &Arc<Supervisor>) -> io::Result<Index> {
+        self.once(supervisor, |this| {
+            let named = this.node.supervisors.read();
+            let name = named.iter().find(|(_, known)| Arc::ptr_eq(known, supervisor)).map(|(name, _)| name.clone());
+            Ok(Record::Supervisor(records::Supervisor { name, ..supervisor.save(this)? }))
+        })
     }
 
-    fn supervisor(&mut self, supervisor: &Arc<Supervisor>) -> Index {
-        self.once(supervisor, |cut| &mut cut.supervisors, |this| supervisor.save(this))
+    fn ward(&mut self, ward: &Ward) -> io::Result<(Index, u64)> {
+        Ok((self.supervisor(&ward.supervisor)?, ward.key))
     }
 
-    fn ward(&mut self, ward: &Ward) -> (Index, u64) {
-        (self.supervisor(&ward.supervisor), ward.key)
+    fn household(&mut self, household: &Arc<Household>) -> io::Result<Index> {
+        self.once(household, |this| {
+            Ok(Record::Subtree(records::Subtree {
+                child: this.ward(&household.ward)?,
+                head: household.head.0,
+                outer: household.outer.as_ref().map(|outer| this.household(outer)).transpose()?,
+            }))
+        })
     }
 
-    fn household(&mut self, household: &Arc<Household>) -> Index {
-        let save = |this: &mut Self| records::Household {
-            ward: this.ward(&household.ward),
-            head: household.head.0,
-            outer: household.outer.as_ref().map(|outer| this.household(outer)),
-        };
-        self.once(household, |cut| &mut cut.households, save)
+    fn shared_parts(&mut self, actor: &mut Actor, ties: &Ties) -> io::Result<()> {
+        self.references(actor, ties).map(drop)
     }
 
-    /// Returns nothing if its instance has state that is out of reach.
-    fn actor(&mut self, actor: &mut Actor, ties: &Ties, mailbox: records::Mailbox) -> Option<records::Actor> {
-        let snapshot = match actor {
-            Actor::Awake(instance) => Some(instance.snapshot(usize::MAX)?.save()),
-            Actor::Dormant(context) => context.snapshot.as_ref().map(Snapshot::save),
+    /// An image that has only the actor's references to what it shares.
+    fn references(&mut self, actor: &mut Actor, ties: &Ties) -> io::Result<records::Image> {
+        let (context, ward) = (actor.context(), ties.more.as_ref().and_then(|more| more.ward.as_ref()));
+        Ok(records::Image {
+            role: self.role(&ties.role)?,
+            supervised_by: ward.map(|ward| self.ward(ward)).transpose()?,
+            subtree: ties.household.as_ref().map(|household| self.household(household)).transpose()?,
+            supervisor: context.supervisor.as_ref().map(|supervisor| self.supervisor(supervisor)).transpose()?,
+            descent: context.descent.as_ref().map(|descent| self.lineage(descent.parent())).transpose()?,
+            lineage: context.lineage.as_ref().map(|lineage| self.lineage(lineage)).transpose()?,
+            ..records::Image::default()
+        })
+    }
+
+    fn image(&mut self, actor: &mut Actor, ties: &Ties) -> io::Result<()> {
+        let (node, references) = (self.node, self.references(actor, ties)?);
+        let part = |bytes: &[u8]| self.writer.part(bytes);
+        let instance = match actor {
+            Actor::Awake(instance) => instance.live().map(|live| live.export(part)),
+            Actor::Dormant(context) => context.snapshot.as_ref().map(|snapshot| snapshot.export(part)),
         };
         let (context, none) = (actor.context(), MoreTies::default());
         let more = ties.more.as_deref().unwrap_or(&none);
-        let origin = context.node.directory.origin();
-        Some(records::Actor {
+        let mut mailbox = node.slot(ties.address).mailbox.save().unwrap_or_default();
+        context.cut_remote_ties(ties, &mut mailbox);
+        let name = |name: &Arc<str>| records::Name {
+            text: name.to_string(),
+            has_passed_on: node.names.lookup(name) != Some(ties.address),
+            on_loss: more.on_loss.get(name).map(|action| match *action {
+                OnLoss::Tell(call) => records::OnLoss::Tell(call),
+                OnLoss::End => records::OnLoss::End,
+            }),
+        };
+        let is_here = |watcher: &&Ticket| watcher.caller != node.directory.origin() && node.is_local(watcher.caller);
+        self.writer.record(&Record::Actor(Box::new(records::Image {
             address: ties.address.0,
-            role: self.role(&ties.role),
             serial: ties.serial,
             parent: ties.parent.0,
-            names: more
-                .names
-                .iter()
-                .map(|name| (name.to_string(), context.node.names.lookup(name) == Some(ties.address)))
-                .collect(),
-            children: more
-                .children
-                .iter()
-                .filter(|&&child| context.node.is_local(child))
-                .map(|child| child.0)
-                .collect(),
-            watchers: more
-                .watchers
-                .iter()
-                .filter(|watcher| watcher.caller != origin && context.node.is_local(watcher.caller))
-                .map(ticket)
-                .collect(),
-            ward: more.ward.as_ref().map(|ward| self.ward(ward)),
-            household: ties.household.as_ref().map(|household| self.household(household)),
-            supervisor: context.supervisor.as_ref().map(|supervisor| self.supervisor(supervisor)),
-            descent: context.descent.as_ref().map(|descent| self.lineage(descent.parent())),
-            lineage: context.lineage.as_ref().map(|lineage| self.lineage(lineage)),
+            names: more.names.iter().map(name).collect(),
+            children: more.children.iter().filter(|&&child| node.is_local(child)).map(|child| child.0).collect(),
+            watchers: more.watchers.iter().filter(is_here).map(ticket).collect(),
             phase: match context.phase {
                 Phase::Unborn => records::Phase::Unborn,
                 Phase::Starting => records::Phase::Starting,
                 Phase::Started | Phase::Upgrading => records::Phase::Started,
                 Phase::Stopping => records::Phase::Stopping,
             },
-            holding: context.holding,
+            is_holding: context.holding,
+            is_finishing: context.is_finishing,
             starter: context.starter.as_ref().map(ticket),
             mailbox,
             calls: context.calls.save(),
-            owed: context.owed.save(ticket),
+            requests: context.owed.save(ticket),
             timers: context.timers.save(Timer::save),
-            watches: context.watches.as_ref().map(|watches| watches.save(|watch| (watch.whom.0, watch.tag))),
-            sockets: context.save_sockets(),
-            memory: context.memory,
+            watches: context.watches.as_ref().map(|all| all.save(|watch| (watch.whom.0, watch.tag))).unwrap_or_default(),
+            sockets: context.save_sockets().unwrap_or_default(),
+            subscriptions: context.subscriptions().map(ToString::to_string).collect(),
+            memory_size: context.memory,
             table_elements: context.table_elements,
-            snapshot,
-        })
+            instance: instance.transpose()?,
+            ..references
+        })))
     }
 }

@@ -7,18 +7,63 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Node;
 use super::family::Role;
+use super::outside::Entrance;
+use super::pause::Urgency;
 use super::turn::Actor;
 use crate::actor::address::Address;
-use crate::actor::failure::Reason;
+use crate::actor::failure::{Exit, Reason};
+use crate::log::{Level, Speaker};
 
 const POLL: Duration = Duration::from_millis(1);
 
 /// Set by the first request. It has the fault, if that is why the node stops.
 pub type StopRequest = OnceLock<Option<String>>;
+
+/// How a stop went.
+pub struct Stopped {
+    /// Whether the last checkpoint was written, if one was asked for.
+    pub saved: anyhow::Result<()>,
+    /// Says how many `stop` callbacks failed or were cut off, if any did.
+    pub unfinished: Option<String>,
+}
+
+/// Keeps count of the `stop` callbacks during the node's stop.
+#[derive(Default)]
+pub struct StopTally {
+    total: usize,
+    /// The actors that have yet to end.
+    pending: FxHashSet<Address>,
+    cut_off: usize,
+    failed: usize,
+    first_failure: Option<String>,
+}
+
+impl StopTally {
+    pub fn note_death(&mut self, address: Address, label: impl FnOnce() -> String, exit: &Exit) {
+        if !self.pending.remove(&address) {
+            return;
+        }
+        match exit.reason {
+            Reason::Exited => {}
+            Reason::Stopped if exit.text.is_empty() => {}
+            reason if reason.is_failure() => {
+                self.failed += 1;
+                self.first_failure.get_or_insert_with(|| format!(" (the first: {} {:.300})", label(), exit.to_string()));
+            }
+            _ => self.cut_off += 1,
+        }
+    }
+
+    fn summary(&self) -> Option<String> {
+        let (cut_off, first) = (self.cut_off + self.pending.len(), self.first_failure.as_deref().unwrap_or_default());
+        (self.failed + cut_off > 0)
+            .then(|| format!("of {} `stop` callbacks, {} failed{first} and {cut_off} were cut off", self.total, self.failed))
+    }
+}
 
 impl Node {
     pub fn request_stop(&self, fault: Option<String>) {
@@ -34,22 +79,34 @@ impl Node {
     }
 
     /// Returns once the process may end. If it writes a checkpoint, the actors do not stop: they go on from there.
-    pub fn shut_down(&self, checkpoint: Option<&Path>) -> anyhow::Result<()> {
+    pub fn shut_down(&self, checkpoint: Option<&Path>) -> Stopped {
         let (began, timeout) = (Instant::now(), Duration::from_nanos(self.settings.stop_timeout.0));
         let rest = || timeout.saturating_sub(began.elapsed());
         self.net.stop_listening(self);
-        wait_until(rest() / 2, || self.is_drained());
-        let saved = checkpoint.map(|file| self.checkpoint_and(file, rest() / 2, |paused| paused));
-        // The pause lasts for as long as the process.
-        let saved = saved.map(|saved| saved.map(std::mem::forget));
+        // A checkpoint keeps the mail that is left, and needs the time for callbacks that run.
+        let draining = timeout / if checkpoint.is_some() { 4 } else { 2 };
+        wait_until(draining, || self.is_drained());
+        let saved = checkpoint.map(|file| self.take_last_checkpoint(file, timeout / 2));
+        let mut unfinished = None;
         if !matches!(saved, Some(Ok(()))) {
-            self.stop_actors(&rest);
+            self.set_entrance(Entrance::CallsOnly);
+            wait_until(draining.saturating_sub(began.elapsed()), || self.is_drained());
+            unfinished = self.stop_actors(&rest);
+            self.log_unhandled_mail();
         }
         self.remote.iter().for_each(|remote| remote.cluster.leave());
         self.net.close_all(self);
         wait_until(rest(), || self.net.count() == 0);
         self.log.flush();
-        saved.unwrap_or(Ok(()))
+        Stopped { saved: saved.unwrap_or(Ok(())), unfinished }
+    }
+
+    /// Closes every way in first, so that all mail that the node has accepted is in the file.
+    fn take_last_checkpoint(&self, file: &Path, timeout: Duration) -> anyhow::Result<()> {
+        self.set_entrance(Entrance::Closed);
+        self.remote.iter().for_each(|remote| remote.cluster.refuse_new_mail());
+        // The pause lasts for as long as the process.
+        self.checkpoint_and(file, timeout, Urgency::Immediate, |paused| paused).map(std::mem::forget)
     }
 
     /// After the stop, in a process that goes on: ends the actors that are left.
@@ -58,18 +115,25 @@ impl Node {
         wait_until(Duration::from_nanos(self.settings.stop_timeout.0), || self.directory.living() == 0);
     }
 
-    fn stop_actors(&self, rest: &impl Fn() -> Duration) {
+    /// Returns how many `stop` callbacks did not finish, in words.
+    fn stop_actors(&self, rest: &impl Fn() -> Duration) -> Option<String> {
         // No checkpoint may have actors that the stop has ended.
         let checkpoints = self.checkpoints.lock();
         self.stopping.store(true, Relaxed);
         drop(checkpoints);
-        let mut slow = self.stop_in_order(rest() / 2);
-        wait_until(rest() * 3 / 4, || {
-            slow.retain(|&address| self.with_ties(address, |_| ()).is_some());
-            slow.is_empty()
-        });
-        for address in slow {
+        self.stop_in_order(rest() / 2);
+        wait_until(rest() * 3 / 4, || self.stop_tally.lock().pending.is_empty());
+        let tally = std::mem::take(&mut *self.stop_tally.lock());
+        for &address in &tally.pending {
             self.doom(address, Reason::Stopped.because("cut off at the node's `stop_timeout`"));
+        }
+        tally.summary().inspect(|summary| self.log.line(Level::Error, Speaker::Node, summary))
+    }
+
+    fn log_unhandled_mail(&self) {
+        let waiting = self.directory.slots().filter_map(|slot| slot.mailbox.inspect());
+        if let count @ 1.. = waiting.map(|(count, _)| u64::from(count)).sum::<u64>() {
+            self.log.line(Level::Warn, Speaker::Node, format_args!("{count} messages were not handled before the stop"));
         }
     }
 
@@ -82,28 +146,29 @@ impl Node {
     }
 
     /// Asks each actor to stop, and waits for it before the next: for `time` in all, and for half of
-    /// that for any one family. Returns those that it did not wait out.
-    fn stop_in_order(&self, time: Duration) -> Vec<Address> {
+    /// that for any one family.
+    fn stop_in_order(&self, time: Duration) {
         let (began, mut waited) = (Instant::now(), FxHashMap::default());
-        let is_slow = |(_, address, role): &(_, Address, Arc<Role>)| {
+        for (_, address, role) in self.actors_with_stop() {
             let (asked, waited) = (Instant::now(), waited.entry(Arc::as_ptr(&role.family)).or_default());
             let patience = (time / 2).saturating_sub(*waited).min(time.saturating_sub(began.elapsed()));
-            self.review_restart(*address);
-            let ended = self.await_death(*address, patience, || self.ask_to_stop(*address));
+            self.review_restart(address);
+            _ = self.await_death(address, patience, || self.ask_to_stop(address));
             *waited += asked.elapsed();
-            ended.is_err()
-        };
-        self.actors_with_stop().into_iter().filter(is_slow).map(|(_, address, _)| address).collect()
+        }
     }
 
-    /// The last to be spawned comes first, so children come before their parents.
+    /// Lists them in the tally. The last to be spawned comes first, so children come before their parents.
     fn actors_with_stop(&self) -> Vec<(u64, Address, Arc<Role>)> {
+        // A death is noted after the actor has left its slot, so under this lock none is missed.
+        let mut tally = self.stop_tally.lock();
         let all = self
             .directory
             .slots()
             .filter_map(|slot| slot.ties.lock().as_ref().map(|ties| (ties.serial, ties.address, ties.role.clone())));
         let mut actors: Vec<_> = all.filter(|(.., role)| role.blueprint.module.has_stop()).collect();
         actors.sort_unstable_by_key(|&(serial, ..)| Reverse(serial));
+        (tally.total, tally.pending) = (actors.len(), actors.iter().map(|&(_, address, _)| address).collect());
         actors
     }
 }

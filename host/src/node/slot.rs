@@ -1,5 +1,6 @@
 //! The part of an actor that other threads can reach: its mailbox, its ties and its meters.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
@@ -9,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::Node;
 use super::family::Role;
 use super::household::Household;
-use super::naming::Awaited;
+use super::naming::{Awaited, OnLoss};
 use super::post::Due;
 use super::supervisor::Ward;
 use super::trace::Tap;
@@ -19,6 +20,7 @@ use crate::actor::address::{Address, Target};
 use crate::actor::envelope::Ticket;
 use crate::actor::failure::Failure;
 use crate::actor::mailbox::Mailbox;
+use crate::log::Label;
 use crate::timer::Key;
 
 #[derive(Default)]
@@ -53,6 +55,7 @@ pub struct MoreTies {
     pub stop_deadline: Option<Key>,
     pub restart_timer: Option<Key>,
     pub awaited: Vec<Awaited>,
+    pub on_loss: BTreeMap<Arc<str>, OnLoss>,
     /// Why it was not allowed to start.
     pub refusal: Option<Failure>,
     /// Whether it ends with a parent on another node.
@@ -68,7 +71,14 @@ impl Ties {
         self.more.as_ref().map_or(&[], |more| &more.names)
     }
 
-    /// How the log calls it.
+    pub fn log_label(&self) -> Label {
+        match self.names().first() {
+            Some(name) => Label::of_name(name, self.address),
+            None => Label::with_address(&self.role.blueprint.name, self.address),
+        }
+    }
+
+    /// How errors call it.
     pub fn label(&self) -> String {
         self.names()
             .first()

@@ -21,7 +21,7 @@ use crate::actor::budget::Charge;
 use crate::actor::failure::{Exit, Failure, Reason, Status};
 use crate::actor::supervision::{Backoff, History, Policy, Restart, Strategy};
 use crate::clock;
-use crate::log::Level;
+use crate::log::{Level, Speaker};
 
 /// Restarting them all cannot be preempted, so their number is bounded.
 const MOST_IN_A_GROUP: usize = 1024;
@@ -142,14 +142,14 @@ impl Ward {
         }
     }
 
-    /// The actor at `address` has ended, and still has its name. Returns its successor.
-    pub fn ended(&self, address: Address, exit: &Exit, node: &Arc<Node>) -> Option<Address> {
+    /// The actor at `address` has ended, and still has its name. `reason` decides on a restart. Returns its successor.
+    pub fn ended(&self, address: Address, reason: Reason, exit: &Exit, node: &Arc<Node>) -> Option<Address> {
         let (mut state, policy) = (self.supervisor.state.lock(), &self.supervisor.policy);
         let member = state.members.get(&self.key)?;
         if member.address != address {
             return Some(member.address);
         }
-        let is_wanted = member.stage != Stage::FirstStart && member.restart.follows(exit.reason);
+        let is_wanted = member.stage != Stage::FirstStart && member.restart.follows(reason);
         let now = clock::now();
         if !is_wanted || state.has_given_up || node.stopping.load(Relaxed) {
             state.members.remove(&self.key);
@@ -195,7 +195,7 @@ impl Ward {
         if *parent != Address::NOBODY {
             return node.doom(*parent, Reason::Escalated.because(cause));
         }
-        node.log.line(Level::Error, "node", format_args!("a supervisor gives up: {cause}"));
+        node.log.line(Level::Error, Speaker::Node, format_args!("a supervisor gives up: {cause}"));
         for member in state.members.values() {
             node.doom(member.address, Reason::GroupEnded.because("its supervisor gave up"));
         }

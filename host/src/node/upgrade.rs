@@ -12,12 +12,13 @@ use std::sync::Arc;
 use super::Node;
 use super::context::{Context, Phase};
 use super::family::Role;
+use super::naming::OnLoss;
 use super::slot::Slot;
 use super::turn::{Actor, Remains};
 use crate::actor::address::Address;
 use crate::actor::budget::Charge;
 use crate::actor::envelope::Ticket;
-use crate::actor::failure::{Failure, Status};
+use crate::actor::failure::{Exit, Failure, Status};
 use crate::actor::limits::{Count, Limits};
 use crate::sandbox::Instance;
 use crate::sandbox::host::{Outcome, Upgrades};
@@ -72,19 +73,37 @@ impl Context {
         self.show_phase();
     }
 
-    /// Makes an instance of the new code, and has it take the state.
+    /// Has the old code check that the state reads back as it was, and then has the new code take it.
     fn try_out(&mut self, role: &Role, state: &[u8]) -> Outcome<Box<Instance<Self>>> {
+        if self.role.blueprint.module.has_verify() {
+            self.run_trial(&self.role.clone(), "the check of the saved state", |old| old.verify_state(state))?;
+        }
+        self.run_trial(role, "the new code", |new| new.take_state(state))
+    }
+
+    /// Runs `work` in a new instance of `role`'s module, which can have no effect on anything else.
+    fn run_trial(
+        &mut self,
+        role: &Role,
+        subject: &str,
+        work: impl FnOnce(&mut Instance<Self>) -> Result<(), Exit>,
+    ) -> Outcome<Box<Instance<Self>>> {
         let (module, none) = (&role.blueprint.module, Count(0));
         let limits = Limits { open_calls: none, timers: none, watches: none, sockets: none, ..role.limits.clone() };
         let charge = Charge::new(&role.family.memory, module.instance_bytes())?;
-        let refusal = |exit| Status::FAILED.because(format!("the new code {exit}"));
-        let trial = Instance::new(module, Self::new(&self.node, role.with(module, limits), self.address, charge));
-        let mut trial = trial.map_err(|remains| refusal(remains.1))?;
-        mem::swap(&mut trial.host().seat, &mut self.seat);
-        let taken = trial.take_state(state);
-        trial.host().end_callback();
-        mem::swap(&mut trial.host().seat, &mut self.seat);
-        taken.map(|()| trial).map_err(refusal)
+        let mut context = Self::new(&self.node, role.with(module, limits), self.address, charge);
+        // The trial can be preempted from the moment that its instance is being made, and needs the worker for that.
+        mem::swap(&mut context.seat, &mut self.seat);
+        let mut trial = Instance::new(module, context).and_then(|mut trial| {
+            let outcome = work(&mut trial);
+            trial.host().end_callback();
+            match outcome {
+                Ok(()) => Ok(trial),
+                Err(exit) => Err(Box::new((trial.into_host(), exit))),
+            }
+        });
+        mem::swap(&mut trial.as_mut().map_or_else(|dead| &mut dead.0, |trial| trial.host()).seat, &mut self.seat);
+        trial.map_err(|dead| Status::FAILED.because(format!("{subject} {}", dead.1)))
     }
 
     /// Makes this the context of the instance that `trial` was made for.
@@ -94,13 +113,17 @@ impl Context {
         self.charge.shrink(self.instance_bytes());
         self.charge.absorb(&mut trial.charge);
         (self.memory, self.table_elements, self.holding) = (trial.memory, trial.table_elements, false);
+        self.is_finishing = false;
         if mem::take(&mut self.is_listed) {
             self.node.unlist(self.address);
         }
         if let Some(ward) = self.node.ward(self.address) {
             ward.recast(role.clone());
         }
-        self.node.with_ties(self.address, |ties| ties.role = role.clone());
+        self.node.with_ties(self.address, |ties| {
+            ties.role = role.clone();
+            ties.more().on_loss.retain(|_, action| *action == OnLoss::End);
+        });
         self.role = role;
         self.enter_phase(Phase::Starting);
     }

@@ -11,24 +11,29 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use parking_lot::Mutex;
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use wasmtime::{LinearMemory, MemoryCreator, MemoryType};
 
-use super::nursery::Nursery;
 use super::pages::{PAGE, touched};
+use super::prefault::PrefaultPool;
+use crate::system;
 
 /// Each class of slot is four times the last, up to the 4 GiB that a guest can address.
 const SMALLEST_SLOT: usize = 256 << 10;
 const CLASSES: usize = 8;
-const SMALLEST_MAPPING: usize = 1 << 30;
+
+/// The arena grows by this much at a time, or by the smaller step where `ulimit` makes address space scarce.
+const STEP: usize = 1 << 30;
+const SMALL_STEP: usize = 8 << 20;
 
 const TRIMMED_AT_ONCE: usize = 1024;
 
 /// A module whose data is spread wider than this gets no pages ahead of time.
-const MOST_PREPARED: usize = 64 << 10;
+const MAX_PREFAULTED: usize = 64 << 10;
 
-/// Its mappings last as long as the process.
+/// Its mappings last as long as the process, unless address space runs out.
 #[derive(Clone, Default)]
 pub struct Arena(Arc<Slots>);
 
@@ -36,7 +41,7 @@ pub struct Arena(Arc<Slots>);
 struct Slots {
     /// For each class, their addresses.
     free: [Mutex<Vec<usize>>; CLASSES],
-    nursery: Nursery,
+    prefaulted: PrefaultPool,
 }
 
 struct Slot {
@@ -54,19 +59,32 @@ fn capacity(class: usize) -> usize {
 impl Arena {
     fn take(&self, len: usize) -> io::Result<Slot> {
         let class = (0..CLASSES).find(|&class| len <= capacity(class)).ok_or(io::ErrorKind::OutOfMemory)?;
-        let prepared = if class == 0 { self.0.nursery.take() } else { None };
-        Ok(Slot { arena: self.clone(), start: prepared.map_or_else(|| self.take_free(class), Ok)?, class, len })
+        let prepared = if class == 0 { self.0.prefaulted.take() } else { None };
+        let start = prepared.map_or_else(|| self.take_free(class), Ok).or_else(|_| {
+            self.unmap_free();
+            self.take_free(class)
+        });
+        Ok(Slot { arena: self.clone(), start: start.map_err(explain)?, class, len })
+    }
+
+    /// Gives up the address space of all free slots, so that another class can have it.
+    fn unmap_free(&self) {
+        for (class, free) in self.0.free.iter().enumerate() {
+            // SAFETY: the slot is free, so nothing points into it, and it leaves the list.
+            let unmap = |start| unsafe { munmap(ptr::with_exposed_provenance_mut(start), capacity(class)) };
+            free.lock().retain(|&start| unmap(start).is_err());
+        }
     }
 
     /// An instance has been made whose data is in these bytes.
     pub fn expect_more(&self, data: Range<usize>) {
-        if data.end <= SMALLEST_SLOT && (1..=MOST_PREPARED).contains(&data.len()) {
-            self.0.nursery.expect_more(data);
+        if data.end <= SMALLEST_SLOT && (1..=MAX_PREFAULTED).contains(&data.len()) {
+            self.0.prefaulted.expect_more(data);
         }
     }
 
     pub fn prepare_slots(&self) -> ! {
-        self.0.nursery.fill(|data| {
+        self.0.prefaulted.fill(|data| {
             let (slot, skew) = (self.take_free(0).ok()?, data.start % rustix::param::page_size());
             let start = ptr::with_exposed_provenance_mut(slot + data.start - skew);
             // SAFETY: this advice changes no contents. A kernel that lacks it says no.
@@ -81,8 +99,10 @@ impl Arena {
             if let Some(start) = free.pop() {
                 return Ok(start);
             }
-            let size = capacity(class).max(SMALLEST_MAPPING);
-            let start = map(size)?;
+            let limit = system::address_space_limit();
+            let size = capacity(class).max(if limit.is_some() { SMALL_STEP } else { STEP });
+            // The node aborts if its own heap cannot grow, so the arena leaves a part of the limit alone.
+            let start = map(size, limit.map_or(0, |limit| (limit / 8).next_multiple_of(SMALL_STEP)))?;
             free.extend((start..start + size).step_by(capacity(class)).rev());
         }
     }
@@ -94,7 +114,7 @@ impl Arena {
             // The slots that are next in turn stay, so nobody need map more meanwhile.
             let mut spare: Vec<_> = {
                 let mut free = free.lock();
-                let count = free.len().saturating_sub(SMALLEST_MAPPING / capacity(class));
+                let count = free.len().saturating_sub(STEP / capacity(class));
                 free.drain(..count).collect()
             };
             spare.sort_unstable();
@@ -106,19 +126,41 @@ impl Arena {
             free.lock().splice(..0, spare.into_iter().rev());
         }
         #[cfg(target_env = "gnu")]
-        malloc_trim(0);
+        // SAFETY: this only returns memory that the C library holds free.
+        unsafe {
+            libc::malloc_trim(0)
+        };
     }
 }
 
-#[cfg(target_env = "gnu")]
-unsafe extern "C" {
-    safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+/// The C library reserves 64 MiB of address space for each thread's heap, which under `ulimit -v` would leave none
+/// for actors. Call this before any thread starts.
+pub fn limit_heap_reservations() {
+    #[cfg(target_env = "gnu")]
+    if let Some(limit) = system::address_space_limit() {
+        // SAFETY: this only sets a number in the C library. A heap for each GiB takes a sixteenth of the limit.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, (limit >> 30).clamp(1, 64) as libc::c_int) };
+    }
 }
 
-fn map(size: usize) -> io::Result<usize> {
+/// Words a failure to map memory as the node's, since the guest has kept to its limits.
+fn explain(error: io::Error) -> io::Error {
+    io::Error::other(match system::address_space_limit() {
+        Some(limit) => format!("the node has used up its address space: raise `ulimit -v` or `-d` ({})", ByteSize(limit as u64)),
+        None => format!("the node cannot map more memory: {error}"),
+    })
+}
+
+/// Maps `size` bytes, but only if `headroom` more could be mapped too.
+fn map(size: usize, headroom: usize) -> io::Result<usize> {
     let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
     // SAFETY: a new mapping at a place of the kernel's choosing overlaps nothing.
-    let start = unsafe { mmap_anonymous(ptr::null_mut(), size, access, flags) }?;
+    let mut start = unsafe { mmap_anonymous(ptr::null_mut(), headroom + size, access, flags) }?;
+    if headroom > 0 {
+        // SAFETY: nothing uses the new mapping yet.
+        unsafe { munmap(start, headroom) }?;
+        start = start.wrapping_byte_add(headroom);
+    }
     // A huge page would make eight small memories wholly resident. A kernel without them says no.
     // SAFETY: this advice changes no contents.
     _ = unsafe { madvise(start, size, Advice::LinuxNoHugepage) };
@@ -186,7 +228,7 @@ unsafe impl MemoryCreator for Arena {
         if reservation.unwrap_or(0) > 0 || guard > 0 {
             return Err("the arena has no guard pages, so the engine must check every access".into());
         }
-        Ok(Box::new(self.take(minimum).map_err(|error| format!("cannot map memory: {error}"))?))
+        Ok(Box::new(self.take(minimum).map_err(|error| error.to_string())?))
     }
 }
 

@@ -1,22 +1,14 @@
 //! A row of short messages in one entry into the guest, which saves a third of what each costs.
 //! `handle-batch` in `wit/actor.wit` has the layout.
 
-use wasmtime::{AsContextMut, TypedFunc};
-
-use super::host::Host;
-use super::instance::{Guest, Instance, function};
-use super::memory::View;
 use crate::actor::envelope::{Body, Envelope, Kind};
-use crate::actor::failure::Exit;
 
 const HEAD: usize = 8;
 const RECORD: usize = 48;
 const RECORDS: usize = 32;
-const BYTES: usize = HEAD + RECORDS * RECORD;
+pub const BYTES: usize = HEAD + RECORDS * RECORD;
 
-pub(super) type HandleBatch = TypedFunc<u32, ()>;
-
-/// The room for the messages.
+/// The part of the buffer that holds the messages.
 pub struct Records<'a>(&'a mut [[u8; RECORD]]);
 
 impl Records<'_> {
@@ -39,43 +31,32 @@ impl Records<'_> {
     }
 }
 
-impl<H: Host> Instance<H> {
-    /// Offers the guest what `fill` writes. Returns how many messages it has begun, also if it has ended.
-    pub fn handle_batch(&mut self, fill: impl FnOnce(Records<'_>) -> usize) -> (usize, Result<(), Exit>) {
-        let Some(export) = self.module.exports.handle_batch else { return (0, Ok(())) };
-        let mut count = 0;
-        let result = self.enter(|this| {
-            let start = this.store.data().batch.map_or_else(|| this.allocate(BYTES), Ok)?;
-            let mut memory = View(this.memory.data_mut(&mut this.store));
-            let (head, records) = memory.room(start, BYTES)?.split_at_mut(HEAD);
-            count = fill(Records(records.as_chunks_mut().0));
-            head.copy_from_slice(&((count as u64) << 32).to_le_bytes());
-            this.store.data_mut().batch = Some(start);
-            let find = || Box::new(function(&mut this.store, this.instance, &export));
-            if count == 0 { Ok(()) } else { this.handle_batch.get_or_insert_with(find).call(&mut this.store, start) }
-        });
-        let begun =
-            buffer(&mut self.store).and_then(|bytes| bytes.first_chunk().copied()).map_or(0, u32::from_le_bytes);
-        ((begun as usize).min(count), result)
+/// The buffer for batches, in a guest's memory. It is [`BYTES`] long.
+pub struct Buffer<'a>(pub &'a mut [u8]);
+
+impl Buffer<'_> {
+    /// Has `fill` write the messages of a new batch, and returns how many there are.
+    #[inline]
+    pub fn start(self, fill: impl FnOnce(Records<'_>) -> usize) -> usize {
+        let (head, records) = self.0.split_at_mut(HEAD);
+        let count = fill(Records(records.as_chunks_mut().0));
+        head.copy_from_slice(&((count as u64) << 32).to_le_bytes());
+        count
     }
-}
 
-fn buffer<H: Host>(store: &mut impl AsContextMut<Data = Guest<H>>) -> Option<&mut [u8]> {
-    let store = store.as_context_mut();
-    let (memory, start) = store.data().memory.zip(store.data().batch)?;
-    memory.data_mut(store).get_mut(start as usize..start as usize + BYTES)
-}
-
-/// Ends any batch after the message that it is at. So each message still has the whole time budget.
-pub(super) fn cut_short<H: Host>(store: &mut impl AsContextMut<Data = Guest<H>>) {
-    if let Some(bytes) = buffer(store) {
-        bytes[HEAD / 2..HEAD].fill(0);
+    /// How many messages the guest says that it has begun.
+    #[inline]
+    pub fn begun(self) -> usize {
+        self.0.first_chunk().copied().map_or(0, u32::from_le_bytes) as usize
     }
-}
 
-/// A snapshot need not keep messages that are past.
-pub(super) fn wipe<H: Host>(store: &mut impl AsContextMut<Data = Guest<H>>) {
-    if let Some(bytes) = buffer(store) {
-        bytes.fill(0);
+    /// Ends the batch after the message that the guest is at, so each message still has the whole time budget.
+    pub fn cut_short(self) {
+        self.0[HEAD / 2..HEAD].fill(0);
+    }
+
+    /// Zeroes the buffer, so that a snapshot does not keep messages that have been handled.
+    pub fn wipe(self) {
+        self.0.fill(0);
     }
 }

@@ -21,8 +21,13 @@ pub fn at_creation(error: &Error, refusal: Option<Failure>) -> Exit {
     match (error.downcast_ref::<Exit>(), refusal) {
         (Some(exit), _) => exit.clone(),
         (None, Some(refusal)) => Reason::Limit.because(format!("the module needs more to start: {refusal}")),
-        (None, None) => Reason::Trapped.because(error.root_cause().to_string()),
+        (None, None) if error.is::<Trap>() => Reason::Trapped.because(error.root_cause().to_string()),
+        (None, None) => Reason::Limit.because(format!("the node cannot make its instance: {}", error.root_cause())),
     }
+}
+
+pub fn at_waking(cause: impl std::fmt::Display) -> Exit {
+    Reason::Limit.because(format!("the node cannot wake it: {cause}"))
 }
 
 pub fn in_callback(error: &Error, scene: Scene) -> Exit {

@@ -41,8 +41,10 @@ pub trait Host:
 {
     /// Runs once in each slice of a long callback. It may block.
     fn tick(&mut self) -> Result<(), Exit>;
-    /// The time so far is no callback's.
+    /// Says that the time so far was the host's own work, and counts toward no limit.
     fn excuse_time(&mut self);
+    /// Ends the stretch of work that the ticks so far belong to. It must follow any tick before the turn ends.
+    fn end_callback(&mut self);
     /// Asks for a linear memory of this size.
     fn grow_memory(&mut self, bytes: usize) -> Outcome;
     /// Asks for tables that have this many elements in all.
@@ -62,6 +64,7 @@ pub trait Actors {
     fn me(&self) -> Address;
     fn spawn(&mut self, module: &str, name: &str, args: Payload<'_>, settings: &[(u32, u64)], wait: Wait) -> Outcome;
     fn supervise(&mut self, settings: &[(u32, u64)]) -> Outcome;
+    fn finishing(&mut self);
     fn kill(&mut self, whom: Target<'_>) -> Outcome;
     fn stop(&mut self, whom: Target<'_>) -> Outcome;
     fn signal(&mut self, whom: Target<'_>, number: u32) -> Outcome;
@@ -75,6 +78,7 @@ pub trait Watches {
 pub trait Names {
     fn register(&mut self, name: &str, wait: Wait) -> Outcome;
     fn unregister(&mut self, name: &str) -> Outcome;
+    fn on_loss(&mut self, name: &str, action: u32, tag: u64) -> Outcome;
     fn lookup(&mut self, name: &str, wait: Wait) -> Outcome;
 }
 

@@ -4,101 +4,81 @@ use std::cell::Cell;
 use std::hint::black_box;
 use std::sync::Arc;
 
-use wasmtime::{Memory, ModuleExport, ResourceLimiter, Store, TypedFunc, UpdateDeadline, WasmParams, WasmResults};
+use wasmtime::{Memory, ModuleExport, Store, TypedFunc, UpdateDeadline, WasmParams, WasmResults};
 
-use super::batch::{self, HandleBatch};
-use super::engine::ticks;
+use super::batch::{self, Buffer, Records};
 use super::fault::{self, Scene};
+use super::globals;
+use super::guest::{Guest, batch_buffer, handle_tick};
 use super::host::Host;
 use super::memory::View;
 use super::module::Module;
+use super::snapshot::{Live, Snapshot};
+use super::ticks::ticks;
 use crate::actor::envelope::{Body, Envelope, INLINE_BYTES};
-use crate::actor::failure::{Exit, Failure};
-
-/// The data of a store.
-pub struct Guest<H> {
-    pub host: H,
-    pub memory: Option<Memory>,
-    /// The start and capacity of the guest's standing buffer.
-    pub inbox: Option<(u32, u32)>,
-    /// Where the buffer for batches is.
-    pub batch: Option<u32>,
-    pub last_error: Option<Failure>,
-    /// The last tick that the host has been told of, or that came before this turn.
-    pub ticks: u32,
-    table_elements: usize,
-    /// Why a memory or table could not grow in this callback.
-    refusal: Option<Failure>,
-}
-
-impl<H: Host> Guest<H> {
-    #[cold]
-    pub fn tick(&mut self) -> Result<(), Exit> {
-        let result = self.host.tick();
-        self.ticks = ticks();
-        result
-    }
-}
+use crate::actor::failure::Exit;
 
 type Realloc = TypedFunc<(u32, u32, u32, u32), u32>;
 
 pub struct Instance<H: Host> {
-    pub(super) store: Store<Guest<H>>,
+    store: Store<Guest<H>>,
     handle: TypedFunc<(u32, u64, u64, u32, u32, u32), ()>,
-    pub(super) memory: Memory,
-    pub(super) instance: wasmtime::Instance,
-    pub(super) module: Arc<Module<H>>,
+    memory: Memory,
+    instance: wasmtime::Instance,
+    module: Arc<Module<H>>,
     /// Looked up when the first body does not fit the inbox.
     realloc: Option<Box<Realloc>>,
-    pub(super) handle_batch: Option<Box<HandleBatch>>,
+    /// Looked up for the first batch.
+    handle_batch: Option<Box<TypedFunc<u32, ()>>>,
 }
 
 impl<H: Host> Instance<H> {
-    /// Runs no guest code. On failure the host comes back.
+    /// Makes an instance in which no guest code has run. On failure the host comes back.
+    ///
+    /// Copying a large module's data takes long, so the host gets ticks meanwhile, as it does in a callback. That time
+    /// counts toward no limit.
     pub fn new(module: &Arc<Module<H>>, host: H) -> Result<Box<Self>, Box<(H, Exit)>> {
-        let guest = Guest {
-            host,
-            memory: None,
-            inbox: None,
-            batch: None,
-            last_error: None,
-            ticks: ticks(),
-            table_elements: 0,
-            refusal: None,
-        };
         widen_heap();
-        let mut store = Store::new(module.linked.module().engine(), guest);
+        let mut store = Store::new(module.linked.module().engine(), Guest::new(host));
         store.limiter(|guest| guest);
-        store.epoch_deadline_callback(|mut store| {
-            batch::cut_short(&mut store);
-            Ok(store.data_mut().tick().map(|()| UpdateDeadline::Continue(1))?)
-        });
+        store.epoch_deadline_callback(|mut store| Ok(handle_tick(&mut store).map(|()| UpdateDeadline::Continue(1))?));
         store.set_epoch_deadline(1);
-        match module.linked.instantiate(&mut store) {
-            Ok(instance) => {
-                let memory = instance.get_module_export(&mut store, &module.exports.memory);
-                let memory = memory.and_then(wasmtime::Extern::into_memory).expect("checked at load");
-                store.data_mut().memory = Some(memory);
-                let handle = function(&mut store, instance, &module.exports.handle);
-                let mut new = Box::new(Self {
-                    store,
-                    handle,
-                    memory,
-                    instance,
-                    module: module.clone(),
-                    realloc: None,
-                    handle_batch: None,
-                });
-                if module.can_hibernate() {
-                    module.origin.get_or_init(|| new.origin());
-                }
-                Ok(new)
-            }
+        let instantiated = module.linked.instantiate(&mut store);
+        store.data_mut().host.end_callback();
+        let instance = match instantiated {
+            Ok(instance) => instance,
             Err(error) => {
                 let guest = store.into_data();
-                Err(Box::new((guest.host, fault::at_creation(&error, guest.refusal))))
+                return Err(Box::new((guest.host, fault::at_creation(&error, guest.refusal))));
             }
+        };
+        let memory = instance.get_module_export(&mut store, &module.exports.memory);
+        let memory = memory.and_then(wasmtime::Extern::into_memory).expect("checked at load");
+        store.data_mut().memory = Some(memory);
+        let handle = function(&mut store, instance, &module.exports.handle);
+        let module = module.clone();
+        let mut new = Box::new(Self { store, handle, memory, instance, module, realloc: None, handle_batch: None });
+        if let Some(live) = new.live() {
+            live.record_baseline();
         }
+        Ok(new)
+    }
+
+    /// Makes a hibernated actor's instance again. On failure the host comes back.
+    pub fn restore(module: &Arc<Module<H>>, host: H, snapshot: Snapshot) -> Result<Box<Self>, Box<(H, Exit)>> {
+        let mut instance = Self::new(module, host)?;
+        let applied = instance.live().map_or_else(|| Err(fault::at_waking("it has other state")), |live| live.apply(snapshot));
+        instance.host().end_callback();
+        match applied {
+            Ok(()) => Ok(instance),
+            Err(exit) => Err(Box::new((instance.into_host(), exit))),
+        }
+    }
+
+    /// The instance's state, for a snapshot. Returns `None` if the module has state that no snapshot can reach.
+    pub fn live(&mut self) -> Option<Live<'_, H>> {
+        let Self { store, instance, memory, module, .. } = self;
+        module.can_hibernate().then_some(Live { store, instance: *instance, memory: *memory, module })
     }
 
     #[inline]
@@ -127,9 +107,18 @@ impl<H: Host> Instance<H> {
 
     /// Runs the module's start function, and then `restore`.
     pub fn take_state(&mut self, state: &[u8]) -> Result<(), Exit> {
+        self.start_with_state(self.module.exports.restore, state)
+    }
+
+    /// Runs the module's start function, and then `verify`.
+    pub fn verify_state(&mut self, state: &[u8]) -> Result<(), Exit> {
+        self.start_with_state(self.module.exports.verify, state)
+    }
+
+    fn start_with_state(&mut self, export: Option<ModuleExport>, state: &[u8]) -> Result<(), Exit> {
         self.enter(|this| {
             let start = this.start_with(state)?;
-            this.call_if_any(this.module.exports.restore, (start, state.len() as u32))
+            this.call_if_any(export, (start, state.len() as u32))
         })
     }
 
@@ -156,6 +145,20 @@ impl<H: Host> Instance<H> {
         self.handle.call(&mut self.store, params).map_err(|error| self.explain(&error))
     }
 
+    /// Offers the guest the messages that `fill` writes. Returns how many it has begun, also if it has ended.
+    pub fn handle_batch(&mut self, fill: impl FnOnce(Records<'_>) -> usize) -> (usize, Result<(), Exit>) {
+        let Some(export) = self.module.exports.handle_batch else { return (0, Ok(())) };
+        let mut count = 0;
+        let result = self.enter(|this| {
+            let start = this.store.data().batch.map_or_else(|| this.allocate(batch::BYTES), Ok)?;
+            count = Buffer(View(this.memory.data_mut(&mut this.store)).room(start, batch::BYTES)?).start(fill);
+            this.store.data_mut().batch = Some(start);
+            let find = || Box::new(function(&mut this.store, this.instance, &export));
+            if count == 0 { Ok(()) } else { this.handle_batch.get_or_insert_with(find).call(&mut this.store, start) }
+        });
+        (batch_buffer(&mut self.store).map_or(0, Buffer::begun).min(count), result)
+    }
+
     pub fn stop(&mut self) -> Result<(), Exit> {
         self.enter(|this| this.call_if_any(this.module.exports.stop, ()))
     }
@@ -165,7 +168,7 @@ impl<H: Host> Instance<H> {
     }
 
     #[inline]
-    pub(super) fn enter(&mut self, run: impl FnOnce(&mut Self) -> wasmtime::Result<()>) -> Result<(), Exit> {
+    fn enter(&mut self, run: impl FnOnce(&mut Self) -> wasmtime::Result<()>) -> Result<(), Exit> {
         self.store.data_mut().refusal = None;
         run(self).map_err(|error| self.explain(&error))
     }
@@ -200,21 +203,16 @@ impl<H: Host> Instance<H> {
         Ok(start)
     }
 
-    pub(super) fn allocate(&mut self, len: usize) -> wasmtime::Result<u32> {
+    fn allocate(&mut self, len: usize) -> wasmtime::Result<u32> {
         let find = || Box::new(function(&mut self.store, self.instance, &self.module.exports.realloc));
         self.realloc.get_or_insert_with(find).call(&mut self.store, (0, 0, 1, len.try_into()?))
-    }
-
-    pub(super) fn stack_pointer(&mut self) -> Option<u32> {
-        let global = self.instance.get_module_export(&mut self.store, &self.module.exports.stack_pointer?)?;
-        global.into_global()?.get(&mut self.store).i32().map(|top| top as u32)
     }
 
     #[cold]
     #[inline(never)]
     fn explain(&mut self, error: &wasmtime::Error) -> Exit {
         let scene = Scene {
-            stack_pointer: self.stack_pointer(),
+            stack_pointer: globals::stack_pointer(&mut self.store, self.instance, self.module.exports.stack_pointer),
             memory_size: self.memory.data_size(&self.store),
             stack_limit: self.module.stack,
             refusal: self.store.data_mut().refusal.take(),
@@ -232,32 +230,11 @@ fn widen_heap() {
     }
 }
 
-pub(super) fn function<T, P: WasmParams, R: WasmResults>(
+fn function<T, P: WasmParams, R: WasmResults>(
     store: &mut Store<T>,
     instance: wasmtime::Instance,
     export: &ModuleExport,
 ) -> TypedFunc<P, R> {
     let function = instance.get_module_export(&mut *store, export).and_then(wasmtime::Extern::into_func);
     function.and_then(|function| function.typed(store).ok()).expect("checked at load")
-}
-
-/// Wasmtime asks before it checks the maximum that the module declares, so that comes first here.
-impl<H: Host> ResourceLimiter for Guest<H> {
-    fn memory_growing(&mut self, _current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
-        if desired > maximum.unwrap_or(1 << 32) {
-            self.refusal = Some(Failure::limit("memory", "the most that the module can address"));
-            return Ok(false);
-        }
-        self.refusal = self.host.grow_memory(desired).err();
-        Ok(self.refusal.is_none())
-    }
-
-    fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
-        if maximum.is_some_and(|maximum| desired > maximum) {
-            return Ok(false);
-        }
-        let elements = self.table_elements.saturating_add(desired - current);
-        self.refusal = self.host.grow_tables(elements).map(|()| self.table_elements = elements).err();
-        Ok(self.refusal.is_none())
-    }
 }

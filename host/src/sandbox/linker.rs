@@ -2,11 +2,10 @@
 
 use wasmtime::{AsContextMut, Caller, Engine, Extern, Linker, Result};
 
-use super::batch;
-use super::engine::ticks;
+use super::guest::{Guest, handle_tick};
 use super::host::{Host, Outcome, Wait};
-use super::instance::Guest;
 use super::memory::View;
+use super::ticks::ticks;
 use crate::actor::address::Address;
 use crate::actor::failure::{Exit, Failure, Reason, Status};
 
@@ -59,6 +58,7 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
     define!(linker, "names", |host, memory| {
         "register"(name: u32, len: u32, tag: u64, timeout: u64) => host.register(memory.text(name, len)?, Wait { tag, timeout });
         "unregister"(name: u32, len: u32) => host.unregister(memory.text(name, len)?);
+        "on-loss"(name: u32, len: u32, action: u32, tag: u64) => host.on_loss(memory.text(name, len)?, action, tag);
         "lookup"(name: u32, len: u32, tag: u64, timeout: u64) => host.lookup(memory.text(name, len)?, Wait { tag, timeout });
     });
     define!(linker, "topics", |host, memory| {
@@ -117,6 +117,7 @@ fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
             Ok(())
         })?
         .func_wrap(&actors, "me", |caller: Call<'_, H>| caller.data().host.me().0)?
+        .func_wrap(&actors, "finishing", |mut caller: Call<'_, H>| caller.data_mut().host.finishing())?
         .func_wrap(&actors, "exit", |mut caller: Call<'_, H>, reason: u32, text: u32, len: u32| -> Result<()> {
             let known = [Reason::Exited, Reason::Panicked].into_iter().find(|&known| known as u32 == reason);
             Err(known.unwrap_or(Reason::Failed).because(enter(&mut caller)?.0.text(text, len)?).into())
@@ -150,18 +151,12 @@ fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
 #[inline(always)]
 pub(super) fn enter<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> Result<(View<'a>, &'a mut Guest<H>), Exit> {
     if caller.data().ticks != ticks() {
-        batch::cut_short(caller);
-        caller.data_mut().tick()?;
+        handle_tick(caller)?;
         caller.as_context_mut().set_epoch_deadline(1);
     }
-    Ok(view(caller))
-}
-
-#[inline(always)]
-fn view<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> (View<'a>, &'a mut Guest<H>) {
     let memory = caller.data().memory.expect("no guest code runs while an instance is being made");
     let (bytes, guest) = memory.data_and_store_mut(caller);
-    (View(bytes), guest)
+    Ok((View(bytes), guest))
 }
 
 /// Writes a `tuple<status, string>` to `result`.
@@ -171,7 +166,8 @@ fn return_text<H: Host>(caller: &mut Caller<'_, Guest<H>>, result: u32, value: O
     let realloc = realloc.ok_or_else(|| Reason::Trapped.because("it exports an import as a callback"))?;
     let len = text.len() as u32;
     let start: u32 = realloc.typed(&*caller)?.call(&mut *caller, (0, 0, 1, len))?;
-    let (mut memory, _) = view(caller);
+    // `cabi_realloc` can call this import again, and the way out of that recursion needs a check too.
+    let (mut memory, _) = enter(caller)?;
     memory.write(start, text.as_bytes())?;
     Ok(memory.write(result, [status, start, len].map(u32::to_le_bytes).as_flattened())?)
 }

@@ -1,23 +1,24 @@
 //! A compiled module that has been checked against the contract and linked.
 
-use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use wasmtime::{Engine, ExternType, FuncType, InstancePre, ModuleExport, ValType};
+use anyhow::{Context, Result, bail};
+use wasmtime::{ExternType, FuncType, InstancePre, ModuleExport, ValType};
 
 use super::arena::Arena;
-use super::compiled;
+use super::blob::Blob;
+use super::difference::Pristine;
+use super::guest::Guest;
 use super::host::Host;
-use super::instance::Guest;
-use super::prepare::{START_EXPORT, global_export, prepare};
-use super::snapshot::Origin;
+use super::prepare::{Facts, START_EXPORT, global_export};
+use crate::actor::budget::{Budget, Charge};
+use crate::actor::failure::Failure;
 
-/// The most that the host keeps in an instance for one of [`Facts::items`](super::prepare::Facts).
+/// The most that the host keeps in an instance for one of [`Facts::items`].
 const ITEM_BYTES: usize = 48;
 
 /// A module with more mutable globals stays awake: setting them cannot be preempted.
-const MOST_GLOBALS: usize = 4096;
+const MAX_GLOBALS: usize = 4096;
 
 pub struct Module<H: Host> {
     pub(super) linked: InstancePre<Guest<H>>,
@@ -27,13 +28,22 @@ pub struct Module<H: Host> {
     /// The lowest address that its data is put at.
     pub(super) first_data: Option<u32>,
     /// Taken from its first instance.
-    pub(super) origin: OnceLock<Origin>,
+    pub(super) baseline: OnceLock<Baseline>,
+    /// What the node's budget pays for the code. The modules that a node starts with are free, as its binary is.
+    charge: Option<Charge>,
     can_hibernate: bool,
-    /// For checkpoints.
-    source: Box<[u8]>,
+    /// The module's file, for checkpoints.
+    source: Blob,
     hash: String,
     methods: String,
     instance_bytes: usize,
+}
+
+/// The state that every new instance of a module has.
+pub(super) struct Baseline {
+    pub memory: Pristine,
+    pub globals: Vec<u128>,
+    _charge: Option<Charge>,
 }
 
 pub(super) struct Exports {
@@ -48,6 +58,7 @@ pub(super) struct Exports {
     pub stop: Option<ModuleExport>,
     pub signal: Option<ModuleExport>,
     pub save: Option<ModuleExport>,
+    pub verify: Option<ModuleExport>,
     pub restore: Option<ModuleExport>,
     pub resume: Option<ModuleExport>,
     pub stack_pointer: Option<ModuleExport>,
@@ -56,27 +67,19 @@ pub(super) struct Exports {
 }
 
 impl<H: Host> Module<H> {
-    pub(super) fn compile(
-        engine: &Engine,
+    /// Checks compiled code against the contract, and links it.
+    pub(super) fn link(
+        module: &wasmtime::Module,
+        facts: Facts,
         arena: Arena,
-        file: &Path,
-        source: &[u8],
+        source: Blob,
         hash: [u8; 32],
         stack: usize,
     ) -> Result<Self> {
-        ensure!(!source.is_empty(), "the file is empty");
-        let wasm = wat::Parser::new().parse_bytes(Some(file), source);
-        let wasm = wasm.map_err(|error| anyhow!("it is neither binary nor valid text: {error}"))?;
-        ensure!(
-            !wasmparser::Parser::is_component(&wasm),
-            "it is a component, and waspnest runs core modules: build for wasm32-unknown-unknown"
-        );
-        wasmtime::Module::validate(engine, &wasm).map_err(anyhow::Error::from).context("it is not a valid module")?;
-        let (wasm, facts) = prepare(&wasm)?;
-        let module = compiled::compile(engine, &wasm)?;
+        let engine = module.engine();
         let mut linker = super::linker::linker(engine)?;
-        super::wasi::define(&mut linker, &module)?;
-        let linked = linker.instantiate_pre(&module).map_err(anyhow::Error::from);
+        super::wasi::define(&mut linker, module)?;
+        let linked = linker.instantiate_pre(module).map_err(anyhow::Error::from);
         let linked = linked.context("it imports something that is not in wit/actor.wit")?;
 
         let optional = |name, params: &[ValType], results: &[ValType]| {
@@ -105,6 +108,7 @@ impl<H: Host> Module<H> {
             stop: optional("stop", &[], &[])?,
             signal: optional("signal", &[I32], &[])?,
             save: optional("save", &[], &[])?,
+            verify: optional("verify-state", &[I32, I32], &[])?,
             restore: optional("restore", &[I32, I32], &[])?,
             resume: optional("resume", &[], &[])?,
             stack_pointer: facts.stack_pointer.and_then(global),
@@ -116,13 +120,31 @@ impl<H: Host> Module<H> {
             exports,
             stack,
             first_data: facts.first_data,
-            origin: OnceLock::new(),
-            can_hibernate: !facts.has_other_state && facts.mutable_globals.len() <= MOST_GLOBALS,
-            source: source.into(),
-            hash: compiled::hex(&hash),
+            baseline: OnceLock::new(),
+            charge: None,
+            can_hibernate: !facts.has_other_state && facts.mutable_globals.len() <= MAX_GLOBALS,
+            source,
+            hash: hex::encode(hash),
             methods: facts.methods,
             instance_bytes: facts.items * ITEM_BYTES,
         })
+    }
+
+    /// Has `budget` pay for the code, for as long as anything uses the module.
+    pub(super) fn charge_to(&mut self, budget: &Arc<Budget>) -> Result<(), Failure> {
+        let image = self.linked.module().image_range();
+        let bytes = self.source.len() + self.methods.len() + (image.end.addr() - image.start.addr());
+        Charge::new(budget, bytes).map(|charge| self.charge = Some(charge))
+    }
+
+    pub(super) fn make_baseline(&self, memory: Pristine, globals: Vec<u128>) -> Baseline {
+        // The first instance has just been allowed a memory of at least this size.
+        let _charge = self.charge.as_ref().map(|charge| Charge::regardless(charge.budget(), memory.bytes()));
+        Baseline { memory, globals, _charge }
+    }
+
+    pub fn is_charged(&self) -> bool {
+        self.charge.is_some()
     }
 
     pub fn source(&self) -> &[u8] {
@@ -146,8 +168,8 @@ impl<H: Host> Module<H> {
 
     /// Has memories prepared for more of its instances.
     pub fn expect_more(&self) {
-        if let Some(origin) = self.origin.get() {
-            self.arena.expect_more(origin.memory.span());
+        if let Some(baseline) = self.baseline.get() {
+            self.arena.expect_more(baseline.memory.span());
         }
     }
 
@@ -165,6 +187,10 @@ impl<H: Host> Module<H> {
 
     pub fn has_save(&self) -> bool {
         self.exports.save.is_some()
+    }
+
+    pub fn has_verify(&self) -> bool {
+        self.exports.verify.is_some()
     }
 
     pub fn has_restore(&self) -> bool {

@@ -1,17 +1,22 @@
 //! Reads what the host must know about a module, and rewrites it so that all of its state is in reach.
 //!
 //! The rewritten module exports its mutable globals. Its start function becomes an export too, so that
-//! it runs once, under the actor's budget, and not each time that an instance is made. And it can be
-//! preempted on its way out of a recursion.
+//! it runs once, under the actor's budget, and not each time that an instance is made. Its code gets the
+//! preemption checks of `checks.rs`.
+
+use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 use wasm_encoder::{CodeSection, Encode, ExportKind, RawSection, SectionId};
-use wasmparser::{DataKind, ElementItems, FunctionBody, KnownCustom, Name, Operator, Parser, Payload};
+use wasmparser::{DataKind, ElementItems, KnownCustom, Name, Operator, Parser, Payload};
+
+use super::checks::Checks;
 
 pub const START_EXPORT: &str = "waspnest:start";
 
-/// Making an instance cannot be preempted, so its size is bounded.
-const MOST_ITEMS: usize = 250_000;
+/// Much of making an instance cannot be preempted, so its size is bounded.
+const MAX_ITEMS: usize = 250_000;
 
 const METHODS_BYTES: usize = 1 << 20;
 
@@ -19,7 +24,7 @@ pub fn global_export(index: u32) -> String {
     format!("waspnest:global:{index}")
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Facts {
     pub mutable_globals: Vec<u32>,
     /// The global in which LLVM keeps the top of the stack that lies in linear memory.
@@ -34,24 +39,27 @@ pub struct Facts {
     pub first_data: Option<u32>,
     start: Option<u32>,
     imports: u32,
+    #[serde(skip)]
+    tail_callers: HashSet<u32>,
 }
 
 /// `wasm` is a valid core module.
 pub fn prepare(wasm: &[u8]) -> Result<(Vec<u8>, Facts)> {
     let facts = read(wasm)?;
     ensure!(
-        facts.items <= MOST_ITEMS,
-        "it has more than {MOST_ITEMS} imports, exports, globals, segments and elements"
+        facts.items <= MAX_ITEMS,
+        "it has more than {MAX_ITEMS} imports, exports, globals, segments and elements"
     );
     ensure!(facts.methods.len() <= METHODS_BYTES, "its list of methods is over {METHODS_BYTES} bytes");
     let mut rewritten = wasm_encoder::Module::new();
     let (mut code, mut functions) = (CodeSection::new(), 0);
+    let mut checks = Checks::new(facts.imports, &facts.tail_callers);
     for payload in Parser::new(0).parse_all(wasm) {
         match payload? {
             Payload::StartSection { .. } => {}
             Payload::CodeSectionStart { count, .. } => functions = count,
             Payload::CodeSectionEntry(body) => {
-                if code.raw(&with_checks(wasm, &body, facts.imports + code.len())?).len() == functions {
+                if code.raw(&checks.add_to(wasm, &body)?).len() == functions {
                     rewritten.section(&code);
                 }
             }
@@ -80,30 +88,10 @@ pub fn prepare(wasm: &[u8]) -> Result<(Vec<u8>, Facts)> {
     Ok((rewritten.finish(), facts))
 }
 
-/// Compiled code looks for a tick at each function's start and each loop, and so never while a recursion
-/// unwinds. Every cycle of calls has one that is indirect or does not go to an earlier function. With an
-/// empty loop after those, no instruction runs twice between two looks.
-fn with_checks(wasm: &[u8], body: &FunctionBody<'_>, index: u32) -> Result<Vec<u8>> {
-    const EMPTY_LOOP: [u8; 3] = [0x03, 0x40, 0x0b];
-    let (mut operators, mut checked, mut copied) = (body.get_operators_reader()?, Vec::new(), body.range().start);
-    while !operators.eof() {
-        let may_recur = match operators.read()? {
-            Operator::Call { function_index } => function_index >= index,
-            other => matches!(other, Operator::CallIndirect { .. } | Operator::CallRef { .. }),
-        };
-        if may_recur {
-            checked.extend_from_slice(&wasm[copied..operators.original_position()]);
-            checked.extend(EMPTY_LOOP);
-            copied = operators.original_position();
-        }
-    }
-    checked.extend_from_slice(&wasm[copied..body.range().end]);
-    Ok(checked)
-}
-
 /// The linker defines only functions, so in a module that links, no global is imported.
 fn read(wasm: &[u8]) -> Result<Facts> {
     let mut facts = Facts::default();
+    let mut functions = 0;
     for payload in Parser::new(0).parse_all(wasm) {
         match payload? {
             Payload::StartSection { func, .. } => facts.start = Some(func),
@@ -118,8 +106,12 @@ fn read(wasm: &[u8]) -> Result<Facts> {
                 facts.first_data = segments.into_iter().filter_map(|segment| data_start(&segment.ok()?.kind)).min();
             }
             Payload::CodeSectionEntry(body) => {
-                facts.has_other_state |=
-                    body.get_operators_reader()?.into_iter().flatten().any(|op| changes_other_state(&op));
+                for operator in body.get_operators_reader()? {
+                    let operator = operator?;
+                    facts.has_other_state |= changes_other_state(&operator);
+                    facts.tail_callers.extend(is_tail_call(&operator).then_some(facts.imports + functions));
+                }
+                functions += 1;
             }
             Payload::ElementSection(segments) => {
                 for segment in segments {
@@ -163,6 +155,10 @@ fn data_start(kind: &DataKind<'_>) -> Option<u32> {
         (Ok(Operator::I32Const { value }), Ok(Operator::End)) => Some(value as u32),
         _ => Some(0),
     }
+}
+
+fn is_tail_call(operator: &Operator<'_>) -> bool {
+    matches!(operator, Operator::ReturnCall { .. } | Operator::ReturnCallIndirect { .. } | Operator::ReturnCallRef { .. })
 }
 
 fn changes_other_state(operator: &Operator<'_>) -> bool {

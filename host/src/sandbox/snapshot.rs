@@ -1,55 +1,48 @@
-//! An actor between two callbacks, without its instance: its memory and its mutable globals.
+//! An actor between two callbacks, without its instance: its memory and its mutable globals, each as a difference from
+//! the module's baseline.
 
-use std::sync::Arc;
+use std::io;
 
-use wasmtime::{Global, V128, Val};
+use wasmtime::{Memory, Store};
 
-use super::batch;
+use super::blob::Blob;
 use super::difference::{self, Pristine};
-use super::engine::ticks;
+use super::fault::at_waking;
+use super::globals;
+use super::guest::{Guest, batch_buffer};
 use super::host::Host;
-use super::instance::Instance;
-use super::module::Module;
-use crate::actor::failure::{Exit, Failure, Reason, Status};
+use super::module::{Baseline, Module};
+use super::ticks::ticks;
+use crate::actor::failure::{Exit, Failure, Status};
 use crate::checkpoint::records;
 
 const WASM_PAGE: usize = 1 << 16;
 
 pub struct Snapshot {
-    memory: Box<[u8]>,
+    memory: Blob,
     pages: u32,
-    /// Those that have changed, by their place among the mutable ones.
+    /// The globals that have changed, each with its index among the mutable ones.
     globals: Box<[(usize, u128)]>,
     inbox: Option<(u32, u32)>,
     batch: Option<u32>,
     last_error: Option<Failure>,
 }
 
-/// What every new instance of a module has.
-pub(super) struct Origin {
-    pub memory: Pristine,
-    globals: Vec<u128>,
-}
-
 impl Snapshot {
-    pub fn save(&self) -> records::Snapshot {
-        let Self { pages, inbox, batch, .. } = *self;
-        let last_error = self.last_error.as_ref().map(|error| (error.status().0, error.text().into()));
-        records::Snapshot {
-            difference: self.memory.to_vec(),
-            globals: self.globals.to_vec(),
-            pages,
-            inbox,
-            batch,
-            last_error,
-        }
+    /// Hands `sink` the memory's difference, and returns the rest for a checkpoint.
+    pub fn export(&self, mut sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<records::Instance> {
+        sink(&self.memory).map(|()| self.record())
     }
 
-    pub fn restore(
-        records::Snapshot { difference, pages, globals, inbox, batch, last_error }: records::Snapshot,
-    ) -> Self {
+    fn record(&self) -> records::Instance {
+        let Self { pages, inbox, batch, .. } = *self;
+        let last_error = self.last_error.as_ref().map(|error| (error.status().0, error.text().into()));
+        records::Instance { memory: Vec::new(), globals: self.globals.to_vec(), pages, inbox, batch, last_error }
+    }
+
+    pub fn import(records::Instance { memory, pages, globals, inbox, batch, last_error }: records::Instance) -> Self {
         let last_error = last_error.map(|(status, text)| Status(status).because(text));
-        Self { memory: difference.into(), globals: globals.into(), pages, inbox, batch, last_error }
+        Self { memory: memory.into(), globals: globals.into(), pages, inbox, batch, last_error }
     }
 
     pub fn bytes(&self) -> usize {
@@ -57,90 +50,94 @@ impl Snapshot {
     }
 }
 
-impl<H: Host> Instance<H> {
-    /// For an instance in which no code has run.
-    pub(super) fn origin(&mut self) -> Origin {
-        Origin { globals: self.globals(), memory: Pristine::of(self.memory.data(&self.store)) }
+/// An instance between two callbacks, of a module whose whole state a snapshot can reach.
+pub struct Live<'a, H: Host> {
+    pub(super) store: &'a mut Store<Guest<H>>,
+    pub(super) instance: wasmtime::Instance,
+    pub(super) memory: Memory,
+    pub(super) module: &'a Module<H>,
+}
+
+impl<'a, H: Host> Live<'a, H> {
+    /// Call this before any code runs in an instance. The module's first instance gives the baseline.
+    pub(super) fn record_baseline(mut self) {
+        self.baseline();
     }
 
-    pub fn memory_size(&self) -> usize {
-        self.memory.data_size(&self.store)
+    fn baseline(&mut self) -> &'a Baseline {
+        let module = self.module;
+        let make = || module.make_baseline(Pristine::of(self.memory.data(&*self.store)), self.globals());
+        module.baseline.get_or_init(make)
     }
 
-    /// Returns nothing if its module has other state, or its memory differs by over `most` bytes.
-    pub fn snapshot(&mut self, most: usize) -> Option<Snapshot> {
-        batch::wipe(&mut self.store);
-        let (globals, dead_stack) = (self.globals(), self.dead_stack());
-        let origin = self.module.origin.get()?;
-        let guest = self.store.data();
-        Some(Snapshot {
-            memory: origin.memory.difference(self.memory.data(&self.store), dead_stack, most)?,
-            pages: (self.memory_size() / WASM_PAGE) as u32,
-            globals: globals.into_iter().enumerate().filter(|&(index, bits)| bits != origin.globals[index]).collect(),
+    /// Returns `None` if the memory differs from the baseline by more than `max_bytes`.
+    pub fn snapshot(mut self, max_bytes: usize) -> Option<Snapshot> {
+        let mut memory = Vec::new();
+        let keep = |part: &[u8]| {
+            memory.extend_from_slice(part);
+            if memory.len() > max_bytes { Err(()) } else { Ok(()) }
+        };
+        let snapshot = self.capture(keep).ok()?;
+        Some(Snapshot { memory: memory.into(), ..snapshot })
+    }
+
+    /// Like [`Snapshot::export`]. It makes no copy of the memory.
+    pub fn export(mut self, sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<records::Instance> {
+        self.capture(sink).map(|snapshot| snapshot.record())
+    }
+
+    /// Hands `sink` the memory's difference, and returns a snapshot of all else.
+    fn capture<E>(&mut self, sink: impl FnMut(&[u8]) -> Result<(), E>) -> Result<Snapshot, E> {
+        if let Some(buffer) = batch_buffer(self.store) {
+            buffer.wipe();
+        }
+        let baseline = self.baseline();
+        let changed = self.globals().into_iter().enumerate().filter(|&(index, bits)| bits != baseline.globals[index]);
+        let dead_stack = self.dead_stack();
+        let (memory, guest) = (self.memory.data(&*self.store), self.store.data());
+        baseline.memory.write_difference(memory, dead_stack, sink)?;
+        Ok(Snapshot {
+            memory: Blob::default(),
+            pages: (memory.len() / WASM_PAGE) as u32,
+            globals: changed.collect(),
             inbox: guest.inbox,
             batch: guest.batch,
             last_error: guest.last_error.clone(),
         })
     }
 
-    /// Makes the instance again. A large one can be preempted. On failure the host comes back.
-    pub fn restore(module: &Arc<Module<H>>, host: H, snapshot: Snapshot) -> Result<Box<Self>, Box<(H, Exit)>> {
-        let mut instance = Self::new(module, host)?;
-        match instance.apply(snapshot) {
-            Ok(()) => Ok(instance),
-            Err(exit) => Err(Box::new((instance.into_host(), exit))),
-        }
-    }
-
-    fn apply(&mut self, snapshot: Snapshot) -> Result<(), Exit> {
-        let failed = |error| Reason::Trapped.because(format!("it cannot be woken: {error}"));
-        if let more @ 1.. = u64::from(snapshot.pages) - self.memory.size(&self.store) {
-            self.memory.grow(&mut self.store, more).map_err(failed)?;
+    /// Gives a new instance the state of a snapshot. A large one can be preempted, and its time counts toward no limit.
+    pub(super) fn apply(self, snapshot: Snapshot) -> Result<(), Exit> {
+        let Self { store, instance, memory, module } = self;
+        let misfit = || at_waking("its snapshot does not fit its module");
+        if let more @ 1.. = u64::from(snapshot.pages).saturating_sub(memory.size(&*store)) {
+            let grown = memory.grow(&mut *store, more);
+            grown.map_err(|error| store.data_mut().refusal.take().map_or_else(|| at_waking(error), at_waking))?;
         }
         for &(index, bits) in &snapshot.globals {
-            let global = self.global(index);
-            let value = match global.get(&mut self.store) {
-                Val::I32(_) => Val::I32(bits as i32),
-                Val::I64(_) => Val::I64(bits as i64),
-                Val::F32(_) => Val::F32(bits as u32),
-                Val::F64(_) => Val::F64(bits as u64),
-                _ => Val::V128(V128::from(bits)),
-            };
-            global.set(&mut self.store, value).map_err(failed)?;
+            let export = module.exports.globals.get(index);
+            export.and_then(|export| globals::write(store, instance, export, bits)).ok_or_else(misfit)?;
         }
-        let (memory, guest) = self.memory.data_and_store_mut(&mut self.store);
+        let (bytes, guest) = memory.data_and_store_mut(store);
         (guest.inbox, guest.batch, guest.last_error) = (snapshot.inbox, snapshot.batch, snapshot.last_error);
-        for (at, bytes) in difference::runs(&snapshot.memory) {
-            memory[at..][..bytes.len()].copy_from_slice(bytes);
-            if guest.ticks != ticks() {
-                guest.host.excuse_time();
-                guest.tick()?;
+        let check_for_tick = || {
+            if guest.ticks == ticks() {
+                return Ok(());
             }
-        }
-        Ok(())
-    }
-
-    fn global(&mut self, index: usize) -> Global {
-        let export = self.instance.get_module_export(&mut self.store, &self.module.exports.globals[index]);
-        export.and_then(wasmtime::Extern::into_global).expect("exported at load")
+            guest.host.excuse_time();
+            guest.tick()
+        };
+        if difference::apply(snapshot.memory, bytes, check_for_tick)? { Ok(()) } else { Err(misfit()) }
     }
 
     fn globals(&mut self) -> Vec<u128> {
-        let count = self.module.exports.globals.len();
-        let bits = |index| match self.global(index).get(&mut self.store) {
-            Val::I32(bits) => bits as u128,
-            Val::I64(bits) => bits as u128,
-            Val::F32(bits) => bits.into(),
-            Val::F64(bits) => bits.into(),
-            Val::V128(bits) => bits.as_u128(),
-            _ => unreachable!("a module with a mutable reference stays awake"),
-        };
-        (0..count).map(bits).collect()
+        let read = |export| globals::read(self.store, self.instance, export).unwrap_or_default();
+        self.module.exports.globals.iter().map(read).collect()
     }
 
     /// LLVM can put the stack before all data. Nothing below its pointer is then in use.
     fn dead_stack(&mut self) -> usize {
-        let top = self.stack_pointer().unwrap_or(0);
+        let top = globals::stack_pointer(self.store, self.instance, self.module.exports.stack_pointer).unwrap_or(0);
         if self.module.first_data.is_some_and(|first| top <= first) { top as usize } else { 0 }
     }
 }

@@ -3,8 +3,8 @@
 
 use wasmtime::{Caller, Linker, Module, Result, Val};
 
+use super::guest::Guest;
 use super::host::Host;
-use super::instance::Guest;
 use super::linker::enter;
 use crate::actor::failure::Reason;
 

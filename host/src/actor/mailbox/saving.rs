@@ -1,10 +1,10 @@
 //! A mailbox in a checkpoint. Envelopes from timers and sockets are left out, because they can come during
 //! the pause: the restore makes them again from the actor's tables.
 
-use super::{FREE_BYTES, Mailbox, Rare};
+use super::{Mailbox, Rare};
 use crate::actor::address::Address;
 use crate::actor::budget::{Budget, Charge};
-use crate::actor::envelope::{Envelope, Kind};
+use crate::actor::envelope::{Body, Envelope, INLINE_BYTES, Kind};
 use crate::actor::failure::Reason;
 use crate::checkpoint::records;
 
@@ -20,12 +20,16 @@ const REASONS: [Reason; 11] = {
 
 impl Envelope {
     pub fn save(&self) -> records::Envelope {
-        let Self { kind, source, id, format, body, .. } = self;
-        records::Envelope { kind: *kind as u8, source: source.0, id: *id, format: *format, body: body.to_vec() }
+        let Self { kind, source, id, format, is_published, ref body } = *self;
+        let body = records::SharedBytes(if let Body::Shared(bytes) = body { bytes.clone() } else { body[..].into() });
+        records::Envelope { kind: kind as u8, source: source.0, id, format, body, is_published }
     }
 
-    pub fn restore(records::Envelope { kind, source, id, format, body }: records::Envelope) -> Option<Self> {
-        Some(Self::new(KINDS.into_iter().find(|&known| known as u8 == kind)?, Address(source), id, format, &body))
+    /// Returns `None` for a kind that is not known.
+    pub fn restore(records::Envelope { kind, source, id, format, body, is_published }: records::Envelope) -> Option<Self> {
+        let kind = KINDS.into_iter().find(|&known| known as u8 == kind)?;
+        let body = if body.0.len() > INLINE_BYTES { Body::Shared(body.0) } else { Body::from(&*body.0) };
+        Some(Self { kind, source: Address(source), id, format, body, is_published })
     }
 }
 
@@ -38,9 +42,9 @@ impl<R> Mailbox<R> {
         Some(records::Mailbox {
             mail: mail.map(Envelope::save).collect(),
             line: rare.line.iter().map(|(&place, (envelope, _))| (place, envelope.save())).collect(),
-            last_place: open.last_place,
+            last_position: open.last_place,
             signals: rare.signals.iter().copied().collect(),
-            doom: rare.doom.as_ref().map(|exit| (exit.reason as u32, exit.text.clone())),
+            kill: rare.doom.as_ref().map(|exit| (exit.reason as u32, exit.text.clone())),
             stop_asked: open.stop_asked,
         })
     }
@@ -50,7 +54,7 @@ impl<R> Mailbox<R> {
     pub fn restore(&self, saved: records::Mailbox, budget: &std::sync::Arc<Budget>) -> Option<()> {
         let mut guard = self.0.lock();
         let open = guard.as_mut()?;
-        (open.last_place, open.stop_asked) = (saved.last_place, saved.stop_asked);
+        (open.last_place, open.stop_asked) = (saved.last_position, saved.stop_asked);
         for envelope in saved.mail {
             match Envelope::restore(envelope)? {
                 other if other.kind != Kind::Gap => open.push(other),
@@ -58,9 +62,9 @@ impl<R> Mailbox<R> {
                 gap => open.push_gap(gap),
             }
         }
-        open.charge.grow_regardless(open.weight.saturating_sub(FREE_BYTES).next_multiple_of(FREE_BYTES));
+        open.charge.grow_regardless(open.lacking_for(0));
         let mut rare = Rare { signals: saved.signals.into(), ..*open.rare.take().unwrap_or_default() };
-        if let Some((reason, text)) = saved.doom {
+        if let Some((reason, text)) = saved.kill {
             rare.doom = Some(Box::new(REASONS.into_iter().find(|&known| known as u32 == reason)?.because(text)));
         }
         for (place, envelope) in saved.line {

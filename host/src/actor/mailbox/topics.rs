@@ -30,8 +30,10 @@ impl<R> Mailbox<R> {
 }
 
 impl<R> Open<R> {
-    /// Its subscription has paid for it.
+    /// A gap cannot be refused, so it may overdraw the family's budget. Each subscription has at most one, and an
+    /// overdrawn family gets no new subscriptions.
     pub(super) fn push_gap(&mut self, gap: Envelope) {
+        self.charge.grow_regardless(self.lacking_for(gap.load().weight));
         self.rare.get_or_insert_default().gaps.insert(gap.body[..].into());
         self.push(gap);
     }

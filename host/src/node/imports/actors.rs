@@ -124,6 +124,10 @@ impl Actors for Context {
         Ok(())
     }
 
+    fn finishing(&mut self) {
+        self.is_finishing = true;
+    }
+
     fn kill(&mut self, whom: Target<'_>) -> Outcome {
         self.order(whom, Order::Kill)
     }

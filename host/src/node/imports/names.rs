@@ -7,6 +7,7 @@ use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Status};
 use crate::actor::names;
 use crate::node::context::Context;
+use crate::node::naming::OnLoss;
 use crate::sandbox::host::{Names, Outcome, Wait};
 
 impl Context {
@@ -52,10 +53,25 @@ impl Names for Context {
         } else if self.node.is_singleton(name) {
             return Err(Status::INVALID.because("a singleton keeps its name until it ends, or a second would start"));
         }
-        if let Some(reply) = self.node.take_name_from(self.address, name) {
+        let (awaited, on_loss) = self.node.take_name_from(self.address, name);
+        if let Some(OnLoss::Tell(call)) = on_loss {
+            self.answer(self.address, Envelope::empty(Kind::Reply, self.address, call));
+        }
+        if let Some(reply) = awaited {
             self.node.fail(self.ticket(reply.id), self.address, &Status::INVALID.because("the name was given up"));
         }
         self.pay_for_names(0)
+    }
+
+    fn on_loss(&mut self, name: &str, action: u32, tag: u64) -> Outcome {
+        self.check_not_on_trial()?;
+        match action {
+            1 => self.with_call(Wait { tag, timeout: u64::MAX }, |this, call| {
+                this.node.set_on_loss(this.address, name, OnLoss::Tell(call))
+            }),
+            2 => self.node.set_on_loss(self.address, name, OnLoss::End),
+            _ => Err(Status::INVALID.because(format!("the action {action} is not known"))),
+        }
     }
 
     fn lookup(&mut self, name: &str, wait: Wait) -> Outcome {

@@ -12,7 +12,7 @@ use crate::actor::grants::Deed;
 use crate::actor::table::{MOST_ENTRIES, Table};
 use crate::checkpoint::records;
 use crate::clock;
-use crate::log::Level;
+use crate::log::{Level, Speaker};
 use crate::net::{Framing, Interest, Opening, Outlet, Purpose, Setting, Shared, Socket, SocketId};
 use crate::node::Node;
 use crate::node::context::Context;
@@ -159,7 +159,7 @@ impl Sockets for Context {
         let accepted = self.with_socket(listener, |socket| socket.accept(self.address))?;
         let peer = accepted.peer;
         self.hold_socket(|this| this.node.net.adopt(accepted, this.address, &this.role.family.net)).map_err(|failure| {
-            self.log_line(Level::Warn, format_args!("refused a connection from {peer}: {failure}"));
+            self.log_line(Level::Warn, Speaker::About, format_args!("refused a connection from {peer}: {failure}"));
             Status::NOT_READY.because("a connection was refused")
         })
     }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use crate::actor::failure::{Exit, Reason, Status};
 use crate::actor::grants::Deed;
 use crate::clock;
-use crate::log::Level;
+use crate::log::{Level, Speaker};
 use crate::node::context::Context;
 use crate::sandbox::host::{Outcome, System};
 
@@ -20,7 +20,7 @@ impl System for Context {
             3 => Level::Info,
             _ => Level::Debug,
         };
-        self.log_line(level, text);
+        self.log_line(level, Speaker::Guest, text);
     }
 
     fn monotonic_time(&self) -> u64 {

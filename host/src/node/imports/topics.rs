@@ -24,6 +24,7 @@ impl Topics for Context {
         if subscriptions.len().max(self.node.slot(self.address).mailbox.gaps()) >= most.0 {
             return Err(Failure::limit("subscriptions", most));
         }
+        self.role.family.mail.check_not_overdrawn()?;
         self.charge.grow(PRICE)?;
         self.note_subscription(topic.into()).inspect_err(|_| self.charge.shrink(PRICE))
     }

@@ -11,7 +11,7 @@ use crate::actor::grants::{Granted, Grants};
 use crate::actor::mailbox::Refusal;
 use crate::clock;
 use crate::cluster::{Answer, Credit, Frame, Order, Peer, Question};
-use crate::log::{Allowed, Level};
+use crate::log::{Allowed, Level, Speaker};
 use crate::node::Node;
 use crate::sandbox::host::{Outcome, Payload};
 
@@ -63,11 +63,12 @@ impl Node {
                 {
                     self.log.line(
                         Level::Warn,
-                        "cluster",
+                        Speaker::Cluster,
                         format_args!("{from} cannot end or signal {whom}: {failure}"),
                     );
                 }
             }
+            Frame::Flushed => peer.note_flushed(),
             Frame::Spawn(spawn) => self.queue_birth(peer, spawn, body),
             Frame::Born { to, child } => self.note_birth(peer, to, child),
             Frame::Disown { child, is_late } => self.end_fostered(peer, child, is_late),
@@ -150,13 +151,8 @@ impl Node {
         match question {
             Question::Address => {}
             Question::Methods => return Ok((address, role.blueprint.module.methods().into())),
-            Question::Signal(number) => self.signal_here(about, number)?,
-            Question::Send(format) => self.wake(self.mail(
-                about,
-                Kind::Message,
-                Ticket { caller: from, call: 0 },
-                Payload { format, body },
-            )?),
+            Question::Signal(number) => self.admit(|| self.signal_here(about, number))?,
+            Question::Send(format) => self.send_here(from, about, Payload { format, body })?,
         }
         Ok((address, Vec::new()))
     }

@@ -26,7 +26,7 @@ use crate::actor::failure::{Failure, Reason, Status};
 use crate::actor::limits::Limits;
 use crate::actor::names;
 use crate::cluster::{Cluster, Dealings, Frame, Outlet, Peer};
-use crate::log::Level;
+use crate::log::{Level, Speaker};
 use crate::manifest::{ActorEntry, Manifest};
 
 /// What only a node in a cluster has.
@@ -190,14 +190,13 @@ impl Outlet for Node {
         }
     }
 
-    /// An actor that has had a name goes on wanting it. A singleton must end, since another node may start it.
     fn isolate(&self, cause: &Failure) {
-        for name in self.names.globals().iter().filter(|name| self.is_singleton(name) || self.is_awaited(name)) {
+        for name in self.names.globals().iter().filter(|name| self.goes_at_once(name)) {
             self.deny_name(name, cause);
         }
     }
 
     fn log(&self, level: Level, text: std::fmt::Arguments<'_>) {
-        self.log.line(level, "cluster", text);
+        self.log.line(level, Speaker::Cluster, text);
     }
 }

@@ -30,7 +30,7 @@ impl Context {
             mailbox.mail.insert(place, awaited.envelope.save());
         }
         if more.is_fostered {
-            mailbox.doom.get_or_insert((Reason::ParentEnded as u32, cause.text().into()));
+            mailbox.kill.get_or_insert((Reason::ParentEnded as u32, cause.text().into()));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::actor::address::Target;
 use crate::actor::failure::{Failure, Status};
-use crate::log::Level;
+use crate::log::{Level, Speaker};
 use crate::manifest::ActorEntry;
 use crate::node::Node;
 
@@ -49,7 +49,7 @@ impl Node {
                     && matches!(self.route(Target::Name(name)), Ok(None))
                 {
                     if let Err(error) = self.start_entry(entry) {
-                        self.log.line(Level::Error, "cluster", format_args!("{error:#}"));
+                        self.log.line(Level::Error, Speaker::Cluster, format_args!("{error:#}"));
                     }
                     *due = Instant::now() + RETRY;
                 }

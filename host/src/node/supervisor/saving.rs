@@ -1,5 +1,6 @@
 //! A supervisor in a checkpoint.
 
+use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -29,9 +30,9 @@ impl Round {
 }
 
 impl Member {
-    fn save(&self, key: u64, saver: &mut Saver) -> records::Member {
+    fn save(&self, key: u64, saver: &mut Saver<'_>) -> io::Result<records::Child> {
         let Recipe { role, name, init, lineage, serial } = &self.recipe;
-        records::Member {
+        Ok(records::Child {
             key,
             address: self.address.0,
             stage: match self.stage {
@@ -46,15 +47,15 @@ impl Member {
                 Restart::Always => records::Restart::Always,
             },
             round: self.round.save(),
-            role: saver.role(role),
+            role: saver.role(role)?,
             name: name.as_deref().map(String::from),
             init: init.save(),
-            lineage: lineage.as_ref().map(|lineage| saver.lineage(lineage)),
+            lineage: lineage.as_ref().map(|lineage| saver.lineage(lineage)).transpose()?,
             serial: *serial,
-        }
+        })
     }
 
-    fn restore(saved: records::Member, policy: &Policy, shared: &Shared) -> Option<Self> {
+    fn restore(saved: records::Child, policy: &Policy, shared: &Shared) -> Option<Self> {
         let recipe = Recipe {
             role: shared.roles[saved.role].clone(),
             name: saved.name.map(Arc::from),
@@ -83,30 +84,33 @@ impl Member {
 }
 
 impl Supervisor {
-    pub fn save(&self, saver: &mut Saver) -> records::Supervisor {
+    pub fn save(&self, saver: &mut Saver<'_>) -> io::Result<records::Supervisor> {
         let (state, Policy { strategy, restarts, period, backoff, max_backoff, critical }) =
             (self.state.lock(), self.policy);
-        records::Supervisor {
+        Ok(records::Supervisor {
+            name: None,
             parent: self.parent.0,
             is_one_for_all: strategy == Strategy::OneForAll,
             restarts,
-            times: [period.0, backoff.0, max_backoff.0],
-            critical,
+            period: period.0,
+backoff: backoff.0,
+max_backoff: max_backoff.0,
+is_critical: critical,
             history: state.history.0.iter().copied().collect(),
             has_given_up: state.has_given_up,
             round: state.round.save(),
             last_key: state.last_key,
-            members: state.members.iter().map(|(&key, member)| member.save(key, saver)).collect(),
-        }
+            children: state.members.iter().map(|(&key, member)| member.save(key, saver)).collect::<io::Result<_>>()?,
+        })
     }
 
     pub fn restore(saved: records::Supervisor, shared: &Shared) -> Option<Arc<Self>> {
-        let records::Supervisor { restarts, critical, has_given_up, last_key, .. } = saved;
+        let records::Supervisor { restarts, is_critical: critical, has_given_up, last_key, .. } = saved;
         let strategy = if saved.is_one_for_all { Strategy::OneForAll } else { Strategy::OneForOne };
-        let [period, backoff, max_backoff] = saved.times.map(Time);
+        let [period, backoff, max_backoff] = [saved.period, saved.backoff, saved.max_backoff].map(Time);
         let policy = Policy { strategy, restarts, period, backoff, max_backoff, critical };
-        let member = |member: records::Member| Some((member.key, Member::restore(member, &policy, shared)?));
-        let members = saved.members.into_iter().map(member).collect::<Option<_>>()?;
+        let member = |member: records::Child| Some((member.key, Member::restore(member, &policy, shared)?));
+        let members = saved.children.into_iter().map(member).collect::<Option<_>>()?;
         let (history, round) = (History(saved.history.into()), Round::restore(saved.round));
         let state = Mutex::new(State { members, last_key, history, has_given_up, round });
         Some(Arc::new(Self { policy, parent: Address(saved.parent), state }))

@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use parking_lot::{Condvar, Mutex};
 
-/// It is filled to this many once half are gone.
+/// The pool is filled to this many slots once half are gone.
 const SLOTS: usize = 256;
 
 #[derive(Default)]
-pub struct Nursery {
+pub struct PrefaultPool {
     state: Mutex<State>,
     wanted: Condvar,
 }
@@ -17,11 +17,11 @@ pub struct Nursery {
 #[derive(Default)]
 struct State {
     ready: Vec<usize>,
-    /// The bytes of each slot to bring in. It is empty when no more are wanted.
-    order: Range<usize>,
+    /// The bytes of each slot to bring in. The range is empty when no more are wanted.
+    wanted_bytes: Range<usize>,
 }
 
-impl Nursery {
+impl PrefaultPool {
     pub fn take(&self) -> Option<usize> {
         self.state.lock().ready.pop()
     }
@@ -29,8 +29,8 @@ impl Nursery {
     /// An instance has been made that touched these bytes.
     pub fn expect_more(&self, touched: Range<usize>) {
         let mut state = self.state.lock();
-        if state.ready.len() < SLOTS / 2 && state.order.is_empty() {
-            state.order = touched;
+        if state.ready.len() < SLOTS / 2 && state.wanted_bytes.is_empty() {
+            state.wanted_bytes = touched;
             self.wanted.notify_one();
         }
     }
@@ -38,14 +38,14 @@ impl Nursery {
     pub fn fill(&self, prepare: impl Fn(Range<usize>) -> Option<usize>) -> ! {
         loop {
             let mut state = self.state.lock();
-            self.wanted.wait_while(&mut state, |state| state.order.is_empty());
-            let order = state.order.clone();
+            self.wanted.wait_while(&mut state, |state| state.wanted_bytes.is_empty());
+            let bytes = state.wanted_bytes.clone();
             drop(state);
-            let slot = prepare(order);
+            let slot = prepare(bytes);
             let mut state = self.state.lock();
             state.ready.extend(slot);
             if slot.is_none() || state.ready.len() >= SLOTS {
-                state.order = 0..0;
+                state.wanted_bytes = 0..0;
             }
         }
     }

@@ -1,0 +1,272 @@
+//! Reads a state. This runs only in an instance that can fail without harm, so it needs no guard on its depth.
+
+use std::borrow::Cow;
+
+use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
+
+use super::cbor::{self, Token, Tokens, major};
+use super::{Fault, Form};
+
+const EMPTY_LIST: u8 = major::LIST << 5;
+
+pub struct Reader<'de> {
+    tokens: Tokens<'de>,
+    form: Form,
+    audit: Option<Audit>,
+}
+
+/// Keeps track of the items whose types serde has had to guess.
+struct Audit {
+    /// The sum of their hashes, once there is any.
+    sum: Option<u64>,
+    /// How many bytes were left after the last of them. All before that is in the sum.
+    covered: usize,
+}
+
+impl<'de> Reader<'de> {
+    pub fn new(bytes: &'de [u8], form: Form) -> Self {
+        Self { tokens: Tokens(bytes), form, audit: None }
+    }
+
+    pub fn auditing(bytes: &'de [u8]) -> Self {
+        Self { audit: Some(Audit { sum: None, covered: bytes.len() }), ..Self::new(bytes, Form::Current) }
+    }
+
+    /// A hash of all the items whose types serde has had to guess, if there were any.
+    pub fn guessed(&self) -> Option<u64> {
+        self.audit.as_ref()?.sum
+    }
+
+    /// Notes that serde guesses at the next item.
+    #[inline(never)]
+    fn note_guess(&mut self) -> Result<(), Fault> {
+        if let Some(audit) = self.audit.as_mut().filter(|audit| self.tokens.0.len() <= audit.covered) {
+            let mut rest = self.tokens;
+            audit.sum = Some(audit.sum.unwrap_or(0).wrapping_add(rest.skip()?));
+            audit.covered = rest.0.len();
+        }
+        Ok(())
+    }
+
+    /// Takes the start of a list or map, and returns its length if that is given. Returns `None` before any other item.
+    #[inline(never)]
+    fn open(&mut self, wanted: u8) -> Option<Option<usize>> {
+        let mut rest = self.tokens;
+        rest.0.first().filter(|&first| first >> 5 == wanted)?;
+        let Ok(Token::List(len) | Token::Map(len)) = rest.next() else { return None };
+        self.tokens = rest;
+        Some(len)
+    }
+
+    /// Shows the visitor the next item, whatever that is. A deep state recurs through here, so its frame is kept small.
+    fn visit<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value, Fault> {
+        if let Some(left) = self.open(major::MAP) {
+            let mut items = Items { reader: self, left };
+            visitor.visit_map(&mut items).and_then(|value| items.close().map(|()| value))
+        } else if let Some(left) = self.open(major::LIST) {
+            let mut items = Items { reader: self, left };
+            visitor.visit_seq(&mut items).and_then(|value| items.close().map(|()| value))
+        } else {
+            self.visit_simple(visitor)
+        }
+    }
+
+    #[inline(never)]
+    fn visit_simple<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value, Fault> {
+        match self.tokens.next()? {
+            Token::Unsigned(number) => match u64::try_from(number) {
+                Ok(number) => visitor.visit_u64(number),
+                Err(_) => visitor.visit_u128(number),
+            },
+            Token::Negative(number) => match i64::try_from(number) {
+                Ok(number) => visitor.visit_i64(!number),
+                Err(_) => visitor.visit_i128(!i128::try_from(number).map_err(|_| Fault::new("a number is too low"))?),
+            },
+            Token::Float(number) => visitor.visit_f32(number),
+            Token::Double(number) => visitor.visit_f64(number),
+            Token::Bool(value) => visitor.visit_bool(value),
+            Token::Null => visitor.visit_none(),
+            Token::Undefined => visitor.visit_unit(),
+            Token::Bytes(bytes) => visitor.visit_borrowed_bytes(bytes),
+            Token::Text(Cow::Borrowed(text)) => visitor.visit_borrowed_str(text),
+            Token::Text(Cow::Owned(text)) => visitor.visit_string(text),
+            Token::Some => visitor.visit_some(self),
+            Token::List(_) | Token::Map(_) => Err(Fault::new("it is malformed")),
+        }
+    }
+
+    /// Takes `None` or `()`, if one of them comes next.
+    fn take_nothing(&mut self) -> bool {
+        self.tokens.take_if(&[cbor::NULL]) || self.tokens.take_if(&[cbor::UNDEFINED])
+    }
+
+    /// A tuple that has left a field out does not say which, so serde guesses that it was the last.
+    fn visit_tuple<V: Visitor<'de>>(&mut self, len: usize, visitor: V) -> Result<V::Value, Fault> {
+        if self.audit.is_some() && matches!({ self.tokens }.next(), Ok(Token::List(Some(found))) if found < len) {
+            self.note_guess()?;
+        }
+        self.visit(visitor)
+    }
+}
+
+macro_rules! by_token {
+    ($($method:ident($($ignored:ty),*))*) => {$(
+        fn $method<V: Visitor<'de>>(self, $(_: $ignored,)* visitor: V) -> Result<V::Value, Fault> {
+            self.visit(visitor)
+        }
+    )*};
+}
+
+impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
+    type Error = Fault;
+
+    by_token! {
+        deserialize_bool() deserialize_char() deserialize_str() deserialize_string() deserialize_identifier()
+        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128() deserialize_f32()
+        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128() deserialize_f64()
+        deserialize_bytes() deserialize_byte_buf() deserialize_seq() deserialize_tuple(usize) deserialize_map()
+        deserialize_struct(&str, &[&str])
+    }
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.note_guess()?;
+        self.visit(visitor)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.tokens.skip()?;
+        visitor.visit_unit()
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.take_nothing() {
+            return visitor.visit_none();
+        }
+        self.tokens.take_if(&cbor::SOME);
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.take_nothing() || (self.form == Form::First && self.tokens.take_if(&[EMPTY_LIST])) {
+            return visitor.visit_unit();
+        }
+        self.visit(visitor)
+    }
+
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_unit(visitor)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Fault> {
+        // serde_json's `RawValue` asks for a newtype, and writes a struct.
+        if name == "$serde_json::private::RawValue" { self.visit(visitor) } else { visitor.visit_newtype_struct(self) }
+    }
+
+    fn deserialize_tuple_struct<V: Visitor<'de>>(self, _: &str, len: usize, visitor: V) -> Result<V::Value, Fault> {
+        self.visit_tuple(len, visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Fault> {
+        match self.open(major::MAP) {
+            Some(Some(1)) => visitor.visit_enum(self),
+            Some(_) => Err(de::Error::invalid_type(de::Unexpected::Map, &visitor)),
+            None => self.visit(UnitVariant(visitor)),
+        }
+    }
+
+    fn is_human_readable(&self) -> bool {
+        self.form == Form::Current
+    }
+}
+
+/// Shows an enum's visitor the variant whose name is the next item.
+struct UnitVariant<V>(V);
+
+impl<'de, V: Visitor<'de>> Visitor<'de> for UnitVariant<V> {
+    type Value = V::Value;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.expecting(f)
+    }
+
+    fn visit_str<E: de::Error>(self, name: &str) -> Result<V::Value, E> {
+        self.0.visit_enum(name.into_deserializer())
+    }
+}
+
+impl<'de> de::EnumAccess<'de> for &mut Reader<'de> {
+    type Error = Fault;
+    type Variant = Self;
+
+    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self), Fault> {
+        Ok((seed.deserialize(&mut *self)?, self))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for &mut Reader<'de> {
+    type Error = Fault;
+
+    /// The new code's variant has no content, so the old content is dropped, as a field would be.
+    fn unit_variant(self) -> Result<(), Fault> {
+        self.tokens.skip().map(drop)
+    }
+
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Fault> {
+        seed.deserialize(self)
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Fault> {
+        self.visit_tuple(len, visitor)
+    }
+
+    fn struct_variant<V: Visitor<'de>>(self, _: &[&str], visitor: V) -> Result<V::Value, Fault> {
+        self.visit(visitor)
+    }
+}
+
+/// A list or map that is being read.
+struct Items<'a, 'de> {
+    reader: &'a mut Reader<'de>,
+    left: Option<usize>,
+}
+
+impl<'de> Items<'_, 'de> {
+    fn next<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+        if self.reader.tokens.has_more(&mut self.left) { seed.deserialize(&mut *self.reader).map(Some) } else { Ok(None) }
+    }
+
+    fn close(&mut self) -> Result<(), Fault> {
+        if self.reader.tokens.has_more(&mut self.left) {
+            return Err(Fault::new("a list or map has more items than its type takes"));
+        }
+        Ok(())
+    }
+}
+
+impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
+    type Error = Fault;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+        self.next(seed)
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        self.left
+    }
+}
+
+impl<'de> de::MapAccess<'de> for Items<'_, 'de> {
+    type Error = Fault;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+        self.next(seed)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
+        seed.deserialize(&mut *self.reader)
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        self.left
+    }
+}

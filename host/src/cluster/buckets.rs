@@ -1,0 +1,88 @@
+//! Finds or makes the cluster's two buckets in JetStream's key-value store.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use async_nats::jetstream::{self, kv, stream};
+use serde_json::Value;
+
+use super::settings::Settings;
+
+/// The server drops a record of the live bucket at this age, so what the dead leave needs no cleaning.
+pub const RECORD_LIFE: Duration = Duration::from_secs(300);
+
+pub struct Bucket {
+    purpose: &'static str,
+    max_age: Duration,
+    /// The size that it gets in an account that demands one. It is enough for the most that a cluster can write.
+    max_bytes: i64,
+    /// In a small account, it takes only one part in this many of the storage.
+    share: i64,
+}
+
+/// Leases and global names.
+pub const LIVE: Bucket = Bucket { purpose: "live", max_age: RECORD_LIFE, max_bytes: 320 << 20, share: 4 };
+
+/// Each node id that has ever been taken.
+pub const IDS: Bucket = Bucket { purpose: "ids", max_age: Duration::ZERO, max_bytes: 128 << 20, share: 16 };
+
+/// The library's errors repeat their sources, and some of its requests have no deadline.
+pub async fn within<T, E: std::fmt::Display>(time: Duration, request: impl Future<Output = Result<T, E>>) -> Result<T> {
+    tokio::time::timeout(time, request).await.ok().context("NATS does not answer")?.map_err(|error| anyhow!("{error}"))
+}
+
+impl Bucket {
+    pub async fn open(&self, jetstream: &jetstream::Context, settings: &Settings) -> Result<kv::Store> {
+        let name = format!("waspnest_{}_{}", self.purpose, settings.name);
+        let find = || within(settings.lease(), jetstream.get_key_value(&name));
+        if let Ok(found) = find().await {
+            return Ok(found);
+        }
+        // Another node may be making it.
+        let made = self.make(&name, jetstream, settings).await;
+        find()
+            .await
+            .map_err(|error| made.err().unwrap_or(error))
+            .with_context(|| format!("cannot open the bucket {name} (is JetStream on, with -js?)"))
+    }
+
+    /// A bucket is a stream of this shape. The library's own way to make one cannot read the answers of NATS 2.9.
+    async fn make(&self, name: &str, jetstream: &jetstream::Context, settings: &Settings) -> Result<()> {
+        let account: Value = within(settings.lease(), jetstream.request("INFO", &Value::Null)).await?;
+        let config = stream::Config {
+            name: format!("KV_{name}"),
+            subjects: vec![format!("$KV.{name}.>")],
+            max_messages_per_subject: 1,
+            max_age: self.max_age,
+            max_bytes: self.size_in(&account, settings.replicas()),
+            num_replicas: settings.replicas(),
+            allow_rollup: true,
+            deny_delete: true,
+            discard: stream::DiscardPolicy::New,
+            ..stream::Config::default()
+        };
+        within(settings.lease(), jetstream.create_stream(config)).await.map(drop)
+    }
+
+    /// Returns -1, for no limit, unless the account demands one. `account` is the answer to `$JS.API.INFO`.
+    fn size_in(&self, account: &Value, replicas: usize) -> i64 {
+        let limits = account["tiers"][format!("R{replicas}")].get("limits").unwrap_or(&account["limits"]);
+        if limits["max_bytes_required"] != true {
+            return -1;
+        }
+        let limit = |key: &str| limits[key].as_i64().filter(|&bytes| bytes > 0);
+        let share = limit("max_storage").map(|storage| storage / self.share / replicas as i64);
+        share.into_iter().chain(limit("storage_max_stream_bytes")).fold(self.max_bytes, i64::min)
+    }
+}
+
+/// Raises the replicas of a bucket that was made with fewer than the settings ask for.
+pub async fn replicate(bucket: &kv::Store, jetstream: &jetstream::Context, settings: &Settings) -> Result<()> {
+    let config = &bucket.stream.cached_info().config;
+    if config.num_replicas >= settings.replicas() {
+        return Ok(());
+    }
+    let raised = stream::Config { num_replicas: settings.replicas(), ..config.clone() };
+    let updated = within(settings.lease(), jetstream.update_stream(raised)).await;
+    updated.map(drop).with_context(|| format!("cannot give the bucket {} more replicas", bucket.name))
+}

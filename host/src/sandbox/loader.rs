@@ -1,0 +1,132 @@
+//! Loads modules, and keeps the engines that run them. Loading blocks its caller, which is never a worker.
+//!
+//! A module lives for as long as an actor, a supervisor or the application refers to it. Its code is then freed.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use anyhow::{Context, Result};
+use parking_lot::{Mutex, RwLock};
+use sha2::{Digest, Sha256};
+use wasmtime::{Engine, ProfilingStrategy};
+
+use super::arena::Arena;
+use super::blob::Blob;
+use super::cache::Entry;
+use super::compiler::{self, Artifact, CompileLimits};
+use super::host::Host;
+use super::module::Module;
+use super::prepare::Facts;
+use super::{engine, ticks};
+use crate::actor::budget::Budget;
+
+/// A module's hash, and the size of its stack.
+type Identity = ([u8; 32], usize);
+
+/// A module to load.
+pub struct Source<'a> {
+    /// Its path, for errors.
+    pub file: &'a Path,
+    /// WebAssembly, as binary or text.
+    pub bytes: Vec<u8>,
+    pub stack: usize,
+    /// `None` for a module that a node has accepted before, and so must accept again.
+    pub limits: Option<CompileLimits>,
+    /// What pays for the code while it is loaded, if anything does.
+    pub budget: Option<&'a Arc<Budget>>,
+}
+
+pub struct Sandbox<H: Host> {
+    arena: Arena,
+    /// One for each size of stack.
+    engines: RwLock<HashMap<usize, Engine>>,
+    modules: Mutex<HashMap<Identity, Weak<Module<H>>>>,
+    /// One compiler runs at a time, so its limit on memory holds for the node.
+    compiling: Mutex<()>,
+}
+
+impl<H: Host> Default for Sandbox<H> {
+    fn default() -> Self {
+        Self {
+            arena: Arena::default(),
+            engines: RwLock::default(),
+            modules: Mutex::default(),
+            compiling: Mutex::default(),
+        }
+    }
+}
+
+impl<H: Host> Sandbox<H> {
+    /// Compiles a module, unless it is loaded already or the cache has it.
+    pub fn load(&self, Source { file, bytes, stack, limits, budget }: Source<'_>) -> Result<Arc<Module<H>>> {
+        let source = Blob::from(bytes);
+        let hash = Sha256::digest(&*source).into();
+        if let Some(module) = self.modules.lock().get(&(hash, stack)).and_then(Weak::upgrade) {
+            return Ok(module);
+        }
+        let engine = self.engine(stack)?;
+        let entry = Entry::find(&engine, hash);
+        let cached = entry.as_ref().and_then(Entry::read).and_then(|artifact| map_code(&engine, &artifact).ok());
+        let (facts, code) = cached.map_or_else(
+            || {
+                let _alone = self.compiling.lock();
+                let artifact = compiler::compile(file, &source, stack, limits)?;
+                _ = entry.map(|entry| entry.write(&artifact));
+                map_code(&engine, &artifact)
+            },
+            Ok,
+        )?;
+        let mut module = Module::link(&code, facts, self.arena.clone(), source, hash, stack)?;
+        budget.map_or(Ok(()), |budget| module.charge_to(budget)).context("the node has no room for its code")?;
+        let mut modules = self.modules.lock();
+        modules.retain(|_, module| module.strong_count() > 0);
+        let known = modules.entry((hash, stack)).or_default();
+        Ok(known.upgrade().unwrap_or_else(|| {
+            let module = Arc::new(module);
+            *known = Arc::downgrade(&module);
+            module
+        }))
+    }
+
+    /// The number of modules whose code is in memory.
+    pub fn loaded(&self) -> usize {
+        self.modules.lock().values().filter(|module| module.strong_count() > 0).count()
+    }
+
+    /// Has every guest that is running call [`Host::tick`].
+    pub fn tick(&self) {
+        ticks::advance();
+        self.engines.read().values().for_each(Engine::increment_epoch);
+    }
+
+    /// The loop of the thread that takes page faults ahead of new instances.
+    pub fn prepare_memories(&self) -> ! {
+        self.arena.prepare_slots()
+    }
+
+    /// Gives memory that no instance uses any more back to the system.
+    pub fn trim(&self) {
+        self.arena.trim();
+    }
+
+    fn engine(&self, stack: usize) -> Result<Engine> {
+        if let Some(engine) = self.engines.read().get(&stack) {
+            return Ok(engine.clone());
+        }
+        let mut config = engine::config(stack, self.arena.clone());
+        if std::env::var_os("WASPNEST_PERF_MAP").is_some() {
+            config.profiler(ProfilingStrategy::PerfMap);
+        }
+        let engine = Engine::new(&config)?;
+        Ok(self.engines.write().entry(stack).or_insert(engine).clone())
+    }
+}
+
+#[allow(unsafe_code)]
+fn map_code(engine: &Engine, artifact: &Artifact) -> Result<(Facts, wasmtime::Module)> {
+    let (facts, code) = artifact.parts()?;
+    // SAFETY: an artifact comes from this executable's own compiler process, or from a cache that only this user can
+    // write, with a hash that shows it to be what that process made for this module and these settings.
+    Ok((facts, unsafe { wasmtime::Module::deserialize(engine, code) }?))
+}
