@@ -109,6 +109,26 @@ fn a_checkpoint_of_version_1_opens() {
     assert_eq!(wat::call(&node, "a", &[cancel_timer, 1 << 24]), [14]);
 }
 
+/// The fixture has two actors of `tests/guests/tally` as that release compiled it. `a` is supervised and has counted to
+/// three, and `b` has a port. `pa` and `pb` come from two files with the same stem, and have subscribed to `news`.
+#[test]
+fn a_checkpoint_of_version_2_opens_and_its_guests_can_be_upgraded() {
+    let node = place().run("--restore @/tests/fixtures/checkpoint-2");
+    node.ok("checkpoint again");
+    let node = crash_and_run(node, "--restore again");
+    assert_eq!([node.stat("actors"), node.stat("timers")], [4, 2]);
+    assert_eq!(["pa", "pb"].map(|name| node.feed(&format!("call {name} --raw"), b"").text()), ["A", "B"]);
+    assert_ne!(node.actor("pa")["module"], node.actor("pb")["module"]);
+    node.ok(&format!("spawn {} --name p", guest("probe")));
+    node.call("p publish news hello");
+    node.await_actor("pb", "messages", json!(2));
+    node.call("a number 3");
+    node.ok(&format!("upgrade a {} --all", guest("tally_next")));
+    assert_eq!([node.call("a count"), node.call("b version")], [4, 2]);
+    node.ok("kill a");
+    assert_eq!(node.call("a count"), 0);
+}
+
 #[test]
 fn the_clock_goes_on_and_deadlines_still_come() {
     let node = probes("gate a b");
@@ -194,8 +214,12 @@ fn an_actor_that_cannot_be_saved_fails_the_command_by_name_and_the_node_goes_on(
     // The folder stands in for a disk that takes nothing more.
     fs::create_dir(node.path("state.partial")).unwrap();
     assert_has(node.error("checkpoint state"), "cannot write");
+    fs::remove_dir(node.path("state.partial")).unwrap();
     wat::spawn(&node, "odd", "(table 0 funcref)", "(drop (table.grow (ref.null func) (i32.const 1)))");
     assert_has(node.error("checkpoint state"), "odd cannot be saved");
+    node.ok("kill odd");
+    wat::spawn(&node, "holder", "(global (mut funcref) (ref.null func))", "");
+    assert_has(node.error("checkpoint state"), "holder cannot be saved");
     assert!(node.call("a notes") == json!([]) && fs::read(node.path("state")).unwrap() == last);
 }
 
@@ -218,4 +242,81 @@ fn a_damaged_or_newer_file_is_refused_and_kept() {
         assert!(fs::read(node.path("state")).unwrap() == bytes);
     }
     assert_has(node.error("run --restore absent"), "cannot restore absent");
+}
+
+/// Starts an actor that fills this many MiB.
+pub fn spawn_heavy(node: &Node, name: &str, mebibytes: usize) {
+    let fill = format!("(memory.fill (i32.const 0) (i32.const 7) (i32.const {}))", mebibytes << 20);
+    let definitions =
+        format!(r#"(memory (export "memory") {}) (func (export "init") (param i32 i32 i32) {fill})"#, mebibytes * 16);
+    wat::spawn(node, name, &definitions, &wat::reply((mebibytes << 20) as u32 - 8, 8));
+}
+
+#[test]
+fn neither_a_checkpoint_nor_a_restore_holds_the_state_twice() {
+    let node = probes_with("", "").with("WASPNEST_HIBERNATE_AFTER", "never");
+    let (node, names) = (crash_and_run(node, ""), ["a", "b", "c", "d", "e", "f"]);
+    names.iter().zip([60, 60, 30, 30, 10, 10]).for_each(|(name, size)| spawn_heavy(&node, name, size));
+    let resident = node.status("VmRSS");
+    node.ok("checkpoint state");
+    assert!(node.status("VmHWM") < resident * 5 / 4, "{} of {resident} KiB", node.status("VmHWM"));
+    let node = crash_and_run(node, "--restore state");
+    assert_eq!(names.map(|name| wat::call(&node, name, &[])[0]), [0x0707_0707_0707_0707; 6]);
+    assert!(node.status("VmHWM") < resident * 5 / 4, "{} of {resident} KiB", node.status("VmHWM"));
+}
+
+#[test]
+fn every_send_that_succeeds_during_the_stop_is_there_after_the_restart() {
+    let mut node = probes_with("", "[node]\ncheckpoint = 'state'\n[[actor]]\nname = 'counter'");
+    ["a", "b", "c"].iter().for_each(|name| spawn_heavy(&node, name, 60));
+    let stop = node.begin("stop");
+    let sends = std::iter::repeat_with(|| node.begin("send counter add 1").output());
+    let (mut accepted, mut refusals) = (0, String::new());
+    for (status, _, error) in sends.take_while(|(.., error)| !error.contains("no node answers")) {
+        accepted += u64::from(status == Some(0));
+        refusals += &error;
+    }
+    stop.text();
+    node.await_end();
+    assert_has(refusals, "the node is stopping");
+    assert_eq!(node.run("").call("counter total"), accepted);
+}
+
+#[test]
+fn long_callbacks_that_overlap_without_end_fail_neither_a_checkpoint_nor_the_stop() {
+    let mut node = probes_with("p0 p1 p2 p3 p4 p5", "[node]\ncheckpoint = 'state'");
+    (0..6).for_each(|n| _ = node.call(&format!("p{n} pulse 1500 6000 {}", n * 1000)));
+    wait_until("a long callback", || node.ok("ps").contains("running-long"));
+    node.ok("checkpoint other");
+    node.ok("stop");
+    node.await_end();
+    assert_eq!(node.run("").stat("actors"), 6);
+}
+
+#[test]
+fn a_link_to_a_file_that_is_not_there_yet_is_written_through() {
+    let node = prepare("a", "[node]\ncheckpoint = 'state'");
+    std::os::unix::fs::symlink("volume/real", node.path("state")).unwrap();
+    assert_has(node.error("run"), "cannot restore");
+    fs::create_dir(node.path("volume")).unwrap();
+    let mut node = node.run("");
+    node.call("a note kept");
+    node.ok("stop");
+    node.await_end();
+    assert!(node.path("state").is_symlink() && node.path("volume/real").is_file());
+    assert_eq!(node.run("").call("a notes"), json!(["kept"]));
+}
+
+#[test]
+fn a_field_from_a_later_release_is_refused_and_not_dropped() {
+    use sha2::{Digest, Sha256};
+    let node = probes("a");
+    node.ok("checkpoint state");
+    let mut bytes = fs::read(node.path("state")).unwrap();
+    bytes.truncate(bytes.len() - 32);
+    let field = bytes.windows(11).rposition(|name| name == b"memory_size").unwrap();
+    bytes[field..][..11].copy_from_slice(b"from_future");
+    bytes.extend(Sha256::digest(&bytes));
+    node.write("state", bytes);
+    assert_has(node.error("run --restore state --control other"), "use a newer one");
 }

@@ -134,3 +134,18 @@ fn the_log_has_levels_and_a_json_form() {
     quiet.error("call a panic seen");
     assert_eq!(quiet.await_log("seen"), quiet.log().trim_end());
 }
+
+#[test]
+fn no_guest_can_pass_for_the_host_in_the_log() {
+    let node = probes("");
+    for name in ["node", "Cluster", "node]", "n\u{43e}de", "node\u{200b}"] {
+        let address = node.ok(&format!("spawn probe --name {name}"));
+        node.call(&format!("{address} log forged{address} 1"));
+        assert_has(node.await_log(&format!("forged{address}")), &format!("{address}] forged"));
+    }
+    assert!(!node.log().lines().any(|line| line.contains("forged") && line.contains("[node]")));
+    let node = prepare("node", "").run("--log-format json");
+    node.call("node log forged 1");
+    let sources = ["forged", "ready at"].map(|text| serde_json::from_str::<Value>(&node.await_log(text)).unwrap());
+    assert!(sources[0]["source"] == "guest" && sources[0]["actor"] != "node" && sources[1]["source"] == "host");
+}

@@ -80,3 +80,73 @@ fn the_way_out_of_a_recursion_has_the_same_budget() {
     node.ok("spawn deep --name deep");
     assert_has(wat::begin_call(&node, "deep", &[]).error(), "over the limit `time`");
 }
+
+#[test]
+fn so_has_the_way_out_of_a_recursion_through_the_host() {
+    let node = prepare("", "[module.deep]\nfile = 'deep.wat'\nlimits.time = '5ms'");
+    let work = "(drop (memory.grow (i32.const -1)))".repeat(2000);
+    let realloc = format!(
+        r#"(global $depth (mut i32) (i32.const 0)) (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32)
+        (if (global.get $depth) (then (global.set $depth (i32.sub (global.get $depth) (i32.const 1)))
+        (call $system.last-error (i32.const 0)) {work})) (i32.const 1024))"#
+    );
+    let handle =
+        format!("(global.set $depth (i32.const 200)) (call $system.last-error (i32.const 0)) {}", wat::reply(0, 0));
+    node.write("deep.wat", wat::module(&realloc, &handle));
+    let node = node.run("");
+    node.ok("spawn deep --name deep");
+    let error = wat::begin_call(&node, "deep", &[]).error();
+    assert_has(error, "over the limit `time`");
+}
+
+/// Making an instance of this outlasts a slice, so it is preempted before any of its code runs.
+fn slow_to_instantiate(definitions: &str) -> Vec<u8> {
+    let segments: String =
+        (1..=24).map(|n| format!(r#"(data (i32.const {}) "{}")"#, n << 20, "x".repeat(1 << 20))).collect();
+    ::wat::parse_str(wat::module(&format!(r#"(memory (export "memory") 400) {segments} {definitions}"#), "")).unwrap()
+}
+
+#[test]
+fn a_spawn_or_an_upgrade_that_ends_while_its_instance_is_made_gives_its_thread_back() {
+    let modules = format!(
+        "grants.spawn = ['broken']\nlimits.family_threads = 1\n[module.broken]\nfile = 'broken.wasm'\n\
+         [module.tally]\nfile = '{}'\nlimits.family_threads = 1\n[[actor]]\nname = 'tally'",
+        guest("tally.wasm")
+    );
+    let node = prepare("parent", &modules);
+    node.write(
+        "waspnest.toml",
+        std::fs::read_to_string(node.path("waspnest.toml")).unwrap().replace("grants.spawn = ['probe', 'counter']", ""),
+    );
+    node.write(
+        "broken.wasm",
+        slow_to_instantiate(r#"(data (i32.const -1) "outside") (func (export "restore") (param i32 i32))"#),
+    );
+    let node = node.run("--workers 2");
+    for _ in 0..3 {
+        assert_has(node.error("call parent spawn_child broken child null false"), "out of bounds");
+        assert_has(node.error("upgrade tally broken"), "out of bounds");
+    }
+    assert_eq!((node.call("parent notes"), node.call("tally version")), (json!([]), json!(1)));
+    assert_eq!(in_state(&node, "running-long"), 0);
+}
+
+#[test]
+fn making_an_instance_counts_toward_no_limit_and_books_only_its_own_time() {
+    let node = prepare(
+        "",
+        &format!(
+            "[module.tally]\nfile = '{}'\n[module.large]\nfile = 'large.wasm'\nlimits.time = '2ms'",
+            guest("tally.wasm")
+        ),
+    );
+    node.write("large.wasm", slow_to_instantiate(r#"(func (export "restore") (param i32 i32))"#));
+    let node = node.run("--workers 2");
+    node.ok("spawn large");
+    wat::spawn_puppet(&node, "clock");
+    wait_until("the node to age", || wat::pull(&node, "clock", "system.monotonic-time", &[]) > 3_000_000_000);
+    let began = std::time::Instant::now();
+    node.ok("spawn tally --name a");
+    node.ok("upgrade a large");
+    assert!(node.actor("a")["cpu_seconds"].as_f64() <= Some(began.elapsed().as_secs_f64()));
+}

@@ -44,6 +44,7 @@ fn it_accepts_no_more_drains_the_mail_and_flushes_the_sockets() {
     node.await_log("[gate] stopped");
     assert_has(node.await_log("[a] stopped"), "queued");
     assert_has(node.error("spawn counter"), "the node is stopping");
+    assert_has(node.error("send a note late"), "the node is stopping");
     assert!(peer.rest() == pattern(1_000_000));
     stop.text();
     assert!(node.await_end().success());
@@ -55,7 +56,7 @@ fn actors_that_never_finish_cannot_keep_the_node_or_the_stop_of_others() {
     node.ok("spawn probe --name swarm");
     (0..20).for_each(|n| _ = node.call(&format!(r#"swarm spawn_child probe c{n} {{"stop_spins":true}} false"#)));
     node.ok("send spinner spin");
-    node.ok("stop");
+    assert_has(node.error("stop"), "of 23 `stop` callbacks, 0 failed and 21 were cut off");
     assert!(node.await_end().success());
     assert!(stop_order(&node).contains(&"a".into()));
 }
@@ -91,4 +92,14 @@ fn an_actor_that_is_asked_to_stop_is_cut_off_at_its_own_timeout() {
     node.call(r#"parent spawn_child probe a {"stop_at":"gate"} false"#);
     node.call("parent stop_other a");
     node.await_log("[a] stopped: cut off at its `stop_timeout`");
+}
+
+#[test]
+fn the_command_fails_and_says_how_many_stop_callbacks_failed() {
+    let mut node = probes("a");
+    (0..3).for_each(|n| _ = node.ok(&format!(r#"spawn probe {{"stop_panics":true}} --name p{n}"#)));
+    let error = node.error("stop");
+    assert_has(&error, "of 4 `stop` callbacks, 3 failed (the first: p2 panicked: as told");
+    assert_has(&error, "and 0 were cut off");
+    assert!(node.await_end().success() && stop_order(&node) == ["a"]);
 }

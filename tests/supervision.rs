@@ -213,3 +213,22 @@ fn a_restart_that_hangs_is_tried_again_and_its_mail_goes_on_waiting() {
     node.ok("kill block");
     assert_eq!((wat::call(&node, "a", &[]), node.stat("dead_letters")), (vec![3], 0));
 }
+
+#[test]
+fn a_trap_in_stop_is_no_failure_of_an_actor_that_was_ending_anyway() {
+    let actor = |name, restart| {
+        format!(
+            "[[actor]]\nname = '{name}'\nmodule = 'probe'\nrestart = '{restart}'\nargs = [{{ stop_panics = true }}]\n"
+        )
+    };
+    let node = probes_with(
+        "",
+        &[actor("stopped", "on-failure"), actor("exited", "on-failure"), actor("again", "always")].concat(),
+    );
+    let first = node.actor("again")["address"].clone();
+    ["stopped stop_other stopped", "exited exit", "again exit"].iter().for_each(|words| _ = node.call(words));
+    ["stopped", "exited", "again"].iter().for_each(|name| _ = node.await_log(&format!("[{name}] panicked")));
+    node.await_stat("actors", 1);
+    wait_until("the restart", || node.actor("again")["address"].as_str().is_some_and(|address| *address != first));
+    assert_eq!(node.stat("spawned"), 4);
+}

@@ -78,3 +78,32 @@ fn a_checkpoint_keeps_subscriptions_and_gaps() {
     copy.await_actor("slow", "mailbox", json!(0));
     assert_eq!(copy.call("slow notes"), json!(["1", "gap in news"]));
 }
+
+#[test]
+fn gaps_in_a_family_that_has_no_room_for_mail_keep_no_timer_out() {
+    let node = prepare("a", "[module.hog]\nfile = 'hog.wat'\nlimits.family_mail = '64 KiB'");
+    // It fills its family's budget with mail to itself, makes gaps on topics with long names, and starts a timer.
+    let hog = "(if (i32.eq (local.get $kind) (i32.const 5)) (then (call $system.log (i32.const 3) (i32.const 300) (i32.const 4))))
+        (if (i32.ne (local.get $kind) (i32.const 2)) (then (return)))
+        (local.set $len (i32.const 60000))
+        (loop $fill
+          (if (call $mail.send-when-room (i32.const 0) (call $actors.me) (i32.const 0) (i32.const 0) (i32.const 0) (local.get $len) (i64.const 1) (i64.const 0))
+            (then (local.set $len (i32.shr_u (local.get $len) (i32.const 1)))))
+          (br_if $fill (i32.gt_u (local.get $len) (i32.const 40))))
+        (memory.fill (i32.const 0) (i32.const 97) (i32.const 255))
+        (loop $gap
+          (i32.store8 (i32.const 0) (local.get $len))
+          (drop (call $topics.subscribe (i32.const 0) (i32.const 255)))
+          (drop (call $topics.publish (i32.const 0) (i32.const 255) (i32.const 0) (i32.const 0) (i32.const 1)))
+          (br_if $gap (i32.lt_u (local.tee $len (i32.add (local.get $len) (i32.const 1))) (i32.const 126))))
+        (drop (call $timers.start (i64.const 0) (i64.const 0) (i64.const 2)))";
+    node.write("hog.wat", crate::wat::module(r#"(data (i32.const 300) "tick")"#, hog));
+    let node = node.run("");
+    let before = node.stat("memory_bytes");
+    node.ok("spawn hog --name hog");
+    let call = crate::wat::begin_call(&node, "hog", &[]);
+    node.await_log("[hog] tick");
+    node.ok("kill hog");
+    call.output();
+    node.await_stat("memory_bytes", before);
+}

@@ -131,3 +131,57 @@ fn a_file_that_is_named_like_a_module_is_not_that_module() {
     node.ok("spawn v1 --name b");
     assert_eq!(["stranger", "a", "b"].map(|name| node.call(&format!("{name} version"))), [2, 1, 1]);
 }
+
+#[test]
+fn files_with_the_same_stem_are_different_modules_also_after_a_restore() {
+    let mut node = probes("");
+    for folder in ["A", "B"] {
+        std::fs::create_dir(node.path(folder)).unwrap();
+        node.write(&format!("{folder}/plugin.wasm"), std::fs::read(guest("tally.wasm")).unwrap());
+    }
+    node.ok("spawn A/plugin.wasm --name a1");
+    node.ok("spawn B/plugin.wasm --name b1");
+    node.ok("checkpoint state");
+    node.signal("KILL");
+    node.await_end();
+    let node = node.run("--restore state");
+    node.ok("spawn B/plugin.wasm --name b2");
+    node.ok("spawn B/../A/plugin.wasm --name a2");
+    node.ok(&format!("upgrade a1 {} --all", guest("tally_next")));
+    assert_eq!(["a1", "a2", "b1", "b2"].map(|name| node.call(&format!("{name} version"))), [2, 2, 1, 1]);
+    assert_eq!(node.actor("a2")["module"], "plugin");
+    assert_says(node.actor("b2")["module"].clone(), "/B/plugin.wasm");
+}
+
+#[test]
+fn null_and_a_linked_list_cross_as_they_are() {
+    let (node, json) = (tallies(""), r#"{"items":[],"owner":null}"#);
+    node.begin_with("call a set_json", json!([json])).text();
+    node.call("a set_list 300");
+    node.call("a set_shape Point");
+    node.ok("upgrade a v2");
+    assert_eq!((node.call("a json"), node.call("a list"), node.call("a version")), (json!(json), json!(300), json!(2)));
+}
+
+#[test]
+fn a_state_that_would_change_or_does_not_fit_fails_the_upgrade_and_the_old_code_goes_on() {
+    let node = tallies("");
+    let address = node.actor("a")["address"].clone();
+    for (change, undo, cause) in [
+        ("set_shape Circle", "set_shape Point", "would be read as another value"),
+        ("set_list 100000", "set_list 0", "nested too deeply for the module's `stack`"),
+        ("set_ballast 40000000", "set_ballast 0", "does not fit in the actor's `memory`"),
+    ] {
+        node.call(&format!("a {change}"));
+        assert_has(node.error("upgrade a v2"), cause);
+        node.call(&format!("a {undo}"));
+    }
+    // Each length either crosses or is refused, and none ends the actor.
+    for len in (400..1400).step_by(100) {
+        node.call(&format!("a set_list {len}"));
+        let (status, _, error) = node.begin("upgrade a v1").output();
+        assert!(status == Some(0) || error.contains("`stack`"), "{error}");
+        assert_eq!(node.call("a list"), len);
+    }
+    assert_eq!(node.actor("a")["address"], address);
+}

@@ -117,7 +117,9 @@ fn write_all(items: &Receiver<Item>, format: Format, dropped: &AtomicU64) {
         let level = ["error", "warn", "info", "debug"][level as usize];
         let line = match format {
             Format::Text => plain(&format!("{time} {:<5} [{who}] {text}", level.to_uppercase())),
-            Format::Json => plain_json(&json!({"time": time, "level": level, "actor": who, "text": text, "source": source}).to_string()),
+            Format::Json => plain_json(
+                &json!({"time": time, "level": level, "actor": who, "text": text, "source": source}).to_string(),
+            ),
         };
         _ = io::stderr().write_all((line + "\n").as_bytes());
     };

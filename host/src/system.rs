@@ -26,7 +26,9 @@ fn cgroup_limit(root: &Path) -> Option<usize> {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let (mount, file) = match controllers {
             "" => ("sys/fs/cgroup", "memory.max"),
-            _ if controllers.split(',').any(|name| name == "memory") => ("sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+            _ if controllers.split(',').any(|name| name == "memory") => {
+                ("sys/fs/cgroup/memory", "memory.limit_in_bytes")
+            }
             _ => return None,
         };
         // A container may see only its own group, at the top of the mount. No limit is written as `max`.
@@ -49,5 +51,8 @@ fn the_lowest_limit_of_any_enclosing_control_group_counts() {
     assert_eq!(limit("0::/\n", &[("memory.max", "max\n")]), None);
     assert_eq!(limit("0::/\n", &[("memory.max", "512\n")]), Some(512));
     assert_eq!(limit("0::/a/b\n", &[("a/memory.max", "300\n"), ("a/b/memory.max", "max\n")]), Some(300));
-    assert_eq!(limit("4:cpu:/x\n3:memory:/docker/abc\n0::/\n", &[("memory/memory.limit_in_bytes", "700\n")]), Some(700));
+    assert_eq!(
+        limit("4:cpu:/x\n3:memory:/docker/abc\n0::/\n", &[("memory/memory.limit_in_bytes", "700\n")]),
+        Some(700)
+    );
 }

@@ -129,3 +129,18 @@ fn a_stop_comes_behind_the_messages_that_wait_for_room() {
     held.json();
     b.await_log(r#"stopped with ["one", "two", "three"]"#);
 }
+
+#[test]
+fn all_that_another_node_has_sent_with_success_is_in_the_last_checkpoint() {
+    let nats = Server::nats("");
+    let more = format!("[node]\ncheckpoint = 'state'\nstop_timeout = '4s'\n{LONG_LEASE}");
+    let [a, mut b] = cluster(&nats, &more);
+    ["x", "y"].iter().for_each(|name| crate::checkpoints::spawn_heavy(&b, name, 60));
+    let sending = a.begin(&format!("call p send_until_refused {} --timeout 2min", address(&b, "p")));
+    wait_until("mail to flow", || b.call("p streams") != json!([]));
+    b.ok("stop");
+    b.await_end();
+    let (sent, b) = (sending.json(), b.run(""));
+    assert_says(sent[1].clone(), "NodeDown");
+    assert_eq!(await_answer(&b, "p streams"), json!([sent[0]]));
+}

@@ -4,6 +4,7 @@ mod failures;
 mod joining;
 mod mail;
 mod names;
+mod servers;
 mod spawning;
 mod topics;
 

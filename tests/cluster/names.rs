@@ -86,3 +86,60 @@ fn a_singleton_that_is_cut_off_ends_before_another_starts() {
     assert_eq!(await_answer(&a, "@one notes"), json!([]));
     assert!(a.actor("@one").is_null());
 }
+
+#[test]
+fn an_actor_that_asks_is_told_of_the_loss_of_its_name_or_ends_before_another_has_it() {
+    let nats = Server::nats("");
+    let wire = Relay::to(nats.address());
+    let more = "[[actor]]\nname = 'ended'\nmodule = 'probe'\nrestart = 'always'";
+    let [mut a, b] = [wire.address(), nats.address()].map(|server| member(&server, "p told", more).run(""));
+    for words in [
+        "told register @told null",
+        "told register @other null",
+        "ended register @ended null",
+        "ended end_if_lost @ended",
+    ] {
+        assert_eq!(a.call(words), "ok");
+    }
+    assert_says(a.call("p end_if_lost @ended"), "does not have that name");
+    ["told note_loss @told", "told note_loss @other", "told unregister @other"]
+        .iter()
+        .for_each(|words| _ = a.call(words));
+    await_note(&a, "told", "given the name up");
+    // What they have asked for outlasts a restart from a checkpoint.
+    a.ok("checkpoint state");
+    a.signal("TERM");
+    a.await_end();
+    let a = a.run("--restore state");
+    assert_eq!(a.call("@told notes").as_array().unwrap().len(), 1);
+    wire.cut();
+    wait_until("the name to be free", || b.call("p register @ended null") == "ok");
+    assert!(a.actor("ended").is_null());
+    assert_says(a.call("told notes"), "lost @told: NodeDown");
+    wire.mend();
+    await_members(&[&a, &b]);
+    assert_eq!(b.call("p register @told null"), "ok");
+}
+
+#[test]
+fn a_restore_without_a_path_knows_its_singletons() {
+    let nats = Server::nats("");
+    let singleton = "[[actor]]\nname = '@counter'\nargs = [40]";
+    let mut a = member(&nats.address(), "", singleton).run("");
+    let mut b = member(&nats.address(), "", singleton).run("");
+    assert_eq!(a.call("@counter add 2"), 42);
+    a.ok("checkpoint state");
+    a.signal("KILL");
+    a.await_end();
+    wait_until("the other node to take over", || {
+        b.actor("@counter")["messages"].is_number() && await_answer(&b, "@counter total") == 40
+    });
+    let a = a.run("--restore state");
+    a.await_stat("actors", 0);
+    assert_eq!(a.call("@counter add 1"), 41);
+    b.signal("KILL");
+    b.await_end();
+    wait_until("the restored node to take over", || await_answer(&a, "@counter total") == 40);
+    a.ok("stop");
+    assert!(!a.log().contains("cut off"), "{}", a.log());
+}

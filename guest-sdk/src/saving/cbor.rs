@@ -92,7 +92,9 @@ impl<'a> Tokens<'a> {
         let first = *self.0.split_off_first().ok_or_else(malformed)?;
         let number = match first & 31 {
             small @ 0..24 => Some(small.into()),
-            size @ 24..28 => Some(self.take(1 << (size - 24))?.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))),
+            size @ 24..28 => {
+                Some(self.take(1 << (size - 24))?.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+            }
             INDEFINITE => None,
             _ => return Err(malformed()),
         };
@@ -110,7 +112,9 @@ impl<'a> Tokens<'a> {
             (major::UNSIGNED, _, Some(number)) => Token::Unsigned(number.into()),
             (major::NEGATIVE, _, Some(number)) => Token::Negative(number.into()),
             (major::BYTES, _, Some(len)) => Token::Bytes(self.take(len)?),
-            (major::TEXT, _, Some(len)) => Token::Text(str::from_utf8(self.take(len)?).map_err(|_| malformed())?.into()),
+            (major::TEXT, _, Some(len)) => {
+                Token::Text(str::from_utf8(self.take(len)?).map_err(|_| malformed())?.into())
+            }
             (major::TEXT, _, None) => Token::Text(self.text_in_parts()?.into()),
             (major::LIST, ..) => Token::List(count()?),
             (major::MAP, ..) => Token::Map(count()?),

@@ -232,7 +232,11 @@ struct Items<'a, 'de> {
 
 impl<'de> Items<'_, 'de> {
     fn next<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        if self.reader.tokens.has_more(&mut self.left) { seed.deserialize(&mut *self.reader).map(Some) } else { Ok(None) }
+        if self.reader.tokens.has_more(&mut self.left) {
+            seed.deserialize(&mut *self.reader).map(Some)
+        } else {
+            Ok(None)
+        }
     }
 
     fn close(&mut self) -> Result<(), Fault> {

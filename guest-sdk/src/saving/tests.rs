@@ -22,7 +22,10 @@ macro_rules! shapes {
 
 /// A float that equals only one with the same bits.
 #[derive(Arbitrary, Debug, Serialize, Deserialize)]
-struct Float(#[proptest(strategy = "any::<u64>().prop_map(f64::from_bits)")] f64, #[proptest(strategy = "prop::num::f32::ANY")] f32);
+struct Float(
+    #[proptest(strategy = "any::<u64>().prop_map(f64::from_bits)")] f64,
+    #[proptest(strategy = "prop::num::f32::ANY")] f32,
+);
 
 impl PartialEq for Float {
     fn eq(&self, other: &Self) -> bool {
@@ -40,7 +43,10 @@ fn any_json() -> impl Strategy<Value = Value> {
         any::<String>().prop_map(Value::from),
     ];
     leaf.prop_recursive(3, 16, 3, |inner| {
-        prop_oneof![vec(inner.clone(), 0..3).prop_map(Value::from), btree_map(any::<String>(), inner, 0..3).prop_map(|map| json!(map))]
+        prop_oneof![
+            vec(inner.clone(), 0..3).prop_map(Value::from),
+            btree_map(any::<String>(), inner, 0..3).prop_map(|map| json!(map))
+        ]
     })
 }
 

@@ -95,7 +95,11 @@ impl<T> Table<T> {
         }
     }
 
-    pub fn restore<R: Default + PartialEq>(saved: records::Table<R>, charge: &mut Charge, mut restore: impl FnMut(u64, R) -> T) -> Self {
+    pub fn restore<R: Default + PartialEq>(
+        saved: records::Table<R>,
+        charge: &mut Charge,
+        mut restore: impl FnMut(u64, R) -> T,
+    ) -> Self {
         let entry = |(id, value)| (id as usize % MOST_ENTRIES, (id, restore(id, value)));
         let entries: Slab<_> = saved.entries.into_iter().map(entry).collect();
         charge.grow_regardless(entries.capacity() * ENTRY_BYTES);

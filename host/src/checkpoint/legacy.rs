@@ -194,7 +194,11 @@ pub fn convert(version: u32, body: &[u8]) -> postcard::Result<impl Iterator<Item
         .chain(cut.families.into_iter().map(|(limits, lineage)| Record::Family(records::Family { limits, lineage })))
         .chain(cut.roles.into_iter().map(role).map(Record::Role))
         .chain(cut.supervisors.into_iter().map(Supervisor::convert).map(Record::Supervisor))
-        .chain(cut.subtrees.into_iter().map(|(child, head, outer)| Record::Subtree(records::Subtree { child, head, outer })))
+        .chain(
+            cut.subtrees
+                .into_iter()
+                .map(|(child, head, outer)| Record::Subtree(records::Subtree { child, head, outer })),
+        )
         .chain(cut.actors.into_iter().map(actor).map(Record::Actor))
         .chain([Record::End]))
 }

@@ -34,7 +34,9 @@ impl Reader {
         let mut source = if version < 3 {
             let mut body = Vec::with_capacity(body_len);
             file.take(body_len as u64).read_to_end(&mut body)?;
-            Source::Legacy(Box::new(legacy::convert(version, &body).map_err(|error| anyhow!("it is malformed: {error}"))?))
+            Source::Legacy(Box::new(
+                legacy::convert(version, &body).map_err(|error| anyhow!("it is malformed: {error}"))?,
+            ))
         } else {
             Source::Current(file)
         };
@@ -67,8 +69,9 @@ impl Source {
     fn next(&mut self) -> Result<Record> {
         match self {
             // The checksum is right, so what cannot be read is what a later release has added.
-            Self::Current(file) => cbor4ii::serde::from_reader(file)
-                .map_err(|error| anyhow!("it holds something that this waspnest does not know: use a newer one ({error})")),
+            Self::Current(file) => cbor4ii::serde::from_reader(file).map_err(|error| {
+                anyhow!("it holds something that this waspnest does not know: use a newer one ({error})")
+            }),
             Self::Legacy(records) => records.next().context("it is malformed"),
         }
     }

@@ -72,7 +72,11 @@ impl Run {
         let running = (|| {
             if let Some(scrapes) = &scrapes {
                 metrics::serve(scrapes, &node)?;
-                node.log.line(Level::Info, Speaker::Node, format_args!("metrics at http://{}/metrics", scrapes.local_addr()?));
+                node.log.line(
+                    Level::Info,
+                    Speaker::Node,
+                    format_args!("metrics at http://{}/metrics", scrapes.local_addr()?),
+                );
             }
             for entry in &manifest.actor {
                 node.start_entry(entry)?;
@@ -127,7 +131,8 @@ impl Run {
 
 /// The checkpoint's actors take the place of the manifest's.
 fn resume(manifest: &mut Manifest, saved: Reader) -> Result<Arc<Node>> {
-    let (count, time) = (saved.node.actors, humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + saved.node.wall_time));
+    let (count, time) =
+        (saved.node.actors, humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + saved.node.wall_time));
     let node = Node::resume(manifest, saved)?;
     let news = format_args!("restored {count} actors as of {time}: modules, limits and grants are the checkpoint's");
     node.log.line(Level::Info, Speaker::Node, news);
@@ -145,7 +150,9 @@ fn keep_saving(node: Arc<Node>, file: PathBuf, every: Option<Time>, hangups: Rec
                 return;
             }
             match node.checkpoint(&file, Duration::from_secs(5)) {
-                Ok(_) if hangup.is_ok() => node.log.line(Level::Info, Speaker::Node, format_args!("wrote {}", file.display())),
+                Ok(_) if hangup.is_ok() => {
+                    node.log.line(Level::Info, Speaker::Node, format_args!("wrote {}", file.display()))
+                }
                 Ok(_) => {}
                 Err(error) => node.log.line(Level::Error, Speaker::Node, format_args!("{error:#}")),
             }

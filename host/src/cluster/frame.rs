@@ -138,7 +138,9 @@ impl Frame<'_> {
             | Self::Unwatch { from }
             | Self::Spawn(Spawn { from, .. }) => Some(from.caller),
             Self::Born { child, .. } | Self::Gone { child } => Some(*child),
-            Self::Credit { .. } | Self::Answer { .. } | Self::Watching { .. } | Self::Disown { .. } | Self::Flushed => None,
+            Self::Credit { .. } | Self::Answer { .. } | Self::Watching { .. } | Self::Disown { .. } | Self::Flushed => {
+                None
+            }
         }
     }
 

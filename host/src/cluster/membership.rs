@@ -155,12 +155,7 @@ impl Envoy {
     }
 
     /// One term.
-    async fn serve(
-        self: &Arc<Self>,
-        own: Tenure,
-        memory: &mut Memory,
-        joiner: &mut Joiner,
-    ) -> Result<Infallible> {
+    async fn serve(self: &Arc<Self>, own: Tenure, memory: &mut Memory, joiner: &mut Joiner) -> Result<Infallible> {
         let (cluster, settings) = (&self.cluster, &self.cluster.settings);
         let is_connected = cluster.client.connection_state() == async_nats::connection::State::Connected;
         ensure!(is_connected, "there is no connection to NATS");
@@ -171,7 +166,9 @@ impl Envoy {
         }
         store.revisions = memory.revisions.clone();
         let watch = store.watch_after(0).await?;
-        let follow = feed::run(&store, watch, RETRY.min(settings.beat() / 2), |revision, change| self.apply(own, revision, change));
+        let follow = feed::run(&store, watch, RETRY.min(settings.beat() / 2), |revision, change| {
+            self.apply(own, revision, change)
+        });
         let live = async {
             store.mark_id(own.node).await?;
             cluster.seen.subscribe().wait_for(|_| cluster.view().until.is_some()).await?;

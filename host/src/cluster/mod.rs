@@ -142,7 +142,9 @@ impl Cluster {
     /// here is charged to `memory`.
     pub fn join(self: &Arc<Self>, node: Arc<dyn Outlet>, memory: Arc<Budget>) -> Result<()> {
         let envoy = Arc::new(Envoy { cluster: self.clone(), node, memory });
-        wait(self.driver.handle(), envoy.join()).map_err(|error| self.events.explain(error)).context(self.settings.refusal())
+        wait(self.driver.handle(), envoy.join())
+            .map_err(|error| self.events.explain(error))
+            .context(self.settings.refusal())
     }
 
     /// Asks the other nodes to refuse mail for this one, and blocks until all that they have accepted has come.

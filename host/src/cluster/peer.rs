@@ -183,7 +183,9 @@ impl Peer {
     /// With a call, the message may wait for room. It then returns its lane.
     pub fn send(&self, letter: Letter<'_>, call: Option<u64>) -> Result<Option<u32>, Failure> {
         frame::check_size(letter.body)?;
-        self.change(|state| self.check_takes_mail(state).and_then(|()| state.dealings.lanes.send(letter, call, &mut state.link)))
+        self.change(|state| {
+            self.check_takes_mail(state).and_then(|()| state.dealings.lanes.send(letter, call, &mut state.link))
+        })
     }
 
     /// A message of the other node's has left the way.

@@ -30,7 +30,9 @@ impl Events {
     fn note(&self, event: Event) {
         match event {
             Event::Connected => self.renew_now.notify_one(),
-            Event::ServerError(error) => _ = self.server_error.send_replace(Some(format!("{:.500}", error.to_string()))),
+            Event::ServerError(error) => {
+                _ = self.server_error.send_replace(Some(format!("{:.500}", error.to_string())))
+            }
             _ => {}
         }
     }

@@ -327,7 +327,9 @@ impl Context {
         let label = || self.node.with_ties(self.address, |ties| ties.log_label()).unwrap_or_default();
         match allowed {
             Allowed::Yes => self.node.log.line(level, speaker(label()), text),
-            Allowed::NoMore => self.node.log.line(Level::Warn, Speaker::About(label()), "over the limit `log_rate`: lines are dropped"),
+            Allowed::NoMore => {
+                self.node.log.line(Level::Warn, Speaker::About(label()), "over the limit `log_rate`: lines are dropped")
+            }
             Allowed::No => {}
         }
     }

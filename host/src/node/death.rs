@@ -44,7 +44,8 @@ impl Node {
             _ => String::new(),
         };
         if self.log.shows(level)
-            && let Some((label, role)) = self.with_ties(address, |ties| (Speaker::About(ties.log_label()), ties.role.clone()))
+            && let Some((label, role)) =
+                self.with_ties(address, |ties| (Speaker::About(ties.log_label()), ties.role.clone()))
         {
             match role.family.obituaries.lock().allow(clock::now(), OBITUARIES_A_SECOND) {
                 Allowed::Yes => self.log.line(level, label, format_args!("{exit}{backtrace}")),

@@ -191,11 +191,13 @@ impl Node {
             outside: Outside::default(),
             blueprints: RwLock::default(),
             file_names: Mutex::default(),
-            supervisors: RwLock::new(manifest
-                .supervisor
-                .iter()
-                .map(|(name, &policy)| (name.clone(), Supervisor::new(policy, Address::NOBODY)))
-                .collect()),
+            supervisors: RwLock::new(
+                manifest
+                    .supervisor
+                    .iter()
+                    .map(|(name, &policy)| (name.clone(), Supervisor::new(policy, Address::NOBODY)))
+                    .collect(),
+            ),
             stop_tally: Mutex::default(),
             knows_singletons: !manifest.may_lack_singletons,
             memory,
@@ -247,9 +249,9 @@ impl Node {
         let module = compile(&self.sandbox, file, entry.stack().0, &self.settings, Some(&self.memory))?;
         let path = entry.file.insert(std::fs::canonicalize(file)?).clone();
         let mut names = self.file_names.lock();
-        let name = names.entry(path).or_insert_with_key(|path| {
-            if self.ledger.knows(stem) { path.display().to_string() } else { stem.into() }
-        });
+        let name = names
+            .entry(path)
+            .or_insert_with_key(|path| if self.ledger.knows(stem) { path.display().to_string() } else { stem.into() });
         Ok(self.draft(name, module, &entry))
     }
 
@@ -259,7 +261,13 @@ impl Node {
     }
 }
 
-fn compile(sandbox: &Sandbox<Context>, file: &Path, stack: usize, settings: &Settings, budget: Option<&Arc<Budget>>) -> Result<Arc<Module<Context>>> {
+fn compile(
+    sandbox: &Sandbox<Context>,
+    file: &Path,
+    stack: usize,
+    settings: &Settings,
+    budget: Option<&Arc<Budget>>,
+) -> Result<Arc<Module<Context>>> {
     let load = || {
         let (found, most) = (std::fs::metadata(file)?, settings.module_size);
         ensure!(found.is_file(), "it is not a file");

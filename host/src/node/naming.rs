@@ -92,7 +92,8 @@ impl Node {
         let is_urgent = |ties: &mut Ties| {
             ties.more().on_loss.contains_key(name) || ties.more().awaited.iter().any(|awaited| *awaited.name == *name)
         };
-        self.is_singleton(name) || self.names.lookup(name).and_then(|owner| self.with_ties(owner, is_urgent)) == Some(true)
+        self.is_singleton(name)
+            || self.names.lookup(name).and_then(|owner| self.with_ties(owner, is_urgent)) == Some(true)
     }
 
     /// Replaces what `owner` has asked for before. If the name is lost already, it acts at once.

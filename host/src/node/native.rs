@@ -34,7 +34,8 @@ pub type Handler = Box<dyn FnMut(Payload<'_>) -> Outcome<Vec<u8>> + Send>;
 impl Node {
     pub fn add_native(self: &Arc<Self>, name: &str, handler: Handler) -> Result<JoinHandle<()>> {
         let entry = ModuleEntry::default();
-        let source = Source { file: Path::new(""), bytes: NO_CODE.into(), stack: entry.stack().0, limits: None, budget: None };
+        let source =
+            Source { file: Path::new(""), bytes: NO_CODE.into(), stack: entry.stack().0, limits: None, budget: None };
         let blueprint = self.draft("native", self.sandbox.load(source)?, &entry);
         let (role, args) = (
             Role::found(blueprint, self.limits.clone(), Granted::default(), self),

@@ -84,7 +84,8 @@ impl Node {
 
     /// Posts a message from an operator, of this node or another.
     pub(super) fn send_here(&self, from: Address, to: Target<'_>, message: Payload<'_>) -> Result<(), Failure> {
-        self.admit(|| self.mail(to, Kind::Message, Ticket { caller: from, call: 0 }, message)).map(|woken| self.wake(woken))
+        self.admit(|| self.mail(to, Kind::Message, Ticket { caller: from, call: 0 }, message))
+            .map(|woken| self.wake(woken))
     }
 
     pub(super) fn set_entrance(&self, entrance: Entrance) {

@@ -128,7 +128,9 @@ impl Paused<'_> {
             }
             running.sort_by_cached_key(|&address| !node.runs_long(address));
             match running.first() {
-                Some(&first) if waited > timeout || (waited > patience && node.runs_long(first)) => return Err(running),
+                Some(&first) if waited > timeout || (waited > patience && node.runs_long(first)) => {
+                    return Err(running);
+                }
                 _ => std::thread::sleep(POLL),
             }
         }
@@ -141,7 +143,8 @@ impl Paused<'_> {
         self.births = None;
         loop {
             let waited = self.began.elapsed();
-            let running = self.collect(wanted.iter().copied().filter(|&address| self.node.with_ties(address, |_| ()).is_some()));
+            let running =
+                self.collect(wanted.iter().copied().filter(|&address| self.node.with_ties(address, |_| ()).is_some()));
             match running {
                 _ if running.is_empty() => return Ok(()),
                 _ if waited > timeout => return Err(running),
@@ -155,7 +158,9 @@ impl Paused<'_> {
         self.take_handed_in();
         let is_running = |&address: &Address| match self.actors.entry(address) {
             Entry::Occupied(_) => false,
-            Entry::Vacant(entry) => self.node.slot(address).mailbox.borrow(address).map(|actor| entry.insert(actor)).is_none(),
+            Entry::Vacant(entry) => {
+                self.node.slot(address).mailbox.borrow(address).map(|actor| entry.insert(actor)).is_none()
+            }
         };
         addresses.filter(is_running).collect()
     }

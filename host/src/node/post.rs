@@ -83,7 +83,8 @@ impl Node {
         }
         let Envelope { kind, source, id, format, .. } = envelope;
         // A checkpoint can have callers from a cluster that this node is no longer in.
-        let post = |envelope| self.directory.get(to).map_or(Err(Refusal::Closed), |slot| slot.mailbox.post(to, envelope));
+        let post =
+            |envelope| self.directory.get(to).map_or(Err(Refusal::Closed), |slot| slot.mailbox.post(to, envelope));
         let posted = post(envelope).or_else(|refusal| {
             if kind != Kind::Reply || refusal == Refusal::Closed {
                 return post(Envelope::new(kind, source, id, format, NO_ROOM));

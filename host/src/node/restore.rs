@@ -93,7 +93,8 @@ impl Node {
                 let file = file.map(|file| PathBuf::from(OsString::from_vec(file.into_vec())));
                 let (module, departed) = (shared.codes[code].clone(), self.ledger.of(&name));
                 let (limits, granted) = (Limits::restore(&limits), serde_json::from_str(&grants)?);
-                let blueprint = Arc::new(Blueprint { name: name.clone(), file: file.clone(), module, limits, granted, departed });
+                let blueprint =
+                    Arc::new(Blueprint { name: name.clone(), file: file.clone(), module, limits, granted, departed });
                 if is_current {
                     self.file_names.lock().retain(|_, known| *known != name);
                     self.blueprints.write().insert(name, blueprint.clone());
@@ -112,7 +113,12 @@ impl Node {
             Record::Role(records::Role { module, limits, grants, family }) => {
                 let layers = grants.into_iter().map(|(module, granted)| Ok((module, serde_json::from_str(&granted)?)));
                 let (blueprint, grants) = (shared.blueprints[module].clone(), Grants(layers.collect::<Result<_>>()?));
-                shared.roles.push(Role::new(blueprint, Limits::restore(&limits), grants, shared.families[family].clone()));
+                shared.roles.push(Role::new(
+                    blueprint,
+                    Limits::restore(&limits),
+                    grants,
+                    shared.families[family].clone(),
+                ));
             }
             Record::Supervisor(mut saved) => {
                 let name = saved.name.take();
@@ -185,9 +191,14 @@ impl Node {
         context.calls = Calls::restore(saved.calls, &mut context.charge);
         context.owed = Table::restore(saved.requests, &mut context.charge, |_, saved| ticket(saved));
         let watch = |_, (whom, tag)| Watch { whom: Address(whom), tag };
-        context.watches = Some(saved.watches).filter(|saved| !records::is_default(saved)).map(|saved| Box::new(Table::restore(saved, &mut context.charge, watch)));
+        context.watches = Some(saved.watches)
+            .filter(|saved| !records::is_default(saved))
+            .map(|saved| Box::new(Table::restore(saved, &mut context.charge, watch)));
         context.restore_timers(saved.timers);
-        let sockets = Some(saved.sockets).filter(|saved| !records::is_default(saved)).map(|saved| context.restore_sockets(saved)).transpose();
+        let sockets = Some(saved.sockets)
+            .filter(|saved| !records::is_default(saved))
+            .map(|saved| context.restore_sockets(saved))
+            .transpose();
         sockets.with_context(|| format!("for {}", self.with_ties(address, |ties| ties.label()).unwrap_or_default()))?;
         context.show_phase();
         if let Some(snapshot) = saved.instance {

@@ -52,7 +52,9 @@ impl Node {
     }
 
     fn rollout(&self, code: Code<'_>, own: &Blueprint, timeout: Duration) -> Result<Rollout<'_>> {
-        let load = |file: &Path, like: &Blueprint| compile(&self.sandbox, file, like.module.stack(), &self.settings, Some(&self.memory));
+        let load = |file: &Path, like: &Blueprint| {
+            compile(&self.sandbox, file, like.module.stack(), &self.settings, Some(&self.memory))
+        };
         let module = match code {
             Code::Module(name) => {
                 self.blueprint(name).map(|named| load(named.file.as_deref().context("it has no file")?, &named))??

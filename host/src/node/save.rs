@@ -74,7 +74,8 @@ impl Node {
             if let Actor::Awake(instance) = actor
                 && instance.live().is_none()
             {
-                let fault = "its module can change a table, drop a segment or keep a reference, or has too many globals";
+                let fault =
+                    "its module can change a table, drop a segment or keep a reference, or has too many globals";
                 bail!("{} cannot be saved: {fault}", self.with_ties(address, |ties| ties.label()).unwrap_or_default());
             }
         }
@@ -133,7 +134,11 @@ fn path_bytes(path: PathBuf) -> serde_bytes::ByteBuf {
 }
 
 impl Saver<'_> {
-    fn once<T: ?Sized>(&mut self, shared: &Arc<T>, save: impl FnOnce(&mut Self) -> io::Result<Record>) -> io::Result<Index> {
+    fn once<T: ?Sized>(
+        &mut self,
+        shared: &Arc<T>,
+        save: impl FnOnce(&mut Self) -> io::Result<Record>,
+    ) -> io::Result<Index> {
         let place = Arc::as_ptr(shared).addr();
         if let Some(&index) = self.seen.get(&place) {
             return Ok(index);
@@ -149,7 +154,11 @@ impl Saver<'_> {
         let Blueprint { name, file, module, limits, granted, .. } = &**blueprint;
         let code = |this: &mut Self| {
             this.writer.part(module.source())?;
-            Ok(Record::Code(records::Code { source: Vec::new(), stack: module.stack(), is_charged: module.is_charged() }))
+            Ok(Record::Code(records::Code {
+                source: Vec::new(),
+                stack: module.stack(),
+                is_charged: module.is_charged(),
+            }))
         };
         self.once(blueprint, |this| {
             Ok(Record::Module(records::Module {
@@ -175,7 +184,10 @@ impl Saver<'_> {
 
     fn family(&mut self, family: &Arc<Family>) -> io::Result<Index> {
         self.once(family, |this| {
-            Ok(Record::Family(records::Family { limits: family.limits.save(), lineage: this.lineage(&family.lineage)? }))
+            Ok(Record::Family(records::Family {
+                limits: family.limits.save(),
+                lineage: this.lineage(&family.lineage)?,
+            }))
         })
     }
 
@@ -270,7 +282,11 @@ impl Saver<'_> {
             calls: context.calls.save(),
             requests: context.owed.save(ticket),
             timers: context.timers.save(Timer::save),
-            watches: context.watches.as_ref().map(|all| all.save(|watch| (watch.whom.0, watch.tag))).unwrap_or_default(),
+            watches: context
+                .watches
+                .as_ref()
+                .map(|all| all.save(|watch| (watch.whom.0, watch.tag)))
+                .unwrap_or_default(),
             sockets: context.save_sockets().unwrap_or_default(),
             subscriptions: context.subscriptions().map(ToString::to_string).collect(),
             memory_size: context.memory,

@@ -52,7 +52,8 @@ impl StopTally {
             Reason::Stopped if exit.text.is_empty() => {}
             reason if reason.is_failure() => {
                 self.failed += 1;
-                self.first_failure.get_or_insert_with(|| format!(" (the first: {} {:.300})", label(), exit.to_string()));
+                self.first_failure
+                    .get_or_insert_with(|| format!(" (the first: {} {:.300})", label(), exit.to_string()));
             }
             _ => self.cut_off += 1,
         }
@@ -60,8 +61,9 @@ impl StopTally {
 
     fn summary(&self) -> Option<String> {
         let (cut_off, first) = (self.cut_off + self.pending.len(), self.first_failure.as_deref().unwrap_or_default());
-        (self.failed + cut_off > 0)
-            .then(|| format!("of {} `stop` callbacks, {} failed{first} and {cut_off} were cut off", self.total, self.failed))
+        (self.failed + cut_off > 0).then(|| {
+            format!("of {} `stop` callbacks, {} failed{first} and {cut_off} were cut off", self.total, self.failed)
+        })
     }
 }
 
@@ -133,7 +135,11 @@ impl Node {
     fn log_unhandled_mail(&self) {
         let waiting = self.directory.slots().filter_map(|slot| slot.mailbox.inspect());
         if let count @ 1.. = waiting.map(|(count, _)| u64::from(count)).sum::<u64>() {
-            self.log.line(Level::Warn, Speaker::Node, format_args!("{count} messages were not handled before the stop"));
+            self.log.line(
+                Level::Warn,
+                Speaker::Node,
+                format_args!("{count} messages were not handled before the stop"),
+            );
         }
     }
 

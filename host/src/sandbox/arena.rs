@@ -146,7 +146,9 @@ pub fn limit_heap_reservations() {
 /// Words a failure to map memory as the node's, since the guest has kept to its limits.
 fn explain(error: io::Error) -> io::Error {
     io::Error::other(match system::address_space_limit() {
-        Some(limit) => format!("the node has used up its address space: raise `ulimit -v` or `-d` ({})", ByteSize(limit as u64)),
+        Some(limit) => {
+            format!("the node has used up its address space: raise `ulimit -v` or `-d` ({})", ByteSize(limit as u64))
+        }
         None => format!("the node cannot map more memory: {error}"),
     })
 }

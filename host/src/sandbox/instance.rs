@@ -67,7 +67,8 @@ impl<H: Host> Instance<H> {
     /// Makes a hibernated actor's instance again. On failure the host comes back.
     pub fn restore(module: &Arc<Module<H>>, host: H, snapshot: Snapshot) -> Result<Box<Self>, Box<(H, Exit)>> {
         let mut instance = Self::new(module, host)?;
-        let applied = instance.live().map_or_else(|| Err(fault::at_waking("it has other state")), |live| live.apply(snapshot));
+        let applied =
+            instance.live().map_or_else(|| Err(fault::at_waking("it has other state")), |live| live.apply(snapshot));
         instance.host().end_callback();
         match applied {
             Ok(()) => Ok(instance),

@@ -46,10 +46,7 @@ pub struct Facts {
 /// `wasm` is a valid core module.
 pub fn prepare(wasm: &[u8]) -> Result<(Vec<u8>, Facts)> {
     let facts = read(wasm)?;
-    ensure!(
-        facts.items <= MAX_ITEMS,
-        "it has more than {MAX_ITEMS} imports, exports, globals, segments and elements"
-    );
+    ensure!(facts.items <= MAX_ITEMS, "it has more than {MAX_ITEMS} imports, exports, globals, segments and elements");
     ensure!(facts.methods.len() <= METHODS_BYTES, "its list of methods is over {METHODS_BYTES} bytes");
     let mut rewritten = wasm_encoder::Module::new();
     let (mut code, mut functions) = (CodeSection::new(), 0);
@@ -158,7 +155,10 @@ fn data_start(kind: &DataKind<'_>) -> Option<u32> {
 }
 
 fn is_tail_call(operator: &Operator<'_>) -> bool {
-    matches!(operator, Operator::ReturnCall { .. } | Operator::ReturnCallIndirect { .. } | Operator::ReturnCallRef { .. })
+    matches!(
+        operator,
+        Operator::ReturnCall { .. } | Operator::ReturnCallIndirect { .. } | Operator::ReturnCallRef { .. }
+    )
 }
 
 fn changes_other_state(operator: &Operator<'_>) -> bool {

@@ -26,7 +26,9 @@ impl Envelope {
     }
 
     /// Returns `None` for a kind that is not known.
-    pub fn restore(records::Envelope { kind, source, id, format, body, is_published }: records::Envelope) -> Option<Self> {
+    pub fn restore(
+        records::Envelope { kind, source, id, format, body, is_published }: records::Envelope,
+    ) -> Option<Self> {
         let kind = KINDS.into_iter().find(|&known| known as u8 == kind)?;
         let body = if body.0.len() > INLINE_BYTES { Body::Shared(body.0) } else { Body::from(&*body.0) };
         Some(Self { kind, source: Address(source), id, format, body, is_published })

@@ -36,6 +36,7 @@ pub struct Plan {
     line: Vec<String>,
     stop_at: Option<CallsRef>,
     stop_spins: bool,
+    stop_panics: bool,
 }
 
 #[derive(Default)]
@@ -73,6 +74,7 @@ impl Actor for Probe {
             _ = gate.defer().await;
         }
         spin_if(self.plan.stop_spins);
+        assert!(!self.plan.stop_panics, "as told");
         info!("stopped with {:?}", self.notes);
     }
 

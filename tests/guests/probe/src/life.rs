@@ -34,6 +34,9 @@ pub trait Life {
     /// Waits at the gate, if there is one, and then takes the name.
     async fn register(&self, name: String, gate: Option<CallsRef>) -> String;
     async fn unregister(&self, name: String) -> String;
+    /// The loss of the name goes to the notes.
+    async fn note_loss(&self, name: String);
+    async fn end_if_lost(&self, name: String) -> String;
     async fn lookup(&self, name: String) -> Result<Address>;
     async fn log(&self, text: String, times: u32);
     async fn variable(&self, name: String) -> Result<String>;
@@ -130,6 +133,17 @@ impl Life for Probe {
 
     async fn unregister(&self, name: String) -> String {
         outcome(names::unregister(&name))
+    }
+
+    async fn note_loss(&self, name: String) {
+        task::spawn(async move {
+            let cause = outcome::<()>(Err(names::lost(&name).await));
+            Self::this().with(|probe| probe.notes.push(format!("lost {name}: {cause}"))).await;
+        });
+    }
+
+    async fn end_if_lost(&self, name: String) -> String {
+        outcome(names::end_if_lost(&name))
     }
 
     async fn lookup(&self, name: String) -> Result<Address> {

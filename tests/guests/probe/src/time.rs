@@ -28,6 +28,8 @@ pub trait Time {
     async fn hoard_timers(&self, count: u32);
     /// Computes for `ms`, `rounds` times, and yields in between.
     async fn compute(&self, ms: u64, rounds: u32);
+    /// Starts a task that computes for `busy_ms` of each `period_ms`, from `offset_ms` into each on the wall clock.
+    async fn pulse(&self, busy_ms: u64, period_ms: u64, offset_ms: u64);
     async fn wall_seconds(&self) -> u64;
 }
 
@@ -93,6 +95,20 @@ impl Time for Probe {
             while began.elapsed() < Duration::from_millis(ms) {}
             task::yield_now().await;
         }
+    }
+
+    async fn pulse(&self, busy_ms: u64, period_ms: u64, offset_ms: u64) {
+        let into_period = move || {
+            let now = wall_clock().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+            (now - offset_ms) % period_ms
+        };
+        task::spawn(async move {
+            loop {
+                sleep(Duration::from_millis(period_ms - into_period())).await;
+                let began = Instant::now();
+                while began.elapsed() < Duration::from_millis(busy_ms) {}
+            }
+        });
     }
 
     async fn wall_seconds(&self) -> u64 {

@@ -16,6 +16,8 @@ pub trait Traffic {
     async fn stream(&self, to: TrafficRef, count: u64) -> Result<()>;
     /// The same, with pauses of up to 3 ms.
     async fn trickle(&self, to: TrafficRef, count: u64) -> Result<()>;
+    /// The same, until a send fails. Says how many went, and what went wrong.
+    async fn send_until_refused(&self, to: TrafficRef) -> (u64, String);
     /// Has that many children stream at once.
     async fn fan_in(&self, to: TrafficRef, senders: u32, count: u64) -> Result<()>;
     /// Sends notes without waiting until that fails. Says how many went, and what went wrong.
@@ -53,6 +55,16 @@ impl Traffic for Probe {
             to.number(number).send().await?;
         }
         Ok(())
+    }
+
+    async fn send_until_refused(&self, to: TrafficRef) -> (u64, String) {
+        let mut sent = 0;
+        loop {
+            match to.number(sent).send().await {
+                Ok(()) => sent += 1,
+                error => return (sent, outcome(error)),
+            }
+        }
     }
 
     async fn fan_in(&self, to: TrafficRef, senders: u32, count: u64) -> Result<()> {

@@ -30,6 +30,33 @@ pub trait Tally {
     /// Opens a port that the state does not have.
     async fn hide_socket(&self) -> Result<()>;
     async fn listen(&mut self) -> Result<String>;
+    async fn set_json(&mut self, json: String);
+    async fn json(&self) -> String;
+    /// Replaces the linked list with one of this length.
+    async fn set_list(&mut self, len: u32);
+    async fn list(&self) -> u32;
+    async fn set_shape(&mut self, shape: Shape);
+    async fn set_ballast(&mut self, bytes: usize);
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Shape {
+    Point,
+    Circle,
+}
+
+/// A circle would be read back as a point.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Ambiguous {
+    Point { x: u8 },
+    Circle { x: u8, radius: u8 },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Link {
+    value: u32,
+    next: Option<Box<Link>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -42,6 +69,11 @@ struct State {
     extra: Extra,
     listener: Option<Rc<TcpListener>>,
     peers: Vec<TcpWriter>,
+    #[serde(default)]
+    json: serde_json::Value,
+    list: Option<Box<Link>>,
+    shape: Option<Ambiguous>,
+    ballast: Option<String>,
     #[serde(skip)]
     deferred: Vec<Reply<()>>,
 }
@@ -141,6 +173,38 @@ impl Tally for State {
 
     async fn hide_socket(&self) -> Result<()> {
         TcpListener::bind("127.0.0.1:0").await.map(std::mem::forget)
+    }
+
+    async fn set_json(&mut self, json: String) {
+        self.json = json.parse().unwrap();
+    }
+
+    async fn json(&self) -> String {
+        self.json.to_string()
+    }
+
+    async fn set_list(&mut self, len: u32) {
+        // Dropping a long list in one go would overflow the stack.
+        while let Some(first) = self.list.take() {
+            self.list = first.next;
+        }
+        self.list = (0..len).fold(None, |next, value| Some(Box::new(Link { value, next })));
+    }
+
+    async fn list(&self) -> u32 {
+        std::iter::successors(self.list.as_ref(), |link| link.next.as_ref()).count() as u32
+    }
+
+    async fn set_shape(&mut self, shape: Shape) {
+        self.shape = Some(match shape {
+            Shape::Point => Ambiguous::Point { x: 1 },
+            Shape::Circle => Ambiguous::Circle { x: 1, radius: 2 },
+        });
+    }
+
+    async fn set_ballast(&mut self, bytes: usize) {
+        self.ballast = None;
+        self.ballast = Some("x".repeat(bytes));
     }
 
     async fn listen(&mut self) -> Result<String> {

@@ -1,0 +1,46 @@
+//! A node under the operating system's limits.
+
+use std::process::Command;
+
+use crate::setup::*;
+use crate::wat;
+
+fn run_under(node: Node, ulimit: &str) -> Node {
+    let mut shell = Command::new("bash");
+    shell.args(["-c", &format!(r#"ulimit {ulimit} && exec "$0" run --workers 2"#), BINARY]);
+    node.run_by(shell)
+}
+
+#[test]
+fn actors_run_in_a_small_address_space_and_are_not_blamed_when_it_is_full() {
+    for ulimit in ["-v 900000", "-d 900000"] {
+        let node = run_under(prepare("a", "[node]\nmemory = '16 GiB'"), ulimit);
+        assert_eq!(node.call("a keep 3000000"), 3_000_000);
+        node.write("large.wat", wat::module(r#"(memory (export "memory") 1000)"#, ""));
+        let spawns = (0..20).map(|n| node.begin(&format!("spawn large.wat --name l{n}")).output().2);
+        let errors: Vec<_> = spawns.collect();
+        assert!(errors[0].is_empty());
+        assert_has(&errors[19], "the node has used up its address space: raise `ulimit -v` or `-d`");
+        // What the large ones give back serves actors of another size.
+        (0..20).for_each(|n| _ = node.begin(&format!("kill l{n}")).output());
+        node.write("medium.wat", wat::module(r#"(memory (export "memory") 250)"#, ""));
+        (0..12).for_each(|_| _ = node.ok("spawn medium.wat"));
+    }
+}
+
+#[test]
+fn the_default_budget_follows_the_limit() {
+    let node = run_under(prepare("", ""), "-d 1048576");
+    node.write("large.wat", wat::module(r#"(memory (export "memory") 1024)"#, ""));
+    let error =
+        wait_for("a refusal", || Some(node.begin("spawn large.wat").output().2).filter(|error| !error.is_empty()));
+    assert_has(error, "`node.memory` (512.0 MiB)");
+}
+
+#[test]
+fn a_file_that_grows_past_its_limit_fails_the_checkpoint_and_not_the_node() {
+    let node = run_under(prepare("a", ""), "-f 20000");
+    node.call("a keep 30000000");
+    assert_has(node.error("checkpoint state"), "File too large");
+    assert!(node.call("a notes") == json!([]) && !node.path("state.partial").exists());
+}
