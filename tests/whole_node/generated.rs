@@ -72,7 +72,9 @@ fn framed(wasm: &[u8]) -> String {
         exports.flatten().map(Result::unwrap).map(|export| (export.name, export.index)).collect();
     let [init, handle, stop, signal, save, restore] =
         CALLBACKS.map(|name| format!("(call {} (i32.const 1024) (i64.const 1))", indexes[&*format!("on-{name}")]));
-    let generated = wasmprinter::print_bytes(wasm).unwrap();
+    // The host has no `externref`, and the generator cannot leave it out alone.
+    let generated =
+        wasmprinter::print_bytes(wasm).unwrap().replace("externref", "funcref").replace("null extern", "null func");
     format!(
         r#"{}
         (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32) (i32.const 1024))

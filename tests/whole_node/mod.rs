@@ -13,7 +13,7 @@ use fastrand::Rng;
 use crate::setup::*;
 use crate::wat;
 
-const STEPS: usize = 250;
+const STEPS: usize = 500;
 
 /// The auditor calls the name in each request's body, and traps unless each of those calls ends exactly once. It answers
 /// with the number that are open.
@@ -85,7 +85,7 @@ impl Run {
         for command in self.under_way.drain(..) {
             let (status, _, error) = command.output();
             let has_no_answer =
-                ["no node answers", "before it answered", "compiler crashed"].iter().any(|sign| error.contains(sign));
+                ["no node answers", "before it answered", "cannot load"].iter().any(|sign| error.contains(sign));
             assert!(
                 matches!(status, Some(0 | 1)) && !has_no_answer || error.contains("upgraded before"),
                 "{status:?}: {error}"

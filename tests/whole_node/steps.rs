@@ -1,4 +1,4 @@
-//! The random steps. Actors have the names `n0` to `n11`, and a step picks among those blindly.
+//! The random steps. Actors have the names `n0` to `n9`, and a step picks among those blindly.
 
 use fastrand::Rng;
 
@@ -6,7 +6,7 @@ use super::{Run, generated};
 use crate::setup::*;
 use crate::wat;
 
-const NAMES: u8 = 12;
+const NAMES: u8 = 10;
 
 /// What a puppet's pointers can point to: names, a module, a topic, the setting for a restart, and an address.
 pub const PUPPET_DATA: &str = r#"(data (i32.const 64) "n1n2puppett0") (data (i32.const 80) "\02\00\00\00\00\00\00\00\02")
@@ -22,10 +22,10 @@ pub fn take_one(mut run: Run) -> Run {
     let target = name(rng);
     let command = match rng.u8(..100) {
         0..8 => node.begin(&format!("spawn {} --name {target}", write_generated(node, rng))),
-        8..22 => {
+        8..18 => {
             node.begin(&format!("spawn {} --name {target}", rng.choice(["probe", "probe", "puppet", "tally"]).unwrap()))
         }
-        22..27 => node.begin(&format!("kill {target}")),
+        18..27 => node.begin(&format!("kill {target}")),
         27..30 => node.begin(&format!("signal {target} 1")),
         30..34 => upgrade(node, rng, &target),
         34..38 => node.feed(&format!("call {target} --raw"), &vec![0; rng.usize(..50_000) >> rng.u8(..12)]),

@@ -93,7 +93,8 @@ shapes! {
 
     struct Leaves {
         plain: Plain,
-        options: (Option<Option<Option<u8>>>, Option<()>, Option<Unit>, Option<Transparent>, Option<Newtype>),
+        nested: Option<Option<Option<u8>>>,
+        options: (Option<()>, Option<Unit>, Option<Transparent>, Option<Newtype>),
         #[proptest(strategy = "prop::option::of(any_json())")]
         json: Option<Value>,
     }

@@ -137,7 +137,10 @@ impl Settings {
         )?;
         let places: Vec<_> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
         let way = if self.wants_tls(&servers) { " by TLS, as `ca`, `key` or tls:// asks" } else { "" };
-        let options = self.options(&servers).await?.event_callback(move |event| std::future::ready(events.note(event)));
+        let options = self.options(&servers).await?.event_callback(move |event| {
+            events.note(event);
+            std::future::ready(())
+        });
         let connected = options.connect(servers).await;
         // The library's error repeats its source.
         connected.map_err(|error| anyhow::anyhow!("cannot connect to NATS at {}{way}: {error}", places.join(", ")))
