@@ -89,10 +89,11 @@ fn try_to_save<A: Upgrade>() {
 /// The `verify-state` export.
 pub fn verify<A: Upgrade>(saved: &[u8]) {
     entry::set_up();
-    if net::crossing::during(|| saving::changes_when_read::<A>(&saved[1..])).0 {
+    let Some((_, Saved(state, _))) = unpack(saved) else { return };
+    if net::crossing::during(|| saving::changes_when_read::<A>(state)).0 {
         crate::fail(
             "a part of it would be read as another value: look for an `untagged` enum in which an earlier variant fits, \
-             or a tuple that skips a field",
+             a flattened `Option`, or a field that is not read back as it is written",
         );
     }
 }

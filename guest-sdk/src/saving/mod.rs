@@ -70,9 +70,10 @@ pub fn split_first_value(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 
 /// Whether reading `bytes` as a `T` gives another value than the one that wrote them.
 ///
-/// That can happen only where serde must guess, as when it takes the first variant of an `untagged` enum that fits. So
-/// this compares just those parts, with what the value that was read writes in their place. Bytes that cannot be read at
-/// all have not changed: the reader reports that.
+/// That can happen only where serde must guess, as when it takes the first variant of an `untagged` enum that fits, or
+/// fills in a missing field. So this compares just those parts, with what the value that was read writes in their place.
+/// Other parts may differ on purpose, as when a type writes the time that has elapsed. Bytes that cannot be read at all
+/// have not changed: the reader reports that.
 pub fn changes_when_read<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> bool {
     let read = |bytes: &[u8]| {
         let mut reader = Reader::auditing(bytes);
@@ -81,5 +82,5 @@ pub fn changes_when_read<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> bool 
     let Some((value, Some(before))) = read(bytes) else { return false };
     let Ok(again) = write(Vec::new(), &value) else { return false };
     drop(value);
-    read(&again).is_none_or(|(_, after)| after != Some(before))
+    again != bytes && read(&again).is_none_or(|(_, after)| after != Some(before))
 }

@@ -15,12 +15,21 @@ pub struct Reader<'de> {
     audit: Option<Audit>,
 }
 
-/// Keeps track of the items whose types serde has had to guess.
+/// Keeps track of the items that may be read as another value than was written: those whose types serde has to guess,
+/// and the names of fields, since serde makes up a field that is missing.
 struct Audit {
     /// The sum of their hashes, once there is any.
     sum: Option<u64>,
     /// How many bytes were left after the last of them. All before that is in the sum.
     covered: usize,
+    /// The hash of a value that has just been ignored.
+    ignored: Option<u64>,
+}
+
+impl Audit {
+    fn add(&mut self, hash: u64) {
+        self.sum = Some(self.sum.unwrap_or(0).wrapping_add(hash));
+    }
 }
 
 impl<'de> Reader<'de> {
@@ -29,10 +38,13 @@ impl<'de> Reader<'de> {
     }
 
     pub fn auditing(bytes: &'de [u8]) -> Self {
-        Self { audit: Some(Audit { sum: None, covered: bytes.len() }), ..Self::new(bytes, Form::Current) }
+        Self {
+            audit: Some(Audit { sum: None, covered: bytes.len(), ignored: None }),
+            ..Self::new(bytes, Form::Current)
+        }
     }
 
-    /// A hash of all the items whose types serde has had to guess, if there were any.
+    /// A hash of all the items that the [`Audit`] has covered, if there were any.
     pub fn guessed(&self) -> Option<u64> {
         self.audit.as_ref()?.sum
     }
@@ -42,7 +54,7 @@ impl<'de> Reader<'de> {
     fn note_guess(&mut self) -> Result<(), Fault> {
         if let Some(audit) = self.audit.as_mut().filter(|audit| self.tokens.0.len() <= audit.covered) {
             let mut rest = self.tokens;
-            audit.sum = Some(audit.sum.unwrap_or(0).wrapping_add(rest.skip()?));
+            audit.add(rest.skip()?);
             audit.covered = rest.0.len();
         }
         Ok(())
@@ -58,13 +70,19 @@ impl<'de> Reader<'de> {
         Some(len)
     }
 
-    /// Shows the visitor the next item, whatever that is. A deep state recurs through here, so its frame is kept small.
+    /// Shows the visitor the next item, whatever that is.
+    #[inline(always)]
     fn visit<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value, Fault> {
+        self.visit_struct(0, visitor)
+    }
+
+    /// Like `visit`, for a struct with this many fields. A deep state recurs through here, so its frame is kept small.
+    fn visit_struct<V: Visitor<'de>>(&mut self, fields: usize, visitor: V) -> Result<V::Value, Fault> {
         if let Some(left) = self.open(major::MAP) {
-            let mut items = Items { reader: self, left };
+            let mut items = Items { reader: self, left, missing: fields, ignored: 0 };
             visitor.visit_map(&mut items).and_then(|value| items.close().map(|()| value))
         } else if let Some(left) = self.open(major::LIST) {
-            let mut items = Items { reader: self, left };
+            let mut items = Items { reader: self, left, missing: 0, ignored: 0 };
             visitor.visit_seq(&mut items).and_then(|value| items.close().map(|()| value))
         } else {
             self.visit_simple(visitor)
@@ -121,11 +139,18 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     type Error = Fault;
 
     by_token! {
-        deserialize_bool() deserialize_char() deserialize_str() deserialize_string() deserialize_identifier()
+        deserialize_bool() deserialize_char() deserialize_str() deserialize_string()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128() deserialize_f32()
         deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128() deserialize_f64()
         deserialize_bytes() deserialize_byte_buf() deserialize_seq() deserialize_tuple(usize) deserialize_map()
-        deserialize_struct(&str, &[&str])
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: &[&str], visitor: V) -> Result<V::Value, Fault> {
+        self.visit_struct(fields.len(), visitor)
+    }
+
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_any(visitor)
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -134,7 +159,8 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.tokens.skip()?;
+        let hash = self.tokens.skip()?;
+        self.audit.iter_mut().for_each(|audit| audit.ignored = Some(hash));
         visitor.visit_unit()
     }
 
@@ -219,8 +245,8 @@ impl<'de> de::VariantAccess<'de> for &mut Reader<'de> {
         self.visit_tuple(len, visitor)
     }
 
-    fn struct_variant<V: Visitor<'de>>(self, _: &[&str], visitor: V) -> Result<V::Value, Fault> {
-        self.visit(visitor)
+    fn struct_variant<V: Visitor<'de>>(self, fields: &[&str], visitor: V) -> Result<V::Value, Fault> {
+        self.visit_struct(fields.len(), visitor)
     }
 }
 
@@ -228,6 +254,9 @@ impl<'de> de::VariantAccess<'de> for &mut Reader<'de> {
 struct Items<'a, 'de> {
     reader: &'a mut Reader<'de>,
     left: Option<usize>,
+    /// For the audit of a struct: how many of its fields have not come, and a hash of the values that it has ignored.
+    missing: usize,
+    ignored: u32,
 }
 
 impl<'de> Items<'_, 'de> {
@@ -239,7 +268,21 @@ impl<'de> Items<'_, 'de> {
         }
     }
 
+    #[inline(never)]
+    fn count_field(&mut self) {
+        match self.reader.audit.as_mut().and_then(|audit| audit.ignored.take()) {
+            Some(hash) => self.ignored = self.ignored.wrapping_add(hash as u32),
+            None => self.missing = self.missing.saturating_sub(1),
+        }
+    }
+
+    #[inline(never)]
     fn close(&mut self) -> Result<(), Fault> {
+        // A field that is only ignored is one that the user has said to skip. If another is missing as well, the two may
+        // be one field that is written under one name and read under another.
+        if let Some(audit) = self.reader.audit.as_mut().filter(|_| self.missing > 0) {
+            audit.add(self.ignored.into());
+        }
         if self.reader.tokens.has_more(&mut self.left) {
             return Err(Fault::new("a list or map has more items than its type takes"));
         }
@@ -267,7 +310,9 @@ impl<'de> de::MapAccess<'de> for Items<'_, 'de> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
-        seed.deserialize(&mut *self.reader)
+        let value = seed.deserialize(&mut *self.reader);
+        self.count_field();
+        value
     }
 
     fn size_hint(&self) -> Option<usize> {

@@ -234,6 +234,50 @@ fn fields_can_come_and_go_and_a_skipped_one_is_no_change() {
 }
 
 #[test]
+fn a_field_that_serde_would_make_up_or_drop_fails() {
+    fn yes() -> bool {
+        true
+    }
+    shapes! {
+        struct Page {
+            limit: Option<u32>,
+        }
+
+        enum Field {
+            FlatOption {
+                #[serde(flatten)]
+                page: Option<Page>,
+            },
+            Renamed {
+                #[serde(rename(serialize = "n"), default)]
+                number: u8,
+            },
+            OtherDefault {
+                #[serde(default = "yes", skip_serializing_if = "std::ops::Not::not")]
+                on: bool,
+            },
+            Alias {
+                #[serde(alias = "b", skip_serializing_if = "Option::is_none")]
+                a: Option<u8>,
+                #[serde(flatten)]
+                rest: BTreeMap<String, u8>,
+            },
+        }
+    }
+    use Field::*;
+    let rest = |key: &str| BTreeMap::from([(key.into(), 1)]);
+    for (kept, changed) in [
+        (FlatOption { page: Some(Page { limit: None }) }, FlatOption { page: None }),
+        (Renamed { number: 0 }, Renamed { number: 7 }),
+        (OtherDefault { on: true }, OtherDefault { on: false }),
+        (Alias { a: None, rest: rest("c") }, Alias { a: None, rest: rest("b") }),
+    ] {
+        assert_comes_back(&kept);
+        assert_eq!(upgraded(&changed), None);
+    }
+}
+
+#[test]
 fn a_list_that_lies_about_its_length_is_refused() {
     struct Liar;
     impl Serialize for Liar {
