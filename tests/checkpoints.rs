@@ -266,6 +266,33 @@ fn neither_a_checkpoint_nor_a_restore_holds_the_state_twice() {
 }
 
 #[test]
+fn a_published_body_is_saved_and_restored_once_for_all_its_subscribers() {
+    let names: Vec<_> = (0..20).map(|n| format!("s{n}")).collect();
+    let node = probes_with(&format!("gate {}", names.join(" ")), "limits.call_timeout = '10min'");
+    for name in &names {
+        assert_eq!(node.call(&format!("{name} subscribe t")), "ok");
+        node.ok(&format!("send {name} wait_alone gate"));
+    }
+    node.await_actor("gate", "messages", json!(names.len()));
+    let size = || {
+        node.ok("checkpoint state");
+        node.path("state").metadata().unwrap().len()
+    };
+    let before = size();
+    for len in [500_000, 500_001] {
+        assert_eq!(node.call(&format!("gate publish_long t {len}")), "ok");
+    }
+    assert!((1_000_000..2_500_000).contains(&(size() - before)));
+    let node = crash_and_run(node, "--restore state");
+    node.ok("send gate release 1");
+    for name in &names {
+        let notes = node.call(&format!("{name} notes"));
+        let lengths: Vec<_> = notes.as_array().unwrap().iter().map(|note| note.as_str().unwrap().len()).collect();
+        assert_eq!(lengths, [500_000, 500_001]);
+    }
+}
+
+#[test]
 fn every_send_that_succeeds_during_the_stop_is_there_after_the_restart() {
     let mut node = probes_with("", "[node]\ncheckpoint = 'state'\n[[actor]]\nname = 'counter'");
     ["a", "b", "c"].iter().for_each(|name| spawn_heavy(&node, name, 60));

@@ -112,10 +112,15 @@ fn an_actor_that_asks_is_told_of_the_loss_of_its_name_or_ends_before_another_has
     a.await_end();
     let a = a.run("--restore state");
     assert_eq!(a.call("@told notes").as_array().unwrap().len(), 1);
+    // This mail takes far longer than a lease, and the news passes it.
+    (0..15).for_each(|_| _ = a.ok("send told compute 1000 1"));
+    a.ok("send told note last");
     wire.cut();
     wait_until("the name to be free", || b.call("p register @ended null") == "ok");
     assert!(a.actor("ended").is_null());
-    assert_says(a.call("told notes"), "lost @told: NodeDown");
+    let notes = a.call("told notes --timeout 1min");
+    assert_says(notes[1].clone(), "lost @told: NodeDown");
+    assert_eq!(notes[2], "last");
     wire.mend();
     await_members(&[&a, &b]);
     assert_eq!(b.call("p register @told null"), "ok");

@@ -89,6 +89,8 @@ struct Rare {
     doom: Option<Box<Exit>>,
     signals: VecDeque<u32>,
     upgrade: bool,
+    /// Envelopes from the host that pass all mail. They count toward no bound.
+    urgent: Queue,
     /// Mail that others have passed. It is older than all in the queue.
     held: Queue,
     /// Messages that wait for room, at their senders' cost.
@@ -99,7 +101,7 @@ struct Rare {
 
 impl Rare {
     fn is_urgent(&self) -> bool {
-        self.doom.is_some() || !self.signals.is_empty() || self.upgrade
+        self.doom.is_some() || !self.signals.is_empty() || self.upgrade || !self.urgent.is_empty()
     }
 
     fn is_empty(&self) -> bool {
@@ -150,6 +152,14 @@ impl<R> Mailbox<R> {
         let wakes = !(open.holding && envelope.kind.is_held());
         open.push(envelope);
         Ok(Woken(if wakes { open.resident.take() } else { None }))
+    }
+
+    /// Puts the answer to one of the actor's calls ahead of all its mail.
+    pub fn post_urgent(&self, to: Address, answer: Envelope) -> Result<Woken<R>, Refusal> {
+        self.with(to, |open| {
+            open.rare.get_or_insert_default().urgent.push_back(answer);
+            Ok(Woken(open.resident.take()))
+        })
     }
 
     pub fn signal(&self, to: Address, number: u32) -> Result<Woken<R>, Refusal> {
@@ -209,6 +219,7 @@ impl<R> Mailbox<R> {
             {
                 Work::Signal(rare.signals.pop_front()?)
             }
+            Some(rare) if !rare.urgent.is_empty() => Work::Envelope(rare.urgent.pop_front()?),
             Some(rare) if rare.upgrade => {
                 rare.upgrade = false;
                 Work::Upgrade

@@ -254,7 +254,7 @@ impl Round {
 impl Envelope {
     fn convert(self) -> records::Envelope {
         let Self(kind, source, id, format, body) = self;
-        records::Envelope { kind, source, id, format, body, is_published: false }
+        records::Envelope { kind, source, id, format, body, ..Default::default() }
     }
 }
 

@@ -4,11 +4,12 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::records::{Node, Record};
+use super::records::{Image, Node, Record};
 use super::{MAGIC, VERSION, legacy};
 
 const HEAD_BYTES: usize = MAGIC.len() + size_of::<u32>();
@@ -18,6 +19,8 @@ pub struct Reader {
     /// The first record.
     pub node: Node,
     source: Source,
+    /// The published bodies so far, by their numbers.
+    bodies: Vec<Arc<[u8]>>,
 }
 
 enum Source {
@@ -41,7 +44,7 @@ impl Reader {
             Source::Current(file)
         };
         let Record::Node(node) = source.next()? else { bail!("it is malformed") };
-        Ok(Self { node, source })
+        Ok(Self { node, source, bodies: Vec::new() })
     }
 
     /// The next record, with its parts joined. Returns `None` at the end.
@@ -60,8 +63,22 @@ impl Reader {
                 Record::Actor(image) => image.instance.as_mut().context("it is malformed")?.memory = joined,
                 _ => bail!("it is malformed"),
             }
+            if let Record::Actor(image) = &mut record {
+                self.share_bodies(image)?;
+            }
             return Ok(Some(record));
         }
+    }
+
+    fn share_bodies(&mut self, image: &mut Image) -> Result<()> {
+        for envelope in &mut image.mailbox.mail {
+            match envelope.body_number {
+                Some(new) if new == self.bodies.len() => self.bodies.push(envelope.body.0.clone()),
+                Some(known) => envelope.body.0 = self.bodies.get(known).context("it is malformed")?.clone(),
+                None => {}
+            }
+        }
+        Ok(())
     }
 }
 

@@ -234,6 +234,8 @@ records! {
         pub format: u32,
         pub body: SharedBytes,
         pub is_published: bool,
+        /// Subscribers share a published body, so it gets a number. Only the first envelope with that number holds it.
+        pub body_number: Option<Index>,
     }
 
     pub struct Table<T> {

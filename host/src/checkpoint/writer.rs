@@ -4,15 +4,17 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
 use cbor4ii::serde::EncodeError;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::records::Record;
+use super::records::{Image, Index, Record};
 use super::replacement::Replacement;
 use super::{MAGIC, VERSION};
 
@@ -20,9 +22,14 @@ use super::{MAGIC, VERSION};
 const BLOCK_BYTES: usize = 64 << 10;
 const QUEUED_BLOCKS: usize = 64;
 
+/// A published body that is shorter than this is written for each subscriber.
+const MIN_SHARED_BYTES: usize = 64;
+
 pub struct Writer {
     stream: BufWriter<Blocks>,
     replacement: Replacement,
+    /// The published bodies that have been written, by their place in memory, each with its number.
+    bodies: FxHashMap<usize, (Index, Arc<[u8]>)>,
 }
 
 /// [`Record::Part`], without a copy of its bytes.
@@ -39,11 +46,28 @@ impl Writer {
         let thread = std::thread::Builder::new().name("checkpoint".into()).spawn(move || write_blocks(blocks, file))?;
         let mut stream = BufWriter::with_capacity(BLOCK_BYTES, Blocks { queue, thread: Some(thread) });
         stream.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
-        Ok(Self { stream, replacement })
+        Ok(Self { stream, replacement, bodies: FxHashMap::default() })
     }
 
     pub fn record(&mut self, record: &Record) -> io::Result<()> {
         self.encode(record)
+    }
+
+    /// Writes an actor. A published body that an earlier actor has too is not written again.
+    pub fn actor(&mut self, mut image: Box<Image>) -> io::Result<()> {
+        for envelope in image.mailbox.mail.iter_mut().filter(|envelope| envelope.is_published) {
+            let body = &mut envelope.body.0;
+            if body.len() < MIN_SHARED_BYTES {
+                continue;
+            }
+            let next = self.bodies.len();
+            let &mut (number, _) = self.bodies.entry(body.as_ptr().addr()).or_insert_with(|| (next, body.clone()));
+            envelope.body_number = Some(number);
+            if number < next {
+                *body = Arc::default();
+            }
+        }
+        self.encode(&Record::Actor(image))
     }
 
     /// Adds to the `source` or `memory` of the next record.

@@ -8,7 +8,7 @@ use super::remote::Remote;
 use super::slot::Ties;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::Charge;
-use crate::actor::envelope::{Envelope, Kind, Ticket};
+use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Reason, Status};
 use crate::actor::names;
 use crate::log::{Label, Level, Speaker};
@@ -134,7 +134,9 @@ impl Node {
         let Some(owner) = self.names.lookup(name) else { return };
         let (awaited, on_loss) = self.take_name_from(owner, name);
         if let Some(OnLoss::Tell(call)) = on_loss {
-            self.fail(Ticket { caller: owner, call }, owner, cause);
+            // Another node may soon have the name, so the actor must not work through its mail first.
+            let told = self.slot(owner).mailbox.post_urgent(owner, Envelope::failure(owner, call, cause));
+            _ = told.map(|woken| self.wake(woken));
         }
         let level = if cause.status() == Status::STOPPING { Level::Info } else { Level::Warn };
         match awaited {

@@ -262,7 +262,7 @@ impl Saver<'_> {
             }),
         };
         let is_here = |watcher: &&Ticket| watcher.caller != node.directory.origin() && node.is_local(watcher.caller);
-        self.writer.record(&Record::Actor(Box::new(records::Image {
+        self.writer.actor(Box::new(records::Image {
             address: ties.address.0,
             serial: ties.serial,
             parent: ties.parent.0,
@@ -293,6 +293,6 @@ impl Saver<'_> {
             table_elements: context.table_elements,
             instance: instance.transpose()?,
             ..references
-        })))
+        }))
     }
 }

@@ -22,12 +22,12 @@ impl Envelope {
     pub fn save(&self) -> records::Envelope {
         let Self { kind, source, id, format, is_published, ref body } = *self;
         let body = records::SharedBytes(if let Body::Shared(bytes) = body { bytes.clone() } else { body[..].into() });
-        records::Envelope { kind: kind as u8, source: source.0, id, format, body, is_published }
+        records::Envelope { kind: kind as u8, source: source.0, id, format, body, is_published, body_number: None }
     }
 
     /// Returns `None` for a kind that is not known.
     pub fn restore(
-        records::Envelope { kind, source, id, format, body, is_published }: records::Envelope,
+        records::Envelope { kind, source, id, format, body, is_published, .. }: records::Envelope,
     ) -> Option<Self> {
         let kind = KINDS.into_iter().find(|&known| known as u8 == kind)?;
         let body = if body.0.len() > INLINE_BYTES { Body::Shared(body.0) } else { Body::from(&*body.0) };
@@ -40,7 +40,8 @@ impl<R> Mailbox<R> {
         let (guard, none) = (self.0.lock(), Rare::default());
         let open = guard.as_ref()?;
         let rare = open.rare.as_deref().unwrap_or(&none);
-        let mail = rare.held.iter().chain(&open.queue).filter(|envelope| KINDS.contains(&envelope.kind));
+        let mail =
+            rare.urgent.iter().chain(&rare.held).chain(&open.queue).filter(|envelope| KINDS.contains(&envelope.kind));
         Some(records::Mailbox {
             mail: mail.map(Envelope::save).collect(),
             line: rare.line.iter().map(|(&place, (envelope, _))| (place, envelope.save())).collect(),
