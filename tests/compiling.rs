@@ -28,11 +28,15 @@ fn a_module_that_would_take_too_much_to_compile_is_refused_and_costs_the_node_no
     assert!(node.status("VmHWM") < peak + 50_000 && node.call("a notes") == json!([]));
 }
 
+pub fn slow_to_compile() -> Vec<u8> {
+    let function = format!("(func {})", "(f64.store (i32.const 0) (f64.sqrt (f64.load (i32.const 0))))".repeat(2000));
+    ::wat::parse_str(wat::module(&function.repeat(500), "")).unwrap()
+}
+
 #[test]
 fn so_is_one_that_would_take_too_long() {
     let node = place();
-    let function = format!("(func {})", "(f64.store (i32.const 0) (f64.sqrt (f64.load (i32.const 0))))".repeat(2000));
-    node.write("long.wasm", ::wat::parse_str(wat::module(&function.repeat(500), "")).unwrap());
+    node.write("long.wasm", slow_to_compile());
     node.write("waspnest.toml", "node.compile_time = '1s'\nmodule.long.file = 'long.wasm'");
     assert_has(node.error("run"), "over the limit `node.compile_time` (1s)");
 }

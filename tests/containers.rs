@@ -34,7 +34,37 @@ fn the_default_budget_follows_the_limit() {
     node.write("large.wat", wat::module(r#"(memory (export "memory") 1024)"#, ""));
     let error =
         wait_for("a refusal", || Some(node.begin("spawn large.wat").output().2).filter(|error| !error.is_empty()));
-    assert_has(error, "`node.memory` (512.0 MiB)");
+    assert_has(error, "`node.memory` (256.0 MiB)");
+}
+
+#[test]
+fn a_node_that_is_full_can_hibernate_all_its_actors() {
+    for ulimit in ["-v 1200000", "-d 1200000"] {
+        let node = run_under(prepare("", "[node]\nhibernate_after = '2s'"), ulimit);
+        // Each memory is just too large for a slot of 16 MiB, so it takes 64 MiB of address space.
+        let fits = |n: &usize| {
+            node.begin(&format!("spawn probe --name p{n}")).output().0 == Some(0)
+                && node.begin(&format!("call p{n} keep 17000000")).output().0 == Some(0)
+        };
+        let count = (0..40).take_while(fits).count();
+        assert!(count >= 4, "{count}");
+        wait_until("all to hibernate", || node.stat("hibernated") >= count as u64);
+        assert_eq!(node.call("p0 notes"), json!([]));
+    }
+}
+
+#[test]
+fn modules_compile_and_are_limited_whatever_signals_the_node_inherits_as_ignored() {
+    let mut shell = Command::new("env");
+    shell.args(["--ignore-signal=CHLD,XCPU", BINARY, "run"]);
+    let node = prepare("", "[node]\ncompile_time = '1s'\ncompile_memory = '16 GiB'").run_by(shell);
+    // No cache can have this module.
+    node.write("new.wat", wat::module(&format!("(global i64 (i64.const {}))", fastrand::i64(..)), ""));
+    node.ok("spawn new.wat");
+    node.write("wrong.wat", "(module (func (result i32)))");
+    assert_has(node.error("spawn wrong.wat"), "it is not a valid module");
+    node.write("slow.wasm", crate::compiling::slow_to_compile());
+    assert_has(node.error("spawn slow.wasm"), "`node.compile_time` (1s)");
 }
 
 #[test]

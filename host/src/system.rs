@@ -5,9 +5,25 @@ use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 
+/// Fields of `/proc/self/statm`.
+const MAPPED: usize = 0;
+const RESIDENT: usize = 1;
+const DATA: usize = 5;
+
 /// The lower of `ulimit -v` and `ulimit -d`, if either is set.
 pub fn address_space_limit() -> Option<usize> {
     [Resource::As, Resource::Data].into_iter().filter_map(|limit| getrlimit(limit).current?.try_into().ok()).min()
+}
+
+/// How much more this process can map before it meets `ulimit -v` or `ulimit -d`, if either is set.
+pub fn free_address_space() -> Option<usize> {
+    let free = |resource, field| Some(usize::try_from(getrlimit(resource).current?).ok()?.saturating_sub(usage(field)));
+    free(Resource::As, MAPPED).into_iter().chain(free(Resource::Data, DATA)).min()
+}
+
+/// How much of the control group's memory this process has left, if the group has a limit.
+pub fn free_in_container() -> Option<usize> {
+    cgroup_limit(Path::new("/")).map(|limit| limit.saturating_sub(usage(RESIDENT)))
 }
 
 /// The most that actors may use without getting the process killed or aborted, if the system sets a limit. The rest is
@@ -15,7 +31,13 @@ pub fn address_space_limit() -> Option<usize> {
 pub fn memory_for_actors() -> Option<usize> {
     let in_container = cgroup_limit(Path::new("/")).map(|limit| limit / 4 * 3);
     // A memory can take four times its size in address space, though most take far less.
-    in_container.into_iter().chain(address_space_limit().map(|limit| limit / 2)).min()
+    in_container.into_iter().chain(address_space_limit().map(|limit| limit / 4)).min()
+}
+
+/// One field of `/proc/self/statm`, in bytes.
+fn usage(field: usize) -> usize {
+    let pages = fs::read_to_string("/proc/self/statm").ok().and_then(|all| all.split(' ').nth(field)?.parse().ok());
+    pages.unwrap_or(0) * rustix::param::page_size()
 }
 
 /// The lowest limit on memory of this process's control group and of those above it, in version 1 or 2.

@@ -102,6 +102,8 @@ fn a_rolling_restart_of_nats_costs_no_singleton() {
     wait_until("an election", || {
         servers.iter().any(|server| server.log().contains("JetStream cluster new metadata leader"))
     });
+    // The buckets start with one replica, so the first node with these settings raises them.
+    member(&urls, "", "").run("").ok("stop");
     let nodes = [(); 3].map(|()| member(&urls, "", &more).run(""));
     await_members(&nodes.each_ref());
     for (restarts, signal) in (1..).zip(["INT", "KILL", "INT"]) {

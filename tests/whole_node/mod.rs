@@ -69,6 +69,8 @@ struct Run {
     under_way: Vec<Pending>,
     /// What the bystander has counted.
     served: u64,
+    /// A restore counts all charges afresh, which would hide a leak. So only odd seeds restart the node.
+    restarts: bool,
 }
 
 impl Run {
@@ -77,7 +79,7 @@ impl Run {
         node.write("waspnest.toml", manifest(&mut rng));
         node.write("auditor.wat", auditor());
         node.write("puppet.wat", wat::puppet(steps::PUPPET_DATA));
-        Self { node: node.run(""), rng, under_way: Vec::new(), served: 0 }
+        Self { node: node.run(""), rng, under_way: Vec::new(), served: 0, restarts: seed % 2 == 1 }
     }
 
     /// Any command may be refused, but each must get its answer from a node that lives.

@@ -30,8 +30,8 @@ pub fn take_one(mut run: Run) -> Run {
         30..34 => upgrade(node, rng, &target),
         34..38 => node.feed(&format!("call {target} --raw"), &vec![0; rng.usize(..50_000) >> rng.u8(..12)]),
         38..46 => node.feed("call auditor --raw --timeout 1min", target.as_bytes()),
-        46..48 => return restart(run),
-        48..50 => node.begin("checkpoint other"),
+        46..48 if run.restarts => return restart(run),
+        46..50 => node.begin("checkpoint other"),
         _ => command_for_a_living_actor(node, rng),
     };
     run.under_way.push(command);

@@ -11,6 +11,10 @@ use super::settings::Settings;
 /// The server drops a record of the live bucket at this age, so what the dead leave needs no cleaning.
 pub const RECORD_LIFE: Duration = Duration::from_secs(300);
 
+/// NATS elects a leader well within this time.
+const ELECTION: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(100);
+
 pub struct Bucket {
     purpose: &'static str,
     max_age: Duration,
@@ -84,5 +88,21 @@ pub async fn replicate(bucket: &kv::Store, jetstream: &jetstream::Context, setti
     }
     let raised = stream::Config { num_replicas: settings.replicas(), ..config.clone() };
     let updated = within(settings.lease(), jetstream.update_stream(raised)).await;
-    updated.map(drop).with_context(|| format!("cannot give the bucket {} more replicas", bucket.name))
+    let refusal = || format!("cannot give the bucket {} more replicas", bucket.name);
+    updated.with_context(refusal)?;
+    // The bucket takes no writes until its new replicas have caught up and elected a leader.
+    let settle = async {
+        while !bucket.stream.get_info().await.is_ok_and(|info| is_settled(info.cluster, settings.replicas())) {
+            tokio::time::sleep(POLL).await;
+        }
+        anyhow::Ok(())
+    };
+    within(settings.lease().max(ELECTION), settle).await.with_context(refusal)
+}
+
+/// Whether a bucket has a leader, and a majority of its `replicas` are up to date.
+fn is_settled(cluster: Option<stream::ClusterInfo>, replicas: usize) -> bool {
+    cluster.is_some_and(|cluster| {
+        cluster.leader.is_some() && cluster.replicas.iter().filter(|follower| follower.current).count() >= replicas / 2
+    })
 }

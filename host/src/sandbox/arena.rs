@@ -101,8 +101,12 @@ impl Arena {
             }
             let limit = system::address_space_limit();
             let size = capacity(class).max(if limit.is_some() { SMALL_STEP } else { STEP });
-            // The node aborts if its own heap cannot grow, so the arena leaves a part of the limit alone.
-            let start = map(size, limit.map_or(0, |limit| (limit / 8).next_multiple_of(SMALL_STEP)))?;
+            // The node aborts if its heap cannot grow. Mail and hibernated actors can take a quarter of the limit there,
+            // so the arena leaves that much alone, and an eighth more.
+            if limit.zip(system::free_address_space()).is_some_and(|(limit, free)| free < size + limit / 8 * 3) {
+                return Err(io::ErrorKind::OutOfMemory.into());
+            }
+            let start = map(size)?;
             free.extend((start..start + size).step_by(capacity(class)).rev());
         }
     }
@@ -153,16 +157,10 @@ fn explain(error: io::Error) -> io::Error {
     })
 }
 
-/// Maps `size` bytes, but only if `headroom` more could be mapped too.
-fn map(size: usize, headroom: usize) -> io::Result<usize> {
+fn map(size: usize) -> io::Result<usize> {
     let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
     // SAFETY: a new mapping at a place of the kernel's choosing overlaps nothing.
-    let mut start = unsafe { mmap_anonymous(ptr::null_mut(), headroom + size, access, flags) }?;
-    if headroom > 0 {
-        // SAFETY: nothing uses the new mapping yet.
-        unsafe { munmap(start, headroom) }?;
-        start = start.wrapping_byte_add(headroom);
-    }
+    let start = unsafe { mmap_anonymous(ptr::null_mut(), size, access, flags) }?;
     // A huge page would make eight small memories wholly resident. A kernel without them says no.
     // SAFETY: this advice changes no contents.
     _ = unsafe { madvise(start, size, Advice::LinuxNoHugepage) };

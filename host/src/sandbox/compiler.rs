@@ -12,7 +12,7 @@
 use std::io::{self, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
@@ -26,15 +26,19 @@ use super::prepare::{Facts, prepare};
 use crate::actor::failure::Failure;
 use crate::actor::limits::{Size, Time};
 use crate::clock::SECOND;
+use crate::system;
 
 const EXECUTABLE: &str = "/proc/self/exe";
 
 /// This variable holds the child's [`Job`], as JSON. The module's file comes on standard input.
 const JOB_VARIABLE: &str = "WASPNEST_COMPILER_JOB";
 
-/// The exit status of a child that refuses the module. Its output is then the cause, and otherwise the artifact.
-const REFUSED: i32 = 3;
-const OUT_OF_MEMORY: i32 = 4;
+/// The child says how it has fared in the last words of its standard error. Its exit status would not do: that is lost
+/// in a program that ignores SIGCHLD. Its standard output is the artifact, or the cause of a refusal.
+const COMPILED: &str = "waspnest-compiler: compiled";
+const REFUSED: &str = "waspnest-compiler: refused";
+const OUT_OF_MEMORY: &str = "waspnest-compiler: out of memory";
+const OUT_OF_TIME: &str = "waspnest-compiler: out of time";
 
 #[derive(Clone, Copy)]
 pub struct CompileLimits {
@@ -63,47 +67,71 @@ impl Artifact {
 
 /// Compiles a module in binary or text.
 pub fn compile(file: &Path, source: &[u8], stack: usize, limits: Option<CompileLimits>) -> Result<Artifact> {
+    // Where a control group runs out of memory, the kernel may kill all of its processes.
+    let free = system::free_in_container().map(|free| free / 4 * 3);
+    let scarce = free.filter(|&free| limits.is_some_and(|limits| free < limits.memory.0));
     let job = Job {
         file: file.display().to_string(),
         stack,
-        max_bytes: limits.map(|limits| limits.memory.0 as u64),
+        max_bytes: limits.map(|limits| scarce.unwrap_or(limits.memory.0) as u64),
         max_seconds: limits.map(|limits| limits.time.0.div_ceil(SECOND)),
     };
     if !can_start_child() {
         return job.compile(source).map(|artifact| Artifact(artifact.into()));
     }
-    let Output { status, stdout, stderr } = run_child(&job, source).context("cannot run the compiler process")?;
-    let last_words = String::from_utf8_lossy(&stderr);
-    // This is what the standard library prints before it aborts.
-    let is_out_of_memory = status.code() == Some(OUT_OF_MEMORY) || last_words.contains("memory allocation of");
-    let is_out_of_time = status.signal() == Some(Signal::XCPU.as_raw());
-    match (status.code(), limits) {
-        (Some(0), _) => Ok(Artifact(stdout.into())),
-        (Some(REFUSED), _) => bail!("{}", String::from_utf8_lossy(&stdout)),
-        (_, Some(limits)) if is_out_of_memory => {
+    let Ended { status, output, last_words } = run_child(&job, source).context("cannot run the compiler process")?;
+    // The second is what the standard library prints before it aborts.
+    let is_out_of_memory = last_words.ends_with(OUT_OF_MEMORY) || last_words.contains("memory allocation of");
+    match (limits, scarce) {
+        _ if last_words.ends_with(COMPILED) => Ok(Artifact(output.into())),
+        _ if last_words.ends_with(REFUSED) => bail!("{}", String::from_utf8_lossy(&output)),
+        (_, Some(free)) if is_out_of_memory => {
+            bail!("compiling it takes too much memory: the node's container can spare only {}", Size(free))
+        }
+        (Some(limits), _) if is_out_of_memory => {
             bail!("compiling it takes too much memory: {}", Failure::limit("node.compile_memory", limits.memory))
         }
-        (_, Some(limits)) if is_out_of_time => {
+        (Some(limits), _) if last_words.ends_with(OUT_OF_TIME) => {
             bail!("compiling it takes too long: {}", Failure::limit("node.compile_time", limits.time))
         }
-        _ if status.signal() == Some(Signal::KILL.as_raw()) => {
+        _ if status.is_some_and(|status| status.signal() == Some(Signal::KILL.as_raw())) => {
             bail!("the compiler was killed, most likely because the system is out of memory")
         }
-        _ => bail!("the compiler crashed on it ({status}) {:.500}", last_words.trim()),
+        _ => {
+            let status = status.map_or("no status".into(), |status| status.to_string());
+            bail!("the compiler crashed on it ({status}) {:.500}", last_words.trim())
+        }
     }
 }
 
-fn run_child(job: &Job, source: &[u8]) -> io::Result<Output> {
+/// What a child has left behind.
+struct Ended {
+    status: Option<ExitStatus>,
+    output: Vec<u8>,
+    last_words: String,
+}
+
+fn run_child(job: &Job, source: &[u8]) -> io::Result<Ended> {
+    let (mut errors, child_errors) = io::pipe()?;
+    let listener = std::thread::Builder::new().name("compiler".into()).spawn(move || {
+        let mut bytes = Vec::new();
+        _ = errors.read_to_end(&mut bytes);
+        String::from_utf8_lossy(&bytes).into_owned()
+    })?;
     let mut child = Command::new(EXECUTABLE)
         .arg0("waspnest-compiler")
         .env(JOB_VARIABLE, serde_json::to_string(job)?)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
+        .stderr(child_errors)
         .spawn()?;
-    // The child reads all of its input before it writes. If it ends early, its status says why.
+    // The child reads all of its input before it writes. If it ends early, its last words say why.
     _ = child.stdin.take().map(|mut input| input.write_all(source));
-    child.wait_with_output()
+    let mut output = Vec::new();
+    let read = child.stdout.take().map(|mut pipe| pipe.read_to_end(&mut output));
+    let status = child.wait().ok();
+    read.transpose()?;
+    Ok(Ended { status, output, last_words: listener.join().unwrap_or_default() })
 }
 
 /// Whether starting the executable would run [`serve_job`]. It would not if this code is in a shared library.
@@ -136,13 +164,20 @@ extern "C" fn serve_job() {
         io::stdin().read_to_end(&mut source)?;
         job.compile(&source)
     };
-    let (status, output) = match compile() {
-        Ok(artifact) => (0, artifact),
+    let (verdict, output) = match compile() {
+        Ok(artifact) => (COMPILED, artifact),
         Err(error) if is_out_of_memory(&error) => (OUT_OF_MEMORY, Vec::new()),
         Err(error) => (REFUSED, format!("{:.4000}", format!("{error:#}")).into_bytes()),
     };
     let written = io::stdout().write_all(&output).and_then(|()| io::stdout().flush());
-    signal_hook::low_level::exit(if written.is_ok() { status } else { 1 });
+    exit_saying(if written.is_ok() { verdict } else { "it cannot write its output" });
+}
+
+/// Ends the child. This is safe to call from a signal handler.
+fn exit_saying(last_words: &str) -> ! {
+    // SAFETY: the pointer and the length are those of one string.
+    unsafe { libc::write(libc::STDERR_FILENO, last_words.as_ptr().cast(), last_words.len()) };
+    signal_hook::low_level::exit(0)
 }
 
 fn is_out_of_memory(error: &anyhow::Error) -> bool {
@@ -158,6 +193,13 @@ impl Job {
         // If the system runs out of memory first, the kernel should pick this process and not the node.
         _ = std::fs::write("/proc/self/oom_score_adj", "1000");
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        // SAFETY: the handler only writes to a descriptor and exits. The set is initialised before it is read.
+        unsafe {
+            signal_hook::low_level::register(libc::SIGXCPU, || exit_saying(OUT_OF_TIME))?;
+            let mut none = std::mem::MaybeUninit::uninit();
+            libc::sigemptyset(none.as_mut_ptr());
+            libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());
+        }
         for (resource, limit) in [(Resource::Data, self.max_bytes), (Resource::Cpu, self.max_seconds)] {
             let inherited = process::getrlimit(resource);
             let current = inherited.current.into_iter().chain(limit).min();

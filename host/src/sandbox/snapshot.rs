@@ -70,12 +70,15 @@ impl<'a, H: Host> Live<'a, H> {
         module.baseline.get_or_init(make)
     }
 
-    /// Returns `None` if the memory differs from the baseline by more than `max_bytes`.
+    /// Returns `None` if the memory differs from the baseline by more than `max_bytes`, or the heap has no space for it.
     pub fn snapshot(mut self, max_bytes: usize) -> Option<Snapshot> {
         let mut memory = Vec::new();
         let keep = |part: &[u8]| {
+            if memory.len() + part.len() > max_bytes || memory.try_reserve(part.len()).is_err() {
+                return Err(());
+            }
             memory.extend_from_slice(part);
-            if memory.len() > max_bytes { Err(()) } else { Ok(()) }
+            Ok(())
         };
         let snapshot = self.capture(keep).ok()?;
         Some(Snapshot { memory: memory.into(), ..snapshot })
