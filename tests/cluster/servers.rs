@@ -102,9 +102,10 @@ fn a_rolling_restart_of_nats_costs_no_singleton() {
     wait_until("an election", || {
         servers.iter().any(|server| server.log().contains("JetStream cluster new metadata leader"))
     });
-    // The buckets start with one replica, so the first node with these settings raises them.
+    // The buckets start with one replica, and three nodes race to raise them.
     member(&urls, "", "").run("").ok("stop");
-    let nodes = [(); 3].map(|()| member(&urls, "", &more).run(""));
+    let start = || member(&urls, "", &more).run("");
+    let nodes = std::thread::scope(|scope| [(); 3].map(|()| scope.spawn(start)).map(|node| node.join().unwrap()));
     await_members(&nodes.each_ref());
     for (restarts, signal) in (1..).zip(["INT", "KILL", "INT"]) {
         wait_until("the servers to agree", || servers.iter().all(is_healthy));

@@ -4,6 +4,7 @@
 //! undefined, and a `Some` of either has a tag. Types write their human-readable forms, because serde reads those and no
 //! others inside `flatten`, `untagged` and `tag`.
 
+mod audit;
 mod cbor;
 mod reader;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::audit::{Audit, Stray};
 use self::reader::Reader;
 pub use self::writer::write;
 
@@ -58,7 +60,7 @@ impl serde::de::Error for Fault {
 }
 
 pub fn read<T: DeserializeOwned>(bytes: &[u8], form: Form) -> Result<T, Fault> {
-    T::deserialize(&mut Reader::new(bytes, form))
+    T::deserialize(&mut Reader::new(bytes, form, None))
 }
 
 /// Splits bytes that hold several values after the first of them.
@@ -68,19 +70,23 @@ pub fn split_first_value(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     Some(bytes.split_at(bytes.len() - tokens.0.len()))
 }
 
-/// Whether reading `bytes` as a `T` gives another value than the one that wrote them.
-///
-/// That can happen only where serde must guess, as when it takes the first variant of an `untagged` enum that fits, or
-/// fills in a missing field. So this compares just those parts, with what the value that was read writes in their place.
-/// Other parts may differ on purpose, as when a type writes the time that has elapsed. Bytes that cannot be read at all
-/// have not changed: the reader reports that.
+/// Whether reading `bytes` as a `T` gives another value than the one that wrote them. Bytes that cannot be read at all have
+/// not changed: the reader reports that.
 pub fn changes_when_read<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> bool {
-    let read = |bytes: &[u8]| {
-        let mut reader = Reader::auditing(bytes);
-        T::deserialize(&mut reader).ok().map(|value| (value, reader.guessed()))
+    let read = |bytes: &[u8], rename| {
+        let mut reader = Reader::new(bytes, Form::Current, Some(Audit::new(rename)));
+        T::deserialize(&mut reader).ok().zip(reader.audit)
     };
-    let Some((value, Some(before))) = read(bytes) else { return false };
-    let Ok(again) = write(Vec::new(), &value) else { return false };
-    drop(value);
-    again != bytes && read(&again).is_none_or(|(_, after)| after != Some(before))
+    let rewrite =
+        |rename| read(bytes, rename).and_then(|(value, audit)| Some((write(Vec::new(), &value).ok()?, audit)));
+    let Some((again, before)) = rewrite(None).filter(|(again, _)| again != bytes) else { return false };
+    let Some((_, after)) = read(&again, None) else { return true };
+    drop(again);
+    // If a stray's values survive once it is read as one of its struct's fields, then it is that field, and was lost.
+    let is_lost_field = |stray: &Stray| {
+        let reads_as = |&field: &&'static str| rewrite(Some((stray.name.clone(), field)));
+        let mut experiments = stray.fields.iter().filter_map(reads_as);
+        experiments.any(|(again, _)| read(&again, None).is_some_and(|(_, audit)| audit.has(stray)))
+    };
+    after.guesses != before.guesses || before.strays.iter().filter(|stray| !after.has(stray)).any(is_lost_field)
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
 
+use super::audit::{Audit, Fields};
 use super::cbor::{self, Token, Tokens, major};
 use super::{Fault, Form};
 
@@ -12,52 +13,17 @@ const EMPTY_LIST: u8 = major::LIST << 5;
 pub struct Reader<'de> {
     tokens: Tokens<'de>,
     form: Form,
-    audit: Option<Audit>,
-}
-
-/// Keeps track of the items that may be read as another value than was written: those whose types serde has to guess,
-/// and the names of fields, since serde makes up a field that is missing.
-struct Audit {
-    /// The sum of their hashes, once there is any.
-    sum: Option<u64>,
-    /// How many bytes were left after the last of them. All before that is in the sum.
-    covered: usize,
-    /// The hash of a value that has just been ignored.
-    ignored: Option<u64>,
-}
-
-impl Audit {
-    fn add(&mut self, hash: u64) {
-        self.sum = Some(self.sum.unwrap_or(0).wrapping_add(hash));
-    }
+    pub audit: Option<Audit>,
 }
 
 impl<'de> Reader<'de> {
-    pub fn new(bytes: &'de [u8], form: Form) -> Self {
-        Self { tokens: Tokens(bytes), form, audit: None }
-    }
-
-    pub fn auditing(bytes: &'de [u8]) -> Self {
-        Self {
-            audit: Some(Audit { sum: None, covered: bytes.len(), ignored: None }),
-            ..Self::new(bytes, Form::Current)
-        }
-    }
-
-    /// A hash of all the items that the [`Audit`] has covered, if there were any.
-    pub fn guessed(&self) -> Option<u64> {
-        self.audit.as_ref()?.sum
+    pub fn new(bytes: &'de [u8], form: Form, audit: Option<Audit>) -> Self {
+        Self { tokens: Tokens(bytes), form, audit }
     }
 
     /// Notes that serde guesses at the next item.
-    #[inline(never)]
     fn note_guess(&mut self) -> Result<(), Fault> {
-        if let Some(audit) = self.audit.as_mut().filter(|audit| self.tokens.0.len() <= audit.covered) {
-            let mut rest = self.tokens;
-            audit.add(rest.skip()?);
-            audit.covered = rest.0.len();
-        }
-        Ok(())
+        self.audit.as_mut().map_or(Ok(()), |audit| audit.note_guess(self.tokens))
     }
 
     /// Takes the start of a list or map, and returns its length if that is given. Returns `None` before any other item.
@@ -73,16 +39,16 @@ impl<'de> Reader<'de> {
     /// Shows the visitor the next item, whatever that is.
     #[inline(always)]
     fn visit<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value, Fault> {
-        self.visit_struct(0, visitor)
+        self.visit_struct(None, visitor)
     }
 
-    /// Like `visit`, for a struct with this many fields. A deep state recurs through here, so its frame is kept small.
-    fn visit_struct<V: Visitor<'de>>(&mut self, fields: usize, visitor: V) -> Result<V::Value, Fault> {
+    /// Like `visit`, with the fields if a struct is expected. A deep state recurs through here, so its frame is kept small.
+    fn visit_struct<V: Visitor<'de>>(&mut self, fields: Option<Fields>, visitor: V) -> Result<V::Value, Fault> {
         if let Some(left) = self.open(major::MAP) {
-            let mut items = Items { reader: self, left, missing: fields, ignored: 0 };
+            let mut items = Items { reader: self, left, fields };
             visitor.visit_map(&mut items).and_then(|value| items.close().map(|()| value))
         } else if let Some(left) = self.open(major::LIST) {
-            let mut items = Items { reader: self, left, missing: 0, ignored: 0 };
+            let mut items = Items { reader: self, left, fields: None };
             visitor.visit_seq(&mut items).and_then(|value| items.close().map(|()| value))
         } else {
             self.visit_simple(visitor)
@@ -145,12 +111,15 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
         deserialize_bytes() deserialize_byte_buf() deserialize_seq() deserialize_tuple(usize) deserialize_map()
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: &[&str], visitor: V) -> Result<V::Value, Fault> {
-        self.visit_struct(fields.len(), visitor)
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: Fields, visitor: V) -> Result<V::Value, Fault> {
+        self.visit_struct(Some(fields), visitor)
     }
 
     fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.deserialize_any(visitor)
+        match self.audit.as_mut().and_then(|audit| audit.next_key.take()) {
+            Some(name) => self.tokens.skip().and_then(|_| visitor.visit_str(name)),
+            None => self.deserialize_any(visitor),
+        }
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -159,8 +128,7 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let hash = self.tokens.skip()?;
-        self.audit.iter_mut().for_each(|audit| audit.ignored = Some(hash));
+        self.tokens.skip()?;
         visitor.visit_unit()
     }
 
@@ -196,7 +164,7 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
         match self.open(major::MAP) {
             Some(Some(1)) => visitor.visit_enum(self),
             Some(_) => Err(de::Error::invalid_type(de::Unexpected::Map, &visitor)),
-            None => self.visit(UnitVariant(visitor)),
+            None => self.deserialize_any(UnitVariant(visitor)),
         }
     }
 
@@ -245,8 +213,8 @@ impl<'de> de::VariantAccess<'de> for &mut Reader<'de> {
         self.visit_tuple(len, visitor)
     }
 
-    fn struct_variant<V: Visitor<'de>>(self, fields: &[&str], visitor: V) -> Result<V::Value, Fault> {
-        self.visit_struct(fields.len(), visitor)
+    fn struct_variant<V: Visitor<'de>>(self, fields: Fields, visitor: V) -> Result<V::Value, Fault> {
+        self.visit_struct(Some(fields), visitor)
     }
 }
 
@@ -254,35 +222,12 @@ impl<'de> de::VariantAccess<'de> for &mut Reader<'de> {
 struct Items<'a, 'de> {
     reader: &'a mut Reader<'de>,
     left: Option<usize>,
-    /// For the audit of a struct: how many of its fields have not come, and a hash of the values that it has ignored.
-    missing: usize,
-    ignored: u32,
+    /// The fields that are expected, if this is a struct.
+    fields: Option<Fields>,
 }
 
-impl<'de> Items<'_, 'de> {
-    fn next<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        if self.reader.tokens.has_more(&mut self.left) {
-            seed.deserialize(&mut *self.reader).map(Some)
-        } else {
-            Ok(None)
-        }
-    }
-
-    #[inline(never)]
-    fn count_field(&mut self) {
-        match self.reader.audit.as_mut().and_then(|audit| audit.ignored.take()) {
-            Some(hash) => self.ignored = self.ignored.wrapping_add(hash as u32),
-            None => self.missing = self.missing.saturating_sub(1),
-        }
-    }
-
-    #[inline(never)]
+impl Items<'_, '_> {
     fn close(&mut self) -> Result<(), Fault> {
-        // A field that is only ignored is one that the user has said to skip. If another is missing as well, the two may
-        // be one field that is written under one name and read under another.
-        if let Some(audit) = self.reader.audit.as_mut().filter(|_| self.missing > 0) {
-            audit.add(self.ignored.into());
-        }
         if self.reader.tokens.has_more(&mut self.left) {
             return Err(Fault::new("a list or map has more items than its type takes"));
         }
@@ -294,7 +239,10 @@ impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
     type Error = Fault;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        self.next(seed)
+        if !self.reader.tokens.has_more(&mut self.left) {
+            return Ok(None);
+        }
+        seed.deserialize(&mut *self.reader).map(Some)
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -306,13 +254,17 @@ impl<'de> de::MapAccess<'de> for Items<'_, 'de> {
     type Error = Fault;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        self.next(seed)
+        if !self.reader.tokens.has_more(&mut self.left) {
+            return Ok(None);
+        }
+        if let Some((audit, fields)) = self.reader.audit.as_mut().zip(self.fields) {
+            audit.note_key(self.reader.tokens, fields)?;
+        }
+        seed.deserialize(&mut *self.reader).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
-        let value = seed.deserialize(&mut *self.reader);
-        self.count_field();
-        value
+        seed.deserialize(&mut *self.reader)
     }
 
     fn size_hint(&self) -> Option<usize> {

@@ -220,15 +220,20 @@ fn fields_can_come_and_go_and_a_skipped_one_is_no_change() {
     struct Old {
         kept: u8,
         gone: Value,
+        #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+        cache: Option<u8>,
+        #[serde(alias = "rare", skip_serializing_if = "Option::is_none")]
+        sparse: Option<u8>,
         #[serde(skip_deserializing)]
-        cache: u8,
+        count: u8,
     }
     #[derive(Debug, PartialEq, Deserialize)]
     struct New {
         kept: Option<u64>,
         added: Option<u8>,
     }
-    let bytes = write(Vec::new(), &Old { kept: 1, gone: json!([{"a": null}]), cache: 2 }).unwrap();
+    let bytes = write(Vec::new(), &Old { kept: 1, gone: json!([{"a": null}]), cache: Some(2), sparse: None, count: 3 })
+        .unwrap();
     assert!(!changes_when_read::<Old>(&bytes));
     assert_eq!(read::<New>(&bytes, Form::Current).unwrap(), New { kept: Some(1), added: None });
 }
@@ -243,7 +248,15 @@ fn a_field_that_serde_would_make_up_or_drop_fails() {
             limit: Option<u32>,
         }
 
+        #[serde(rename_all(serialize = "lowercase"))]
+        enum Colour {
+            Red,
+            #[serde(other)]
+            Unknown,
+        }
+
         enum Field {
+            Variant(Colour),
             FlatOption {
                 #[serde(flatten)]
                 page: Option<Page>,
@@ -268,6 +281,7 @@ fn a_field_that_serde_would_make_up_or_drop_fails() {
     let rest = |key: &str| BTreeMap::from([(key.into(), 1)]);
     for (kept, changed) in [
         (FlatOption { page: Some(Page { limit: None }) }, FlatOption { page: None }),
+        (Variant(Colour::Unknown), Variant(Colour::Red)),
         (Renamed { number: 0 }, Renamed { number: 7 }),
         (OtherDefault { on: true }, OtherDefault { on: false }),
         (Alias { a: None, rest: rest("c") }, Alias { a: None, rest: rest("b") }),

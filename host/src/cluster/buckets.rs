@@ -1,8 +1,8 @@
 //! Finds or makes the cluster's two buckets in JetStream's key-value store.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use async_nats::jetstream::{self, kv, stream};
 use serde_json::Value;
 
@@ -50,6 +50,17 @@ impl Bucket {
             .with_context(|| format!("cannot open the bucket {name} (is JetStream on, with -js?)"))
     }
 
+    async fn try_to_replicate(&self, jetstream: &jetstream::Context, settings: &Settings) -> Result<()> {
+        let stream::Info { config, cluster, .. } = self.open(jetstream, settings).await?.stream.cached_info().clone();
+        let has_enough = config.num_replicas >= settings.replicas();
+        if !has_enough {
+            let raised = stream::Config { num_replicas: settings.replicas(), ..config };
+            within(settings.lease(), jetstream.update_stream(raised)).await?;
+        }
+        ensure!(has_enough && is_settled(cluster, settings.replicas()), "NATS has not elected a leader for them");
+        Ok(())
+    }
+
     /// A bucket is a stream of this shape. The library's own way to make one cannot read the answers of NATS 2.9.
     async fn make(&self, name: &str, jetstream: &jetstream::Context, settings: &Settings) -> Result<()> {
         let account: Value = within(settings.lease(), jetstream.request("INFO", &Value::Null)).await?;
@@ -80,24 +91,22 @@ impl Bucket {
     }
 }
 
-/// Raises the replicas of a bucket that was made with fewer than the settings ask for.
-pub async fn replicate(bucket: &kv::Store, jetstream: &jetstream::Context, settings: &Settings) -> Result<()> {
-    let config = &bucket.stream.cached_info().config;
-    if config.num_replicas >= settings.replicas() {
-        return Ok(());
-    }
-    let raised = stream::Config { num_replicas: settings.replicas(), ..config.clone() };
-    let updated = within(settings.lease(), jetstream.update_stream(raised)).await;
-    let refusal = || format!("cannot give the bucket {} more replicas", bucket.name);
-    updated.with_context(refusal)?;
-    // The bucket takes no writes until its new replicas have caught up and elected a leader.
-    let settle = async {
-        while !bucket.stream.get_info().await.is_ok_and(|info| is_settled(info.cluster, settings.replicas())) {
+/// Gives both buckets the replicas that the settings ask for, and waits until they take writes.
+///
+/// A bucket answers nothing while it elects a leader, and another node may be raising it too. So this tries again and again.
+pub async fn replicate(jetstream: &jetstream::Context, settings: &Settings) -> Result<()> {
+    let began = Instant::now();
+    for bucket in [LIVE, IDS].iter().filter(|_| settings.replicas() > 1) {
+        while let Err(error) = bucket.try_to_replicate(jetstream, settings).await {
+            if began.elapsed() > ELECTION {
+                return Err(
+                    error.context(format!("cannot give the cluster's buckets {} replicas", settings.replicas()))
+                );
+            }
             tokio::time::sleep(POLL).await;
         }
-        anyhow::Ok(())
-    };
-    within(settings.lease().max(ELECTION), settle).await.with_context(refusal)
+    }
+    Ok(())
 }
 
 /// Whether a bucket has a leader, and a majority of its `replicas` are up to date.

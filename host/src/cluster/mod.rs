@@ -116,7 +116,6 @@ impl Cluster {
                 membership::outlast(&store, origin).await?;
             }
             let id = store.take_id(&restored).await?;
-            store.replicate(&client, &settings).await?;
             anyhow::Ok(Arc::new(Self {
                 id,
                 origins: restored.into_iter().chain([id]).collect(),

@@ -92,16 +92,11 @@ impl Store {
     /// Makes the buckets, unless they are there.
     pub async fn open(client: &async_nats::Client, settings: &Settings) -> Result<Self> {
         let jetstream = jetstream::new(client.clone());
+        buckets::replicate(&jetstream, settings).await?;
         let (live, ids) = (LIVE.open(&jetstream, settings).await?, IDS.open(&jetstream, settings).await?);
         let created = live.stream.cached_info().created.unix_timestamp_nanos();
         let patience = settings.lease() / 4;
         Ok(Self { live, ids, created, revisions: Arc::default(), unconfirmed: Mutex::default(), patience })
-    }
-
-    pub async fn replicate(&self, client: &async_nats::Client, settings: &Settings) -> Result<()> {
-        let jetstream = jetstream::new(client.clone());
-        buckets::replicate(&self.live, &jetstream, settings).await?;
-        buckets::replicate(&self.ids, &jetstream, settings).await
     }
 
     /// Draws an id that no node of this cluster has had.

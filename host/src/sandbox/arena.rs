@@ -9,7 +9,8 @@
 use std::io;
 use std::ops::Range;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
@@ -42,6 +43,9 @@ struct Slots {
     /// For each class, their addresses.
     free: [Mutex<Vec<usize>>; CLASSES],
     prefaulted: PrefaultPool,
+    /// The bytes of address space that the arena has, and the most that it may have under `ulimit`.
+    mapped: AtomicUsize,
+    share: OnceLock<usize>,
 }
 
 struct Slot {
@@ -72,7 +76,8 @@ impl Arena {
         for (class, free) in self.0.free.iter().enumerate() {
             // SAFETY: the slot is free, so nothing points into it, and it leaves the list.
             let unmap = |start| unsafe { munmap(ptr::with_exposed_provenance_mut(start), capacity(class)) };
-            free.lock().retain(|&start| unmap(start).is_err());
+            let unmapped = free.lock().extract_if(.., |start| unmap(*start).is_ok()).count();
+            self.0.mapped.fetch_sub(unmapped * capacity(class), Relaxed);
         }
     }
 
@@ -101,14 +106,21 @@ impl Arena {
             }
             let limit = system::address_space_limit();
             let size = capacity(class).max(if limit.is_some() { SMALL_STEP } else { STEP });
-            // The node aborts if its heap cannot grow. Mail and hibernated actors can take a quarter of the limit there,
-            // so the arena leaves that much alone, and an eighth more.
-            if limit.zip(system::free_address_space()).is_some_and(|(limit, free)| free < size + limit / 8 * 3) {
+            if limit.is_some_and(|limit| !self.may_map(size, limit)) {
                 return Err(io::ErrorKind::OutOfMemory.into());
             }
             let start = map(size)?;
+            self.0.mapped.fetch_add(size, Relaxed);
             free.extend((start..start + size).step_by(capacity(class)).rev());
         }
+    }
+
+    /// Under `ulimit`, the node aborts if its heap cannot grow. Mail and hibernated actors can take a quarter of the `limit`
+    /// there, so the arena leaves that much of what was free at first, and an eighth more.
+    fn may_map(&self, size: usize, limit: usize) -> bool {
+        let free = system::free_address_space().unwrap_or(usize::MAX);
+        let share = *self.0.share.get_or_init(|| free.saturating_sub(limit / 8 * 3));
+        self.0.mapped.load(Relaxed) + size <= share && free >= size + limit / 16
     }
 
     /// Gives back what instances that are gone have left behind: the page tables of their slots, and the
