@@ -1,28 +1,72 @@
-//! waspnest: a host for WebAssembly-sandboxed actors. A [`Node`] runs one inside your program, and
-//! `docs/architecture.md` is the map of the source.
+//! waspnest: a host for WebAssembly-sandboxed actors. A [`Node`] runs one inside your program.
 //!
-//! Imports point one way: `cli`, `control`, `node`, then `scheduler`, `sandbox`, `net`, `timer` and `cluster`,
-//! and last `actor`.
+//! `docs/architecture.md` is the map of the source. The modules are listed here from the top layer down, and each imports
+//! only modules that come later in the list. `tests/layers.rs` holds them to that.
 
-mod actor;
-mod cache;
-mod checkpoint;
+// The ways in from outside.
 #[doc(hidden)]
 pub mod cli;
-mod clock;
-mod cluster;
-mod control;
+
 mod library;
-mod log;
-mod manifest;
+
 mod native;
-mod net;
+
+mod control;
+
+// Threads and wiring, the operator's commands, and what other nodes ask.
 mod node;
+
+mod admin;
+
+mod remote;
+
+// Running actors.
+mod runtime;
+
+mod checkpoint;
+
+mod resources;
+
+mod delivery;
+
+mod outbox;
+
+mod routing;
+
+mod registry;
+
+mod lifecycle;
+
+mod supervision;
+
+mod application;
+
+mod manifest;
+
+// Machinery that knows nothing of a running node.
+mod cluster;
+
 mod sandbox;
+
 mod scheduler;
-mod sync;
-mod system;
+
+mod net;
+
 mod timer;
+
+mod log;
+
+mod actor;
+
+mod stored;
+
+mod cache;
+
+mod clock;
+
+mod sync;
+
+mod system;
 
 pub use library::{Builder, Error, Node};
 pub use native::Native;

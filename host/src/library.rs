@@ -2,18 +2,18 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::actor::address::Target;
-use crate::actor::envelope::format;
+use crate::actor::envelope::{Payload, format};
+use crate::actor::methods::JsonMessage;
 use crate::manifest::Manifest;
 use crate::native::Native;
-use crate::sandbox::host::Payload;
+use crate::{admin, runtime};
 
 /// What went wrong, with its cause in words.
 #[derive(Debug)]
@@ -54,9 +54,9 @@ impl Builder {
             self.manifest.build_crates()?;
             let mut node = Node { node: crate::node::Node::start(&self.manifest, None)?, natives: Vec::new() };
             for (name, actor) in self.natives {
-                node.natives.push(node.node.add_native(&name, actor.into_handler()?)?);
+                node.natives.push(runtime::add_native(node.node.runtime, &name, actor.into_handler()?)?);
             }
-            self.manifest.actor.iter().try_for_each(|entry| node.node.start_entry(entry))?;
+            self.manifest.actor.iter().try_for_each(|entry| admin::start_entry(node.node.runtime, entry))?;
             node.node.stand_by()?;
             Ok(node)
         })
@@ -66,7 +66,7 @@ impl Builder {
 /// A running node, which any thread can use. Dropping it stops its actors as `waspnest stop` does, and waits
 /// for the native ones. Its own threads last as long as the process.
 pub struct Node {
-    node: Arc<crate::node::Node>,
+    node: &'static crate::node::Node,
     natives: Vec<JoinHandle<()>>,
 }
 
@@ -80,13 +80,13 @@ impl Node {
     pub fn call<T: DeserializeOwned>(&self, target: &str, method: &str, args: impl Serialize) -> Result<T, Error> {
         attempt(|| {
             let request = Payload { format: format::JSON, body: &message(method, args)? };
-            Ok(serde_json::from_slice(&self.node.call(Target::parse(target), request, None)?.body)?)
+            Ok(serde_json::from_slice(&self.node.operator().call(Target::parse(target), request, None)?.body)?)
         })
     }
 
     /// Blocks until a critical supervisor has given up, and returns why. The program should then drop the node.
     pub fn await_failure(&self) -> Error {
-        Error(self.node.await_stop_request().expect_err("only dropping the node asks it to stop"))
+        Error(self.node.runtime.stop.await_request().expect_err("only dropping the node asks it to stop"))
     }
 
     /// Puts a message in a mailbox, or fails at once. For an actor on another node, it waits for that node to say which.
@@ -94,6 +94,7 @@ impl Node {
         attempt(|| {
             Ok(self
                 .node
+                .operator()
                 .send(Target::parse(target), Payload { format: format::JSON, body: &message(method, args)? })?)
         })
     }
@@ -101,14 +102,16 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.node.request_stop(None);
+        self.node.runtime.stop.request(None);
         self.node.shut_down(None);
-        self.node.end_all();
+        admin::end_all(self.node.runtime);
         self.natives.drain(..).for_each(|thread| _ = thread.join());
     }
 }
 
 fn message(method: &str, args: impl Serialize) -> serde_json::Result<Vec<u8>> {
-    let args = Some(serde_json::to_string(&args)?).filter(|args| args != "null").unwrap_or("[]".into());
-    Ok(format!(r#"{{"method":{},"args":{args}}}"#, json!(method)).into())
+    let args = to_raw_value(&args)?;
+    // Serde writes `()` as null.
+    let none: &RawValue = serde_json::from_str("[]")?;
+    JsonMessage::encode(method, if args.get() == "null" { none } else { &args })
 }

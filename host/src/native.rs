@@ -3,15 +3,13 @@
 use std::fmt::Display;
 
 use anyhow::ensure;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
-use crate::actor::envelope::format;
-use crate::actor::failure::{Failure, Status};
-use crate::actor::methods::hash;
-use crate::node::Handler;
-use crate::sandbox::host::{Outcome, Payload};
+use crate::actor::envelope::{Payload, format};
+use crate::actor::failure::{Failure, Outcome, Status};
+use crate::actor::methods::{JsonMessage, hash};
+use crate::runtime::Handler;
 
 /// An actor of the embedding program's own code. It is not sandboxed, and has a thread to itself, so it may block.
 /// Its methods run one at a time, and a panic ends it.
@@ -23,13 +21,6 @@ struct Method {
     signature: String,
     hash: u64,
     run: Handler,
-}
-
-#[derive(Deserialize)]
-struct Json<'a> {
-    method: String,
-    #[serde(borrow)]
-    args: &'a RawValue,
 }
 
 fn bad(cause: impl Display) -> Failure {
@@ -79,7 +70,7 @@ impl Native {
                 (self.0.iter_mut().find(|known| known.hash == u64::from_le_bytes(hash)), args)
             }
             (format::JSON, _) => {
-                let Json { method, args } = serde_json::from_slice(body).map_err(bad)?;
+                let JsonMessage { method, args } = serde_json::from_slice(body).map_err(bad)?;
                 (self.0.iter_mut().find(|known| known.name == method), args.get().as_bytes())
             }
             _ => return Err(bad("this actor takes a method and its arguments, not raw bytes")),

@@ -1,7 +1,7 @@
 //! The mailbox and the workers' sleep under every order of their steps. These are the files that ship,
 //! compiled against loom's primitives.
 
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 #[path = "../src/actor"]
 mod actor {
@@ -11,12 +11,11 @@ mod actor {
     pub mod failure;
     pub mod mailbox;
     mod queue;
+    pub mod table;
 }
 
-#[path = "../src/checkpoint"]
-mod checkpoint {
-    pub mod records;
-}
+#[path = "../src/stored.rs"]
+mod stored;
 
 #[path = "../src/scheduler/sleep.rs"]
 mod sleep;
@@ -81,18 +80,18 @@ use sync::{AtomicUsize, Ordering::Relaxed};
 const ME: Address = Address(1);
 
 /// The ids that the actor has handled.
-type Resident = Vec<u64>;
+type Token = Vec<u64>;
 
-fn open_mailbox() -> Arc<Mailbox<Resident>> {
+fn open_mailbox() -> Arc<Mailbox<Token>> {
     let mailbox = Arc::new(Mailbox::default());
     mailbox.open(ME, Bounds { count: 10, bytes: 1000, message_size: 0 }, &Budget::new("test", 0, None));
     mailbox
 }
 
-/// Takes turns of one envelope, for as long as this thread has the resident. The actor holds its mail
+/// Takes turns of one envelope, for as long as this thread has the token. The actor holds its mail
 /// until it has had the envelope `release`.
-fn run(mailbox: &Mailbox<Resident>, mut woken: Woken<Resident>, release: Option<u64>) {
-    let holds = |handled: &Resident| release.is_some_and(|id| !handled.contains(&id));
+fn run(mailbox: &Mailbox<Token>, mut woken: Woken<Token>, release: Option<u64>) {
+    let holds = |handled: &Token| release.is_some_and(|id| !handled.contains(&id));
     while let Some(mut handled) = woken.0 {
         if let Some((Work::Envelope(envelope), _)) = mailbox.next(holds(&handled), &mut Vec::new()) {
             handled.push(envelope.id);
@@ -103,7 +102,7 @@ fn run(mailbox: &Mailbox<Resident>, mut woken: Woken<Resident>, release: Option<
 }
 
 /// Runs an actor while each list of envelopes is posted from a thread, and returns what it handled.
-fn race(senders: [&'static [(Kind, u64)]; 2], release: Option<u64>) -> Resident {
+fn race(senders: [&'static [(Kind, u64)]; 2], release: Option<u64>) -> Token {
     let mailbox = open_mailbox();
     let threads = senders.map(|envelopes| {
         let mailbox = mailbox.clone();
@@ -140,11 +139,11 @@ fn mail_that_races_with_hibernation_is_handled() {
         run(&mailbox, Woken(Some(Vec::new())), None);
         let shared = mailbox.clone();
         let sweeper = thread::spawn(move || {
-            shared.borrow(ME).into_iter().for_each(|resident| run(&shared, shared.park(resident, false), None));
+            shared.take_idle(ME).into_iter().for_each(|token| run(&shared, shared.park(token, false), None));
         });
         run(&mailbox, mailbox.post(ME, Envelope::empty(Kind::Message, ME, 1)).unwrap(), None);
         sweeper.join().unwrap();
-        assert_eq!(mailbox.borrow(ME), Some(vec![1]));
+        assert_eq!(mailbox.take_idle(ME), Some(vec![1]));
     });
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::address::Address;
-use super::failure::Failure;
+use super::failure::{Exit, Failure};
+use super::table::id;
 
 pub mod format {
     pub const RAW: u32 = 0;
@@ -55,11 +56,23 @@ impl Kind {
     }
 }
 
+id! {
+    /// A caller's own number for something that it waits for: a reply, room in a mailbox, or a death notice.
+    CallId
+}
+
+/// A body with its format.
+#[derive(Clone, Copy)]
+pub struct Payload<'a> {
+    pub format: u32,
+    pub body: &'a [u8],
+}
+
 /// Whom to answer: a caller, and its own number for the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ticket {
     pub caller: Address,
-    pub call: u64,
+    pub call: CallId,
 }
 
 #[derive(Clone, Debug)]
@@ -93,12 +106,22 @@ impl Envelope {
         Self::new(kind, source, id, format::RAW, &[])
     }
 
-    pub fn failure(source: Address, id: u64, failure: &Failure) -> Self {
-        Self::new(Kind::Failure, source, id, failure.status().0, failure.text().as_bytes())
+    /// An empty reply, which says only that something has succeeded.
+    pub fn done(source: Address, call: CallId) -> Self {
+        Self::empty(Kind::Reply, source, call.0)
+    }
+
+    pub fn failure(source: Address, call: CallId, failure: &Failure) -> Self {
+        Self::new(Kind::Failure, source, call.0, failure.status().0, failure.text().as_bytes())
+    }
+
+    /// Tells a watcher that `whom` has ended, or cannot be reached.
+    pub fn notice(whom: Address, watch: CallId, exit: &Exit) -> Self {
+        Self::new(Kind::Notice, whom, watch.0, exit.reason.code(), exit.text.as_bytes())
     }
 
     pub fn ticket(&self) -> Ticket {
-        Ticket { caller: self.source, call: self.id }
+        Ticket { caller: self.source, call: CallId(self.id) }
     }
 
     #[inline(always)]

@@ -39,6 +39,8 @@ impl Status {
     }
 }
 
+pub type Outcome<T = ()> = Result<T, Failure>;
+
 /// A status with its cause in words. It is boxed to keep results small.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure(Box<(Status, Cow<'static, str>)>);
@@ -55,6 +57,17 @@ impl Failure {
     #[cold]
     pub fn no_such_actor(target: Target<'_>) -> Self {
         Status::NO_SUCH_ACTOR.because(format!("no such actor: {target}"))
+    }
+
+    #[cold]
+    pub fn stopping() -> Self {
+        Status::STOPPING.because("the node is stopping")
+    }
+
+    /// For a number that means nothing in `wit/`.
+    #[cold]
+    pub fn unknown(what: &str, number: impl fmt::Display) -> Self {
+        Status::INVALID.because(format!("the {what} {number} is not known"))
     }
 
     /// Names a limit by its key in the manifest.
@@ -87,16 +100,43 @@ pub enum Reason {
     Escalated = 11,
     /// Only in a notice: the actor may well live.
     NodeDown = 12,
+    /// The actor was asked to stop, and did not in time. Guests know this as `Stopped`.
+    CutOff,
 }
 
 impl Reason {
+    /// The reason's number in `wit/`.
+    pub fn code(self) -> u32 {
+        if self == Self::CutOff { Self::Stopped as u32 } else { self as u32 }
+    }
+
+    pub fn from_code(code: u32) -> Option<Self> {
+        use Reason::*;
+        [
+            Exited,
+            Stopped,
+            Killed,
+            Failed,
+            Panicked,
+            Trapped,
+            Limit,
+            ParentEnded,
+            Absent,
+            GroupEnded,
+            Escalated,
+            NodeDown,
+        ]
+        .into_iter()
+        .find(|known| known.code() == code)
+    }
+
     pub fn because(self, text: impl Into<String>) -> Exit {
         Exit { reason: self, text: text.into(), backtrace: Vec::new() }
     }
 
     /// Whether the actor ended other than by finishing, or by being asked to.
     pub fn is_failure(self) -> bool {
-        !matches!(self, Self::Exited | Self::Stopped | Self::ParentEnded | Self::GroupEnded)
+        !matches!(self, Self::Exited | Self::Stopped | Self::CutOff | Self::ParentEnded | Self::GroupEnded)
     }
 }
 
@@ -113,7 +153,7 @@ impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.reason {
             Reason::Exited => "exited",
-            Reason::Stopped => "stopped",
+            Reason::Stopped | Reason::CutOff => "stopped",
             Reason::Killed => "killed",
             Reason::Failed => "failed",
             Reason::Panicked => "panicked",

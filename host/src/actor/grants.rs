@@ -49,7 +49,7 @@ impl Granted {
 }
 
 #[derive(Clone, Copy)]
-pub enum Deed<'a> {
+pub enum Permission<'a> {
     Spawn(&'a str),
     SpawnRemote(&'a str),
     Kill(&'a str),
@@ -59,7 +59,7 @@ pub enum Deed<'a> {
     Read(&'a Path),
 }
 
-impl Deed<'_> {
+impl Permission<'_> {
     fn is_in(self, granted: &Granted) -> bool {
         let listed = |patterns: &[String], text: &str| {
             patterns
@@ -94,7 +94,7 @@ impl Deed<'_> {
     }
 }
 
-/// An actor's own grants, and those of its ancestors, each under the name of its module. A deed must
+/// An actor's own grants, and those of its ancestors, each under the name of its module. A permission must
 /// be in all of them, so a child never has more than its parent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grants(pub Vec<(String, Granted)>);
@@ -111,13 +111,13 @@ impl Grants {
     /// The folder that a read must stay in: the narrowest that any ancestor is held to.
     pub fn folder_of(&self, file: &Path) -> Result<&Path, Failure> {
         let folders = self.0.iter().filter_map(|(_, granted)| granted.folder_of(file));
-        self.check(Deed::Read(file))
+        self.check(Permission::Read(file))
             .map(|()| folders.max_by_key(|folder| plain(folder).components().count()).expect("it is granted"))
     }
 
     /// One of an actor's names is enough. One that has none needs `*`.
     pub fn check_kill(&self, names: &[impl AsRef<str>]) -> Result<(), Failure> {
-        let granted = |name: &str| self.check(Deed::Kill(name));
+        let granted = |name: &str| self.check(Permission::Kill(name));
         if names.iter().any(|name| granted(name.as_ref()).is_ok()) {
             return Ok(());
         }
@@ -125,10 +125,10 @@ impl Grants {
     }
 
     /// A refusal names the line to add.
-    pub fn check(&self, deed: Deed<'_>) -> Result<(), Failure> {
-        let Some((module, _)) = self.0.iter().find(|(_, granted)| !deed.is_in(granted)) else { return Ok(()) };
+    pub fn check(&self, permission: Permission<'_>) -> Result<(), Failure> {
+        let Some((module, _)) = self.0.iter().find(|(_, granted)| !permission.is_in(granted)) else { return Ok(()) };
         Err(Status::DENIED
-            .because(format!("not granted: add `{}` under [module.{module}] in the manifest", deed.line())))
+            .because(format!("not granted: add `{}` under [module.{module}] in the manifest", permission.line())))
     }
 }
 
@@ -138,8 +138,8 @@ fn a_child_has_only_what_its_parent_has_too() {
         Grants::new(module, Granted { spawn: patterns.iter().map(ToString::to_string).collect(), ..Granted::default() })
     };
     let child = spawns("child", &["room-*", "admin"]).within(&spawns("parent", &["room-1", "other"]));
-    let refusal = |module| child.check(Deed::Spawn(module)).unwrap_err().to_string();
-    assert_eq!(child.check(Deed::Spawn("room-1")), Ok(()));
+    let refusal = |module| child.check(Permission::Spawn(module)).unwrap_err().to_string();
+    assert_eq!(child.check(Permission::Spawn("room-1")), Ok(()));
     assert!(refusal("admin").contains("`grants.spawn = [\"admin\"]` under [module.parent]"));
     assert!(refusal("other").contains("[module.child]"));
 }

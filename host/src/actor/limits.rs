@@ -1,5 +1,6 @@
 //! The limits on one actor, their defaults, and the units in which a manifest writes them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -7,12 +8,11 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
 
-use super::table::MOST_ENTRIES;
-use crate::checkpoint::records;
+use super::table::MAX_ENTRIES;
 use crate::clock::SECOND;
 
 /// The most of a thread's stack that a guest can use.
-pub const MOST_STACK: usize = 8 << 20;
+pub const MAX_STACK: usize = 8 << 20;
 
 /// Bytes: a number, or text such as `"64 MiB"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +29,9 @@ pub struct Delay(pub u64);
 /// A number of things.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Count(pub usize);
+
+/// Limits under their keys in the manifest, for a checkpoint or another node. One that is missing has its default.
+pub type StoredLimits = BTreeMap<String, u64>;
 
 macro_rules! limits {
     ($($key:ident: $unit:ident = $default:expr,)*) => {
@@ -52,11 +55,11 @@ macro_rules! limits {
                 Self { $($key: overrides.$key.unwrap_or(self.$key),)* }
             }
 
-            pub fn save(&self) -> records::Limits {
+            pub fn export(&self) -> StoredLimits {
                 [$((stringify!($key).into(), self.$key.0 as u64),)*].into()
             }
 
-            pub fn restore(saved: &records::Limits) -> Self {
+            pub fn import(saved: &StoredLimits) -> Self {
                 Self { $($key: $unit(saved.get(stringify!($key)).map_or($default, |&limit| limit as _)),)* }
             }
 
@@ -164,8 +167,8 @@ impl<'de> Deserialize<'de> for Delay {
 
 impl<'de> Deserialize<'de> for Count {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let wanted = format!("a whole number from 0 to {MOST_ENTRIES}");
-        parse(from, &wanted, |text| text.parse().ok().filter(|&count| count <= MOST_ENTRIES).map(Self))
+        let wanted = format!("a whole number from 0 to {MAX_ENTRIES}");
+        parse(from, &wanted, |text| text.parse().ok().filter(|&count| count <= MAX_ENTRIES).map(Self))
     }
 }
 

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::failure::{Failure, Status};
+use crate::stored::stored;
 
 /// Each spawn visits every living ancestor, so their number is bounded.
-pub const MOST_GENERATIONS: usize = 128;
+pub const MAX_GENERATIONS: usize = 128;
 
+/// The number of one actor's living descendants, and its limit on them.
 pub struct Tally {
     limit: usize,
     descendants: AtomicUsize,
@@ -22,24 +24,31 @@ pub struct Lineage(pub Arc<[Arc<Tally>]>);
 /// One actor's place in the tallies of its ancestors.
 pub struct Descent(Lineage);
 
+stored! {
+    pub struct TallyImage {
+        pub limit: usize,
+        pub has_ended: bool,
+    }
+}
+
 impl Tally {
-    /// With its limit, and whether its actor has ended.
-    pub fn new((limit, ended): (usize, bool)) -> Arc<Self> {
-        Arc::new(Self { limit, descendants: AtomicUsize::new(0), ended: ended.into() })
+    /// The count starts at zero, and each descendant adds itself as it is restored.
+    pub fn import(TallyImage { limit, has_ended }: TallyImage) -> Arc<Self> {
+        Arc::new(Self { limit, descendants: AtomicUsize::new(0), ended: has_ended.into() })
     }
 
-    pub fn save(&self) -> (usize, bool) {
-        (self.limit, self.ended.load(Relaxed))
+    pub fn export(&self) -> TallyImage {
+        TallyImage { limit: self.limit, has_ended: self.ended.load(Relaxed) }
     }
 }
 
 impl Lineage {
-    pub fn found(limit: usize) -> Self {
+    pub fn new(limit: usize) -> Self {
         Self([].into()).extend(limit)
     }
 
     fn extend(&self, limit: usize) -> Self {
-        let own = Tally::new((limit, false));
+        let own = Tally::import(TallyImage { limit, has_ended: false });
         Self(self.0.iter().filter(|tally| !tally.ended.load(Relaxed)).cloned().chain([own]).collect())
     }
 
@@ -74,8 +83,8 @@ impl Descent {
 
     /// The lineage of this actor's own children.
     pub fn lineage(&self, limit: usize) -> Result<Lineage, Failure> {
-        Some(self.0.extend(limit)).filter(|lineage| lineage.0.len() <= MOST_GENERATIONS).ok_or_else(|| {
-            Status::LIMIT.because(format!("an actor can have at most {MOST_GENERATIONS} living ancestors"))
+        Some(self.0.extend(limit)).filter(|lineage| lineage.0.len() <= MAX_GENERATIONS).ok_or_else(|| {
+            Status::LIMIT.because(format!("an actor can have at most {MAX_GENERATIONS} living ancestors"))
         })
     }
 }
@@ -98,7 +107,7 @@ mod tests {
 
     #[test]
     fn grandchildren_count_toward_every_ancestor() {
-        let founder = Lineage::found(3);
+        let founder = Lineage::new(3);
         let child = founder.add_child().unwrap();
         let own = child.lineage(1).unwrap();
         let grandchild = own.add_child().unwrap();
@@ -112,7 +121,7 @@ mod tests {
     #[test]
     fn only_living_ancestors_bound_the_depth() {
         let depth = |ending: bool| {
-            let mut parent = Lineage::found(10);
+            let mut parent = Lineage::new(10);
             (0..1000).position(|_| {
                 let Ok(next) = parent.add_child().unwrap().lineage(10) else { return true };
                 let old = std::mem::replace(&mut parent, next);
@@ -122,6 +131,6 @@ mod tests {
                 false
             })
         };
-        assert_eq!((depth(true), depth(false)), (None, Some(MOST_GENERATIONS - 1)));
+        assert_eq!((depth(true), depth(false)), (None, Some(MAX_GENERATIONS - 1)));
     }
 }

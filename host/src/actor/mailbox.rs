@@ -1,14 +1,14 @@
 //! An actor's queue, and the right to run it.
 //!
-//! That right is a value, the resident `R`. While the actor is idle it lies in the mailbox. Whoever
+//! That right is a value, the run token `T`. While the actor is idle it lies in the mailbox. Whoever
 //! gives an idle actor work gets it, and must schedule it. The worker hands it back through
 //! [`Mailbox::park`], which looks at the queue a second time under the same lock. So one thread at a
 //! time runs an actor, and no mail waits for further mail.
 //!
 //! No other lock is taken while a mailbox's is held.
 
+mod image;
 mod line;
-mod saving;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque, vec_deque};
@@ -20,12 +20,13 @@ use super::envelope::{Envelope, Kind, Load};
 use super::failure::{Exit, Failure, Status};
 use super::queue::{self, Queue};
 use crate::sync::Mutex;
+pub use image::{EnvelopeImage, MailboxImage};
 pub use line::Admitted;
 
 /// This much mail is part of an actor's own price, so small messages touch no shared counter. Above
 /// it, the family is charged in steps of the same size.
 const FREE_BYTES: usize = 8 << 10;
-const MOST_SIGNALS: usize = 64;
+const MAX_SIGNALS: usize = 64;
 
 #[derive(Clone, Copy, Default)]
 pub struct Bounds {
@@ -43,16 +44,16 @@ pub enum Refusal {
     Budget(Failure),
 }
 
-/// The resident, if this woke the actor.
+/// The token, if this woke the actor.
 #[must_use = "an actor that is not scheduled never runs again"]
-pub struct Woken<R>(pub Option<R>);
+pub struct Woken<T>(pub Option<T>);
 
 pub enum Work {
     Envelope(Envelope),
     Signal(u32),
     /// An upgrade has been asked for, or given up.
     Upgrade,
-    Doom(Box<Exit>),
+    Kill(Box<Exit>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,12 +64,12 @@ pub enum Activity {
     Busy,
 }
 
-pub struct Mailbox<R>(Mutex<Option<Open<R>>>);
+pub struct Mailbox<T>(Mutex<Option<Open<T>>>);
 
-struct Open<R> {
+struct Open<T> {
     address: Address,
-    resident: Option<R>,
-    /// Whether the resident was parked with its mail held.
+    token: Option<T>,
+    /// Whether the token was parked with its mail held.
     holding: bool,
     stop_asked: bool,
     queue: Queue,
@@ -80,13 +81,13 @@ struct Open<R> {
     weight: usize,
     bounds: Bounds,
     charge: Charge,
-    last_place: u64,
+    last_position: u64,
     rare: Option<Box<Rare>>,
 }
 
 #[derive(Default)]
 struct Rare {
-    doom: Option<Box<Exit>>,
+    kill: Option<Box<Exit>>,
     signals: VecDeque<u32>,
     upgrade: bool,
     /// Envelopes from the host that pass all mail. They count toward no bound.
@@ -101,7 +102,7 @@ struct Rare {
 
 impl Rare {
     fn is_urgent(&self) -> bool {
-        self.doom.is_some() || !self.signals.is_empty() || self.upgrade || !self.urgent.is_empty()
+        self.kill.is_some() || !self.signals.is_empty() || self.upgrade || !self.urgent.is_empty()
     }
 
     fn is_empty(&self) -> bool {
@@ -109,18 +110,18 @@ impl Rare {
     }
 }
 
-impl<R> Default for Mailbox<R> {
+impl<T> Default for Mailbox<T> {
     fn default() -> Self {
         Self(Mutex::new(None))
     }
 }
 
-impl<R> Mailbox<R> {
-    /// Opens it for an actor whose resident the caller has.
+impl<T> Mailbox<T> {
+    /// Opens it for an actor whose token the caller has.
     pub fn open(&self, address: Address, bounds: Bounds, budget: &Arc<Budget>) {
         *self.0.lock() = Some(Open {
             address,
-            resident: None,
+            token: None,
             holding: false,
             stop_asked: false,
             queue: VecDeque::new(),
@@ -130,73 +131,77 @@ impl<R> Mailbox<R> {
             weight: 0,
             bounds,
             charge: Charge::none(budget),
-            last_place: 0,
+            last_position: 0,
             rare: None,
         });
     }
 
     #[inline(always)]
-    fn with<T>(&self, address: Address, act: impl FnOnce(&mut Open<R>) -> Result<T, Refusal>) -> Result<T, Refusal> {
+    fn with<R>(&self, address: Address, act: impl FnOnce(&mut Open<T>) -> Result<R, Refusal>) -> Result<R, Refusal> {
         act(self.0.lock().as_mut().filter(|open| open.address == address).ok_or(Refusal::Closed)?)
     }
 
     /// Adds an envelope. Messages and requests cannot pass those that wait in line.
     #[inline(always)]
-    pub fn post(&self, to: Address, envelope: Envelope) -> Result<Woken<R>, Refusal> {
-        let mut guard = self.0.lock();
-        let open = guard.as_mut().filter(|open| open.address == to).ok_or(Refusal::Closed)?;
-        let load = envelope.load();
-        if !open.plainly_takes(load) {
-            open.prepare_for(load)?;
-        }
-        let wakes = !(open.holding && envelope.kind.is_held());
-        open.push(envelope);
-        Ok(Woken(if wakes { open.resident.take() } else { None }))
+    pub fn post(&self, to: Address, envelope: Envelope) -> Result<Woken<T>, Refusal> {
+        self.with(
+            to,
+            #[inline(always)]
+            |open| {
+                let load = envelope.load();
+                if !open.plainly_takes(load) {
+                    open.prepare_for(load)?;
+                }
+                let wakes = !(open.holding && envelope.kind.is_held());
+                open.push(envelope);
+                Ok(Woken(if wakes { open.token.take() } else { None }))
+            },
+        )
     }
 
     /// Puts the answer to one of the actor's calls ahead of all its mail.
-    pub fn post_urgent(&self, to: Address, answer: Envelope) -> Result<Woken<R>, Refusal> {
+    pub fn post_urgent(&self, to: Address, answer: Envelope) -> Result<Woken<T>, Refusal> {
         self.with(to, |open| {
             open.rare.get_or_insert_default().urgent.push_back(answer);
-            Ok(Woken(open.resident.take()))
+            Ok(Woken(open.token.take()))
         })
     }
 
-    pub fn signal(&self, to: Address, number: u32) -> Result<Woken<R>, Refusal> {
+    pub fn signal(&self, to: Address, number: u32) -> Result<Woken<T>, Refusal> {
         self.with(to, |open| {
             let signals = &mut open.rare.get_or_insert_default().signals;
-            if signals.len() == MOST_SIGNALS {
+            if signals.len() == MAX_SIGNALS {
                 return Err(Refusal::Full);
             }
             signals.push_back(number);
-            Ok(Woken(open.resident.take()))
+            Ok(Woken(open.token.take()))
         })
     }
 
-    pub fn review_upgrade(&self, to: Address) -> Result<Woken<R>, Refusal> {
+    pub fn notify_upgrade(&self, to: Address) -> Result<Woken<T>, Refusal> {
         self.with(to, |open| {
             open.rare.get_or_insert_default().upgrade = true;
-            Ok(Woken(open.resident.take()))
+            Ok(Woken(open.token.take()))
         })
     }
 
     /// Has the actor end before it does anything else. The first cause stands.
-    pub fn doom(&self, to: Address, exit: Exit) -> Result<Woken<R>, Refusal> {
+    pub fn kill(&self, to: Address, exit: Exit) -> Result<Woken<T>, Refusal> {
         self.with(to, |open| {
-            open.rare.get_or_insert_default().doom.get_or_insert(Box::new(exit));
-            Ok(Woken(open.resident.take()))
+            open.rare.get_or_insert_default().kill.get_or_insert(Box::new(exit));
+            Ok(Woken(open.token.take()))
         })
     }
 
-    pub fn doomed(&self) -> Option<Box<Exit>> {
-        self.0.lock().as_ref()?.rare.as_ref()?.doom.clone()
+    pub fn pending_kill(&self) -> Option<Box<Exit>> {
+        self.0.lock().as_ref()?.rare.as_ref()?.kill.clone()
     }
 
     pub fn is_asked_to_stop(&self) -> bool {
         self.0.lock().as_ref().is_some_and(|open| open.stop_asked)
     }
 
-    /// For the holder of the resident: takes the first envelope and says how many are left, if nothing can come
+    /// For the holder of the token: takes the first envelope and says how many are left, if nothing can come
     /// before it. Otherwise ask [`next`](Self::next). As a result, the envelope would be copied several times.
     #[inline(always)]
     pub fn first(&self, holding: bool, envelope: &mut Envelope) -> Option<usize> {
@@ -208,12 +213,12 @@ impl<R> Mailbox<R> {
         Some(open.queue.len())
     }
 
-    /// For the holder of the resident: the next thing to do, and how many envelopes are left.
+    /// For the holder of the token: the next thing to do, and how many envelopes are left.
     pub fn next(&self, holding: bool, admitted: &mut Admitted) -> Option<(Work, usize)> {
         let mut guard = self.0.lock();
         let open = guard.as_mut()?;
         let work = match &mut open.rare {
-            Some(rare) if rare.doom.is_some() => Work::Doom(rare.doom.clone()?),
+            Some(rare) if rare.kill.is_some() => Work::Kill(rare.kill.clone()?),
             Some(rare)
                 if !rare.signals.is_empty() && open.queue.front().is_none_or(|first| first.kind != Kind::Init) =>
             {
@@ -233,10 +238,10 @@ impl<R> Mailbox<R> {
         Some((work, open.queue.len() + open.rare.as_ref().map_or(0, |rare| rare.held.len())))
     }
 
-    /// For the holder of the resident, while mail is not held: shows the oldest, if nothing can come before it.
+    /// For the holder of the token, while mail is not held: shows the oldest, if nothing can come before it.
     /// Mail that is shown still takes room, so nothing is shown once half of that is gone.
     pub fn peek(&self, look: impl FnOnce(vec_deque::Iter<'_, Envelope>) -> usize) -> usize {
-        let is_roomy = |open: &Open<R>| open.count <= open.bounds.count / 2 && open.bytes <= open.bounds.bytes / 2;
+        let is_roomy = |open: &Open<T>| open.count <= open.bounds.count / 2 && open.bytes <= open.bounds.bytes / 2;
         let mut guard = self.0.lock();
         let open = guard.as_mut().filter(|open| is_roomy(open) && !open.rare.as_deref().is_some_and(Rare::is_urgent));
         open.map_or(0, |open| look(open.oldest().iter()))
@@ -256,26 +261,26 @@ impl<R> Mailbox<R> {
         }
     }
 
-    /// Makes the actor idle. If it has work after all, the resident comes straight back.
+    /// Makes the actor idle. If it has work after all, the token comes straight back.
     #[inline(always)]
-    pub fn park(&self, resident: R, holding: bool) -> Woken<R> {
+    pub fn park(&self, token: T, holding: bool) -> Woken<T> {
         let mut guard = self.0.lock();
-        let open = guard.as_mut().expect("only the holder of the resident closes a mailbox");
+        let open = guard.as_mut().expect("only the holder of the token closes a mailbox");
         open.holding = holding;
         if open.has_work() {
-            return Woken(Some(resident));
+            return Woken(Some(token));
         }
         // There is none to drop, which the compiler cannot know.
-        std::mem::forget(open.resident.replace(resident));
+        std::mem::forget(open.token.replace(token));
         Woken(None)
     }
 
-    /// Takes the resident of an idle actor without any work for it. It must be parked again.
-    pub fn borrow(&self, address: Address) -> Option<R> {
+    /// Takes the token of an idle actor without any work for it. It must be parked again.
+    pub fn take_idle(&self, address: Address) -> Option<T> {
         let mut guard = self.0.lock();
-        let open = guard.as_mut().filter(|open| open.address == address && open.resident.is_some())?;
+        let open = guard.as_mut().filter(|open| open.address == address && open.token.is_some())?;
         open.queue.shrink_to_fit();
-        open.resident.take()
+        open.token.take()
     }
 
     /// Takes over as many of a predecessor's messages and requests as fit, ahead of its own. The actor
@@ -294,9 +299,9 @@ impl<R> Mailbox<R> {
         });
     }
 
-    /// Whether it is closed, or is idle with no mail and a resident that passes `test`.
-    pub fn rests(&self, test: impl FnOnce(&mut R) -> bool) -> bool {
-        self.0.lock().as_mut().is_none_or(|open| open.count == 0 && open.resident.as_mut().is_some_and(test))
+    /// Whether it is closed, or is idle with no mail and a token that passes `test`.
+    pub fn is_idle_and(&self, test: impl FnOnce(&mut T) -> bool) -> bool {
+        self.0.lock().as_mut().is_none_or(|open| open.count == 0 && open.token.as_mut().is_some_and(test))
     }
 
     /// Refuses all further mail, and returns what is left: the queue, and then the line.
@@ -309,7 +314,7 @@ impl<R> Mailbox<R> {
 
     /// The number of messages and requests, and what the actor is doing.
     pub fn inspect(&self) -> Option<(u32, Activity)> {
-        self.0.lock().as_ref().map(|open| match open.resident {
+        self.0.lock().as_ref().map(|open| match open.token {
             Some(_) if open.holding => (open.count, Activity::Holding),
             Some(_) => (open.count, Activity::Idle),
             None => (open.count, Activity::Busy),
@@ -317,7 +322,7 @@ impl<R> Mailbox<R> {
     }
 }
 
-impl<R> Open<R> {
+impl<T> Open<T> {
     #[inline]
     fn has_work(&self) -> bool {
         let rare = self.rare.as_deref();
@@ -328,8 +333,8 @@ impl<R> Open<R> {
         }
     }
 
-    fn wake_for_work(&mut self) -> Woken<R> {
-        Woken(if self.has_work() { self.resident.take() } else { None })
+    fn wake_for_work(&mut self) -> Woken<T> {
+        Woken(if self.has_work() { self.token.take() } else { None })
     }
 
     /// Whether [`prepare_for`](Self::prepare_for) would have nothing to do or refuse.

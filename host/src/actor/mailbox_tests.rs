@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::address::Address;
-use super::budget::{Budget, Charge};
-use super::envelope::{Envelope, Kind};
-use super::failure::Reason;
-use super::mailbox::{Bounds, Mailbox, Refusal, Work};
+use crate::actor::address::Address;
+use crate::actor::budget::{Budget, Charge};
+use crate::actor::envelope::{Envelope, Kind};
+use crate::actor::failure::Reason;
+use crate::actor::mailbox::{Bounds, Mailbox, Refusal, Work};
 
 const ME: Address = Address(1);
 
@@ -29,7 +29,7 @@ fn drain(mailbox: &Mailbox<()>, holding: bool) -> Vec<u64> {
     let next = || match mailbox.next(holding, &mut Vec::new())?.0 {
         Work::Envelope(envelope) => Some(envelope.source.0),
         Work::Signal(number) => Some(number.into()),
-        Work::Doom(_) | Work::Upgrade => None,
+        Work::Kill(_) | Work::Upgrade => None,
     };
     std::iter::from_fn(next).collect()
 }
@@ -53,7 +53,7 @@ fn the_system_lane_overtakes() {
     assert!(mailbox.signal(ME, 2).is_ok());
     assert_eq!(drain(&mailbox, false), [2, 1]);
     post(&mailbox, Kind::Message, 3, 0).unwrap();
-    assert!(mailbox.doom(ME, Reason::Killed.because("")).is_ok());
+    assert!(mailbox.kill(ME, Reason::Killed.because("")).is_ok());
     assert_eq!(drain(&mailbox, false), [] as [u64; 0]);
 }
 
@@ -76,13 +76,13 @@ fn the_line_is_served_in_order_and_nobody_jumps_it() {
     let (mailbox, budget) = mailbox(1, 0);
     let mut admitted = Vec::new();
     post(&mailbox, Kind::Message, 1, 0).unwrap();
-    let places = [2, 3, 4].map(|number| {
+    let positions = [2, 3, 4].map(|number| {
         mailbox.join_line(ME, envelope(Kind::Message, number, 0), Charge::none(&budget), &mut admitted).unwrap().0
     });
-    assert!(mailbox.leave_line(ME, places[1]));
+    assert!(mailbox.leave_line(ME, positions[1]));
     assert!(mailbox.next(false, &mut admitted).is_some());
-    assert_eq!(admitted.iter().map(|(ticket, _)| ticket.call).collect::<Vec<_>>(), [2]);
-    assert!(!mailbox.leave_line(ME, places[0]));
+    assert_eq!(admitted.iter().map(|(ticket, _)| ticket.call.0).collect::<Vec<_>>(), [2]);
+    assert!(!mailbox.leave_line(ME, positions[0]));
     assert_eq!(post(&mailbox, Kind::Message, 5, 0), Err(Refusal::Full));
     assert_eq!(drain(&mailbox, false), [2, 4]);
 }

@@ -3,7 +3,8 @@
 
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 #[derive(Deserialize)]
 pub struct Method {
@@ -12,6 +13,21 @@ pub struct Method {
     pub args: Vec<(String, String)>,
     #[serde(default)]
     pub returns: String,
+}
+
+/// A message or request in the JSON format.
+#[derive(Serialize, Deserialize)]
+pub struct JsonMessage<'a> {
+    pub method: String,
+    /// A JSON list.
+    #[serde(borrow)]
+    pub args: &'a RawValue,
+}
+
+impl JsonMessage<'_> {
+    pub fn encode(method: &str, args: &RawValue) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(&JsonMessage { method: method.into(), args })
+    }
 }
 
 pub fn read(description: &str) -> Vec<Method> {

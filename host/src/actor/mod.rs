@@ -2,8 +2,6 @@
 
 pub mod address;
 pub mod budget;
-pub mod calls;
-pub mod directory;
 pub mod endpoint;
 pub mod envelope;
 pub mod failure;
@@ -12,11 +10,10 @@ pub mod limits;
 pub mod lineage;
 pub mod mailbox;
 pub mod methods;
-pub mod names;
+pub mod name;
 mod queue;
-pub mod supervision;
+pub mod restart;
 pub mod table;
-pub mod topics;
 
 #[cfg(test)]
 mod mailbox_tests;

@@ -1,7 +1,7 @@
 //! Versions 1 and 2, and their conversion to today's records.
 //!
 //! Such a file has one [`Cut`] in postcard, which version 2 follows with [`More`]. Postcard knows fields by their order,
-//! so these types never change. `records.rs` says what the fields mean.
+//! so these types never change. Today's records say what the fields mean.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -11,10 +11,23 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_bytes::ByteBuf;
 
-use super::records::{
-    self, Address, Grants, Index, Limits, Phase, Port, Purpose, Record, Restart, SharedBytes, Stage, Ticket,
+use super::image::{Image, SharedIndexes};
+use super::records::{self, Grants, Record};
+use crate::actor::address::Address;
+use crate::actor::envelope::Ticket;
+use crate::actor::limits::StoredLimits;
+use crate::actor::lineage::TallyImage;
+use crate::actor::mailbox::{EnvelopeImage, MailboxImage};
+use crate::actor::restart::Restart;
+use crate::actor::table::TableImage;
+use crate::lifecycle::{LifecycleImage, Phase};
+use crate::net::{Port, SocketId};
+use crate::resources::{
+    CallImage, NameImage, ResourcesImage, SocketsImage, StoredAwaiting, SubscriptionsImage, TimerImage, WatchImage,
 };
-use crate::actor::address;
+use crate::sandbox::SnapshotImage;
+use crate::stored::{Index, SharedBytes};
+use crate::supervision::{ChildImage, ChildKey, MachineImage, RoundImage, Stage};
 
 #[derive(Deserialize)]
 struct Cut {
@@ -24,17 +37,17 @@ struct Cut {
     folder: OsString,
     slots: usize,
     spawned: u64,
-    last_socket: u64,
+    last_socket: SocketId,
     /// Each one's source and stack.
     codes: Vec<(ByteBuf, usize)>,
     modules: Vec<Module>,
     current_modules: Vec<Index>,
     tallies: Vec<(usize, bool)>,
     lineages: Vec<Vec<Index>>,
-    families: Vec<(Limits, Index)>,
+    families: Vec<(StoredLimits, Index)>,
     roles: Vec<Role>,
     supervisors: Vec<Supervisor>,
-    subtrees: Vec<((Index, u64), Address, Option<Index>)>,
+    subtrees: Vec<((Index, ChildKey), Address, Option<Index>)>,
     actors: Vec<Actor>,
 }
 
@@ -50,14 +63,14 @@ struct Module {
     /// `None` for a file that the CLI has spawned. Its name is the file's stem.
     file: Option<OsString>,
     code: Index,
-    limits: Limits,
+    limits: StoredLimits,
     grants: Grants,
 }
 
 #[derive(Deserialize)]
 struct Role {
     module: Index,
-    limits: Limits,
+    limits: StoredLimits,
     grants: Vec<(String, Grants)>,
     family: Index,
 }
@@ -74,7 +87,7 @@ struct Supervisor {
     history: Vec<u64>,
     has_given_up: bool,
     round: Round,
-    last_key: u64,
+    last_key: ChildKey,
     children: Vec<Child>,
 }
 
@@ -83,7 +96,7 @@ struct Round(u64, u64, Vec<Address>);
 
 #[derive(Deserialize)]
 struct Child {
-    key: u64,
+    key: ChildKey,
     address: Address,
     stage: Stage,
     restart: Restart,
@@ -105,7 +118,7 @@ struct Actor {
     names: Vec<(String, bool)>,
     children: Vec<Address>,
     watchers: Vec<Ticket>,
-    supervised_by: Option<(Index, u64)>,
+    supervised_by: Option<(Index, ChildKey)>,
     subtree: Option<Index>,
     supervisor: Option<Index>,
     descent: Option<Index>,
@@ -114,10 +127,10 @@ struct Actor {
     is_holding: bool,
     starter: Option<Ticket>,
     mailbox: Mailbox,
-    calls: Table<(u64, Option<u64>, Purpose)>,
-    requests: Table<Ticket>,
-    timers: Table<(u64, u64, u64, bool)>,
-    watches: Option<Table<(Address, Option<u64>)>>,
+    calls: TableImage<(u64, Option<u64>, StoredAwaiting)>,
+    requests: TableImage<Ticket>,
+    timers: TableImage<(u64, u64, u64, bool)>,
+    watches: Option<TableImage<(Address, Option<u64>)>>,
     sockets: Option<Sockets>,
     memory_size: usize,
     table_elements: usize,
@@ -138,10 +151,7 @@ struct Mailbox {
 struct Envelope(u8, Address, u64, u32, SharedBytes);
 
 #[derive(Deserialize)]
-struct Table<T>(u64, Vec<(u64, T)>);
-
-#[derive(Deserialize)]
-struct Sockets(Vec<(u64, Option<Port>)>, Table<u64>);
+struct Sockets(Vec<(SocketId, Option<Port>)>, TableImage<u64>);
 
 #[derive(Deserialize)]
 struct Instance {
@@ -158,7 +168,7 @@ pub fn convert(version: u32, body: &[u8]) -> postcard::Result<impl Iterator<Item
     let (mut cut, rest): (Cut, _) = postcard::take_from_bytes(body)?;
     let mut more: More = if version < 2 { More::default() } else { postcard::from_bytes(rest)? };
     name_files_apart(&mut cut.modules);
-    let origins: BTreeSet<_> = cut.actors.iter().map(|actor| address::Address(actor.address).origin_of().0).collect();
+    let origins: BTreeSet<_> = cut.actors.iter().map(|actor| actor.address.origin_of()).collect();
     let node = records::Node {
         time: cut.time,
         wall_time: cut.wall_time,
@@ -189,7 +199,7 @@ pub fn convert(version: u32, body: &[u8]) -> postcard::Result<impl Iterator<Item
     Ok(std::iter::once(Record::Node(node))
         .chain(cut.codes.into_iter().map(code).map(Record::Code))
         .chain(cut.modules.into_iter().enumerate().map(module).map(Record::Module))
-        .chain(cut.tallies.into_iter().map(|(limit, has_ended)| Record::Tally(records::Tally { limit, has_ended })))
+        .chain(cut.tallies.into_iter().map(|(limit, has_ended)| Record::Tally(TallyImage { limit, has_ended })))
         .chain(cut.lineages.into_iter().map(Record::Lineage))
         .chain(cut.families.into_iter().map(|(limits, lineage)| Record::Family(records::Family { limits, lineage })))
         .chain(cut.roles.into_iter().map(role).map(Record::Role))
@@ -222,13 +232,7 @@ fn name_files_apart(modules: &mut [Module]) {
 
 impl Supervisor {
     fn convert(self) -> records::Supervisor {
-        let Self { parent, is_one_for_all, restarts, period, backoff, max_backoff, is_critical, .. } = self;
-        let child = |Child { key, address, stage, restart, round, role, name, init, lineage, serial }| {
-            let (round, init) = (round.convert(), init.convert());
-            records::Child { key, address, stage, restart, round, role, name, init, lineage, serial }
-        };
-        records::Supervisor {
-            name: None,
+        let Self {
             parent,
             is_one_for_all,
             restarts,
@@ -236,42 +240,91 @@ impl Supervisor {
             backoff,
             max_backoff,
             is_critical,
-            history: self.history,
-            has_given_up: self.has_given_up,
-            round: self.round.convert(),
-            last_key: self.last_key,
-            children: self.children.into_iter().map(child).collect(),
-        }
+            has_given_up,
+            last_key,
+            ..
+        } = self;
+        let split = |Child { key, address, stage, restart, round, role, name, init, lineage, serial }| {
+            let spec = records::ChildSpec { role, name, init: init.convert(), lineage, serial };
+            (ChildImage { key, address, stage, restart, round: round.convert() }, spec)
+        };
+        let (children, specs) = self.children.into_iter().map(split).unzip();
+        let (history, round) = (self.history, self.round.convert());
+        let machine = MachineImage {
+            parent,
+            is_one_for_all,
+            restarts,
+            period,
+            backoff,
+            max_backoff,
+            is_critical,
+            history,
+            has_given_up,
+            round,
+            last_key,
+            children,
+        };
+        records::Supervisor { name: None, machine, specs }
     }
 }
 
 impl Round {
-    fn convert(self) -> records::Round {
-        records::Round { next_wait: self.0, until: self.1, dying: self.2 }
+    fn convert(self) -> RoundImage {
+        RoundImage { next_wait: self.0, until: self.1, dying: self.2 }
     }
 }
 
 impl Envelope {
-    fn convert(self) -> records::Envelope {
+    fn convert(self) -> EnvelopeImage {
         let Self(kind, source, id, format, body) = self;
-        records::Envelope { kind, source, id, format, body, ..Default::default() }
+        EnvelopeImage { kind, source, id, format, body, ..Default::default() }
     }
 }
 
-impl<T> Table<T> {
-    fn convert<R: Default + PartialEq>(self, convert: impl Fn(T) -> R) -> records::Table<R> {
-        records::Table { serial: self.0, entries: self.1.into_iter().map(|(id, entry)| (id, convert(entry))).collect() }
-    }
+fn convert_table<T, U>(TableImage(serial, entries): TableImage<T>, convert: impl Fn(T) -> U) -> TableImage<U> {
+    TableImage(serial, entries.into_iter().map(|(id, entry)| (id, convert(entry))).collect())
 }
 
 impl Actor {
-    fn convert(self, subscriptions: Vec<String>) -> records::Image {
-        let name = |(text, is_own): (_, bool)| records::Name { text, has_passed_on: !is_own, on_loss: None };
+    /// These versions put all that follows from the broken links to other nodes into the mailbox, so nothing is remote here.
+    #[allow(clippy::needless_update, reason = "a new kind of resource needs no line here")]
+    fn convert(self, topics: Vec<String>) -> Image {
+        let Self {
+            role,
+            supervised_by: supervised_as,
+            subtree,
+            supervisor,
+            descent,
+            lineage,
+            phase,
+            is_holding,
+            starter,
+            ..
+        } = self;
         let Mailbox { mail, line, last_position, signals, kill, stop_asked } = self.mailbox;
         let mail = mail.into_iter().map(Envelope::convert).collect();
         let line = line.into_iter().map(|(position, message)| (position, message.convert())).collect();
-        let sockets = |Sockets(held, waits)| records::Sockets { held, waits: waits.convert(|tag| tag) };
-        let instance = |Instance { memory, pages, globals, inbox, batch, last_error }| records::Instance {
+        let name = |(name, is_own): (_, bool)| NameImage { name, has_passed_on: !is_own, ..NameImage::default() };
+        let resources = ResourcesImage {
+            calls: convert_table(self.calls, |(tag, deadline, awaiting)| CallImage { tag, deadline, awaiting }),
+            requests: self.requests,
+            timers: convert_table(self.timers, |(tag, due, period, is_cancelled)| TimerImage {
+                tag,
+                due,
+                period,
+                is_cancelled,
+            }),
+            watches: convert_table(self.watches.unwrap_or_default(), |(whom, tag)| WatchImage {
+                whom,
+                tag,
+                is_remote: false,
+            }),
+            sockets: self.sockets.map(|Sockets(held, waits)| SocketsImage { held, waits }).unwrap_or_default(),
+            names: self.names.into_iter().map(name).collect(),
+            subscriptions: SubscriptionsImage { topics, span_nodes: false },
+            ..ResourcesImage::default()
+        };
+        let snapshot = |Instance { memory, pages, globals, inbox, batch, last_error }| SnapshotImage {
             memory: memory.into_vec(),
             pages,
             globals,
@@ -279,33 +332,20 @@ impl Actor {
             batch,
             last_error,
         };
-        records::Image {
+        Image {
             address: self.address,
-            role: self.role,
             serial: self.serial,
             parent: self.parent,
-            names: self.names.into_iter().map(name).collect(),
             children: self.children,
             watchers: self.watchers,
-            supervised_by: self.supervised_by,
-            subtree: self.subtree,
-            supervisor: self.supervisor,
-            descent: self.descent,
-            lineage: self.lineage,
-            phase: self.phase,
-            is_holding: self.is_holding,
-            starter: self.starter,
-            mailbox: records::Mailbox { mail, line, last_position, signals, kill, stop_asked },
-            calls: self.calls.convert(|(tag, deadline, purpose)| records::Call { tag, deadline, purpose }),
-            requests: self.requests.convert(|ticket| ticket),
-            timers: self.timers.convert(|(tag, due, period, cancelled)| records::Timer { tag, due, period, cancelled }),
-            watches: self.watches.map(|watches| watches.convert(|watch| watch)).unwrap_or_default(),
-            sockets: self.sockets.map(sockets).unwrap_or_default(),
-            subscriptions,
+            shared: SharedIndexes { role, supervised_as, subtree, supervisor, descent, lineage },
+            lifecycle: LifecycleImage { phase, is_holding, starter, ..LifecycleImage::default() },
+            mailbox: MailboxImage { mail, line, last_position, signals, kill, stop_asked },
+            resources,
             memory_size: self.memory_size,
             table_elements: self.table_elements,
-            instance: self.instance.map(instance),
-            ..records::Image::default()
+            snapshot: self.instance.map(snapshot),
+            ..Image::default()
         }
     }
 }

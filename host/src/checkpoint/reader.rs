@@ -9,7 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::records::{Image, Node, Record};
+use super::Image;
+use super::records::{Node, Record};
 use super::{MAGIC, VERSION, legacy};
 
 const HEAD_BYTES: usize = MAGIC.len() + size_of::<u32>();
@@ -60,7 +61,7 @@ impl Reader {
                 Record::End => return Ok(None),
                 _ if joined.is_empty() => {}
                 Record::Code(code) => code.source = joined,
-                Record::Actor(image) => image.instance.as_mut().context("it is malformed")?.memory = joined,
+                Record::Actor(image) => image.snapshot.as_mut().context("it is malformed")?.memory = joined,
                 _ => bail!("it is malformed"),
             }
             if let Record::Actor(image) = &mut record {

@@ -14,9 +14,11 @@ use serde::Serialize;
 use serde_bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::records::{Image, Index, Record};
+use super::Image;
+use super::records::Record;
 use super::replacement::Replacement;
 use super::{MAGIC, VERSION};
+use crate::stored::Index;
 
 /// The stream goes to the thread in blocks of this size, of which at most `QUEUED_BLOCKS` wait.
 const BLOCK_BYTES: usize = 64 << 10;

@@ -7,8 +7,8 @@ use anyhow::Result;
 use bytesize::ByteSize;
 
 use super::{Control, print};
+use crate::admin::Saved;
 use crate::control::Request;
-use crate::node::Saved;
 
 /// Save the whole node to a file, from which `run --restore` goes on
 #[derive(clap::Args)]

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::value::RawValue;
 
 use crate::actor::envelope::format;
+use crate::actor::methods::JsonMessage;
 use crate::control::REQUEST_BYTES;
 
 #[derive(clap::Args)]
@@ -31,8 +32,7 @@ impl Message {
             std::io::stdin().take(REQUEST_BYTES).read_to_end(&mut body).context("cannot read standard input")?;
             return Ok((format::RAW, body));
         };
-        let body = format!(r#"{{"method":{},"args":{}}}"#, serde_json::to_string(method)?, json_list(&self.args)?);
-        Ok((format::JSON, body.into()))
+        Ok((format::JSON, JsonMessage::encode(method, &json_list(&self.args)?)?))
     }
 }
 

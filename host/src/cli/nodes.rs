@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::{Control, print};
+use crate::admin::NodeReport;
 use crate::control::Request;
 use crate::log::{plain, plain_json};
-use crate::node::NodeReport;
 
 /// List the members of the cluster; a * marks the node that was asked
 #[derive(clap::Args)]

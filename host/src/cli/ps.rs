@@ -7,10 +7,10 @@ use bytesize::ByteSize;
 use serde_json::value::RawValue;
 
 use super::Control;
+use crate::admin::ActorReport;
 use crate::control::Request;
 use crate::control::client::CUT_OFF;
 use crate::log::{plain, plain_json};
-use crate::node::ActorReport;
 
 /// List the actors
 #[derive(clap::Args)]

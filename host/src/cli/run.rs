@@ -1,6 +1,9 @@
 //! `waspnest run`
 
+use std::ffi::OsStr;
 use std::net::TcpListener;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
@@ -14,10 +17,10 @@ use crate::actor::limits::{Count, Delay, Time};
 use crate::checkpoint::{self, Reader};
 use crate::control::server::{self, Clients};
 use crate::control::{metrics, socket};
-use crate::log::{Format, Level, Speaker};
-use crate::manifest::{MOST_WORKERS, Manifest};
-use crate::node::Node;
-use crate::sandbox;
+use crate::log::{Format, Level};
+use crate::manifest::{MAX_WORKERS, Manifest};
+use crate::node::{Node, thread};
+use crate::{admin, sandbox};
 
 /// Build an application and run it as a node, until it is stopped
 #[derive(clap::Args)]
@@ -32,7 +35,7 @@ pub struct Run {
     #[arg(long, value_name = "FILE")]
     restore: Option<PathBuf>,
     /// How many actors run at once [default: the manifest's setting, or the number of cores]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_WORKERS as i64))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_WORKERS as i64))]
     workers: Option<u16>,
     /// How long an actor is idle before it hibernates; 0 is after every message [default: the manifest's, or 30s]
     #[arg(long, value_name = "TIME", env = "WASPNEST_HIBERNATE_AFTER")]
@@ -67,37 +70,21 @@ impl Run {
             None => manifest.build_crates().and_then(|()| Node::start(&manifest, None))?,
         };
         let (hangup, hangups) = sync_channel(1);
-        signals::forward(node.clone(), move || _ = hangup.try_send(()))?;
-        let (file, clients, mut is_ready) = (manifest.checkpoint(), Arc::<Clients>::default(), false);
-        let running = (|| {
-            if let Some(scrapes) = &scrapes {
-                metrics::serve(scrapes, &node)?;
-                node.log.line(
-                    Level::Info,
-                    Speaker::Node,
-                    format_args!("metrics at http://{}/metrics", scrapes.local_addr()?),
-                );
+        signals::forward(node, move || _ = hangup.try_send(()))?;
+        let (checkpoint, clients) = (manifest.checkpoint(), Arc::<Clients>::default());
+        let services = Services { listener, clients: clients.clone(), scrapes, watch, hangups };
+        let started = services.start(node, manifest);
+        let is_ready = matches!(started, Ok(true));
+        let running = started.and_then(|_| {
+            if is_ready {
+                node.log(Level::Info, format_args!("ready at {}", socket.display()));
             }
-            for entry in &manifest.actor {
-                node.start_entry(entry)?;
-                if node.is_stop_requested() {
-                    return node.await_stop_request();
-                }
-            }
-            node.stand_by()?;
-            server::serve(listener, node.clone(), clients.clone())?;
-            if let Some(file) = file.clone() {
-                keep_saving(node.clone(), file, manifest.node.checkpoint_every, hangups)?;
-            }
-            watch.map(|watch| watch.start(manifest, node.clone())).transpose()?;
-            is_ready = true;
-            node.log.line(Level::Info, Speaker::Node, format_args!("ready at {}", socket.display()));
-            let request = node.await_stop_request();
-            node.log.line(Level::Info, Speaker::Node, "stopping");
+            let request = node.runtime.stop.await_request();
+            node.log(Level::Info, "stopping");
             request
-        })();
+        });
         // A node that has not started whole, or has failed, keeps the last checkpoint.
-        let stopped = node.shut_down(file.as_deref().filter(|_| is_ready && running.is_ok()));
+        let stopped = node.shut_down(checkpoint.as_deref().filter(|_| is_ready && running.is_ok()));
         let outcome = running.and(stopped.saved);
         // A guest's faulty `stop` fails the command that asked for it, and is no failure of the node.
         let faults = outcome.as_ref().err().map(|error| format!("{error:#}")).into_iter().chain(stopped.unfinished);
@@ -114,7 +101,11 @@ impl Run {
         let read = |file: &Path| Reader::open(file).with_context(|| format!("cannot restore {}", file.display()));
         let mut saved = self.restore.as_deref().map(read).transpose()?;
         let mut manifest = match &saved {
-            Some(saved) if self.path.is_none() => Manifest::of_checkpoint(&saved.node)?,
+            Some(Reader { node, .. }) if self.path.is_none() => Manifest::of_checkpoint(
+                &node.settings,
+                OsStr::from_bytes(&node.folder).as_ref(),
+                node.lists_singletons,
+            )?,
             _ => Manifest::open(self.path())?,
         };
         if let Some(file) = manifest.checkpoint().filter(|file| saved.is_none() && checkpoint::exists(file)) {
@@ -129,36 +120,68 @@ impl Run {
     }
 }
 
+/// What `run` adds to a node whose threads have started.
+struct Services {
+    listener: UnixListener,
+    clients: Arc<Clients>,
+    scrapes: Option<TcpListener>,
+    watch: Option<Watch>,
+    hangups: Receiver<()>,
+}
+
+impl Services {
+    /// Starts the manifest's actors too. Returns false if the node is asked to stop before they have all started.
+    fn start(self, node: &'static Node, manifest: Manifest) -> Result<bool> {
+        if let Some(scrapes) = &self.scrapes {
+            metrics::serve(scrapes, node)?;
+            node.log(Level::Info, format_args!("metrics at http://{}/metrics", scrapes.local_addr()?));
+        }
+        for entry in &manifest.actor {
+            admin::start_entry(node.runtime, entry)?;
+            if node.runtime.stop.is_requested() {
+                return Ok(false);
+            }
+        }
+        node.stand_by()?;
+        server::serve(self.listener, node, self.clients)?;
+        if let Some(file) = manifest.checkpoint() {
+            keep_saving(node, file, manifest.node.checkpoint_every, self.hangups)?;
+        }
+        if let Some(watch) = self.watch {
+            watch.start(manifest, node)?;
+        }
+        Ok(true)
+    }
+}
+
 /// The checkpoint's actors take the place of the manifest's.
-fn resume(manifest: &mut Manifest, saved: Reader) -> Result<Arc<Node>> {
+fn resume(manifest: &mut Manifest, saved: Reader) -> Result<&'static Node> {
     let (count, time) =
         (saved.node.actors, humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + saved.node.wall_time));
     let node = Node::resume(manifest, saved)?;
     let news = format_args!("restored {count} actors as of {time}: modules, limits and grants are the checkpoint's");
-    node.log.line(Level::Info, Speaker::Node, news);
+    node.log(Level::Info, news);
     manifest.actor.clear();
     Ok(node)
 }
 
 /// Writes a checkpoint each `every`, and at each SIGHUP, since the end of a login may be about to kill the process.
-fn keep_saving(node: Arc<Node>, file: PathBuf, every: Option<Time>, hangups: Receiver<()>) -> std::io::Result<()> {
+fn keep_saving(node: &'static Node, file: PathBuf, every: Option<Time>, hangups: Receiver<()>) -> std::io::Result<()> {
     let every = every.map_or(Duration::MAX, |every| Duration::from_nanos(every.0));
     let save = move || {
         loop {
             let hangup = hangups.recv_timeout(every);
-            if hangup == Err(RecvTimeoutError::Disconnected) || node.is_stop_requested() {
+            if hangup == Err(RecvTimeoutError::Disconnected) || node.runtime.stop.is_requested() {
                 return;
             }
-            match node.checkpoint(&file, Duration::from_secs(5)) {
-                Ok(_) if hangup.is_ok() => {
-                    node.log.line(Level::Info, Speaker::Node, format_args!("wrote {}", file.display()))
-                }
+            match node.checkpointer.take(&file, Duration::from_secs(5)) {
+                Ok(_) if hangup.is_ok() => node.log(Level::Info, format_args!("wrote {}", file.display())),
                 Ok(_) => {}
-                Err(error) => node.log.line(Level::Error, Speaker::Node, format_args!("{error:#}")),
+                Err(error) => node.log(Level::Error, format_args!("{error:#}")),
             }
         }
     };
-    std::thread::Builder::new().name("checkpoints".into()).spawn(save).map(drop)
+    thread("checkpoints", save)
 }
 
 /// A panic is a bug in the host. A node that went on without one of its threads would hang in silence.

@@ -1,17 +1,16 @@
 //! What the operating system's signals do to a running node.
 
 use std::io::{self, IsTerminal};
-use std::sync::Arc;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use crate::log::{Level, Speaker};
-use crate::node::Node;
+use crate::log::Level;
+use crate::node::{Node, thread};
 
 /// The first SIGINT or SIGTERM stops the node, and the second ends the process at once. SIGHUP stops it only if its
 /// terminal has closed. Otherwise `on_hangup` runs, and the node goes on.
-pub fn forward(node: Arc<Node>, on_hangup: impl Fn() + Send + 'static) -> io::Result<()> {
+pub fn forward(node: &'static Node, on_hangup: impl Fn() + Send + 'static) -> io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGXFSZ])?;
     let had_terminal = io::stderr().is_terminal();
     let forward = move || {
@@ -20,15 +19,15 @@ pub fn forward(node: Arc<Node>, on_hangup: impl Fn() + Send + 'static) -> io::Re
             match signal {
                 // A file has met `ulimit -f`. The write fails with an error, which is reported where it happens.
                 SIGXFSZ => {}
-                SIGHUP if had_terminal && !io::stderr().is_terminal() => node.request_stop(None),
+                SIGHUP if had_terminal && !io::stderr().is_terminal() => node.runtime.stop.request(None),
                 SIGHUP => {
-                    node.log.line(Level::Info, Speaker::Node, "got SIGHUP, and goes on: SIGTERM stops it");
+                    node.log(Level::Info, "got SIGHUP, and goes on: SIGTERM stops it");
                     on_hangup();
                 }
                 _ if std::mem::replace(&mut has_been_asked, true) => signal_hook::low_level::exit(128 + signal),
-                _ => node.request_stop(None),
+                _ => node.runtime.stop.request(None),
             }
         }
     };
-    std::thread::Builder::new().name("signals".into()).spawn(forward).map(drop)
+    thread("signals", forward)
 }

@@ -10,10 +10,11 @@ use serde::Deserialize;
 
 use super::print;
 use crate::actor::address::Target;
+use crate::actor::envelope::Payload;
 use crate::actor::failure::Failure;
+use crate::admin::Operator;
 use crate::manifest::Manifest;
 use crate::node::Node;
-use crate::sandbox::host::Payload;
 use crate::scheduler::STACK;
 
 /// Run an application under a virtual clock, for a test that writes to standard input
@@ -55,25 +56,28 @@ impl Simulate {
         let answer = |result: Result<Vec<u8>, Failure>| {
             print(serde_json::to_string(&result.map_err(|failure| (failure.status().0, failure.to_string())))?)
         };
-        let done = manifest.actor.iter().try_for_each(|entry| node.launch(entry, None).map(drop)).and_then(|()| {
-            answer(Ok(Vec::new()))?;
-            stdin().lock().lines().try_for_each(|line| answer(take(serde_json::from_str(&line?)?, &node)))
-        });
-        node.log.flush();
+        let done =
+            manifest.actor.iter().try_for_each(|entry| node.operator().launch(entry, None).map(drop)).and_then(|()| {
+                answer(Ok(Vec::new()))?;
+                stdin().lock().lines().try_for_each(|line| answer(take(serde_json::from_str(&line?)?, node.operator())))
+            });
+        node.runtime.log().flush();
         done
     }
 }
 
-fn take(step: Step, node: &Node) -> Result<Vec<u8>, Failure> {
+fn take(step: Step, operator: Operator) -> Result<Vec<u8>, Failure> {
     match step {
         Step::Call(Mail { to, format, body, timeout }) => {
-            return node
+            return operator
                 .call(Target::parse(&to), Payload { format, body: &body }, timeout)
                 .map(|reply| reply.body.to_vec());
         }
-        Step::Send(Mail { to, format, body, .. }) => node.send(Target::parse(&to), Payload { format, body: &body })?,
-        Step::Kill(whom) => node.kill(Target::parse(&whom))?,
-        Step::Advance(time) => node.advance(time),
+        Step::Send(Mail { to, format, body, .. }) => {
+            operator.send(Target::parse(&to), Payload { format, body: &body })?
+        }
+        Step::Kill(whom) => operator.kill(Target::parse(&whom))?,
+        Step::Advance(time) => operator.advance(time),
     }
     Ok(Vec::new())
 }

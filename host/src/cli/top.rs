@@ -12,10 +12,10 @@ use signal_hook::iterator::Signals;
 
 use super::Control;
 use super::terminal::Terminal;
+use crate::admin::{ActorLoad, TopView};
 use crate::control::Request;
 use crate::control::client::{Answer, CUT_OFF};
 use crate::log::plain;
-use crate::node::{ActorLoad, Frame};
 
 const WORKERS_IN_A_LINE: usize = 4;
 
@@ -37,7 +37,7 @@ const ORDERS: [(u8, &str, Measure); 4] = [
 pub struct Top {}
 
 enum Event {
-    Frame(Option<Frame>),
+    View(Option<TopView>),
     Key(u8),
     Resized,
     Quit,
@@ -45,33 +45,33 @@ enum Event {
 
 impl Top {
     pub fn execute(self, control: &Control) -> Result<()> {
-        let frames = control.ask(&Request::Top, &[])?;
+        let views = control.ask(&Request::Top, &[])?;
         let (terminal, (sender, events)) = (Terminal::take()?, sync_channel(1));
-        listen(frames, sender)?;
+        listen(views, sender)?;
         let (mut latest, mut order) = (None, 0);
         for event in events {
             match event {
-                Event::Frame(frame) => latest = Some(frame.context(CUT_OFF)?),
+                Event::View(view) => latest = Some(view.context(CUT_OFF)?),
                 // The last is Ctrl-C.
                 Event::Quit | Event::Key(b'q' | 3) => break,
                 Event::Key(key) => order = ORDERS.iter().position(|known| known.0 == key).unwrap_or(order),
                 Event::Resized => {}
             }
-            if let Some(frame) = &mut latest {
-                terminal.show(draw(frame, order))?;
+            if let Some(view) = &mut latest {
+                terminal.show(draw(view, order))?;
             }
         }
         Ok(())
     }
 }
 
-fn listen(frames: Answer, events: SyncSender<Event>) -> Result<()> {
+fn listen(views: Answer, events: SyncSender<Event>) -> Result<()> {
     let forward = |mut source: Box<dyn Iterator<Item = Event> + Send>| {
         let events = events.clone();
         thread::Builder::new().spawn(move || source.all(|event| events.send(event).is_ok())).map(drop)
     };
-    let frames = frames.body.lines().map(|line| serde_json::from_str(&line.ok()?).ok());
-    forward(Box::new(frames.chain([None]).map(Event::Frame)))?;
+    let views = views.body.lines().map(|line| serde_json::from_str(&line.ok()?).ok());
+    forward(Box::new(views.chain([None]).map(Event::View)))?;
     let keys = std::io::BufReader::new(std::io::stdin()).bytes().map_while(Result::ok);
     forward(Box::new(keys.map(Event::Key).chain([Event::Quit])))?;
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGWINCH])?;
@@ -79,8 +79,8 @@ fn listen(frames: Answer, events: SyncSender<Event>) -> Result<()> {
     Ok(forward(Box::new(signals.map(|signal| if signal == SIGWINCH { Event::Resized } else { Event::Quit })))?)
 }
 
-fn draw(frame: &mut Frame, order: usize) -> impl Iterator<Item = String> {
-    let (Frame { stats, messages_a_second, workers, actors }, (_, sorted_by, measure)) = (frame, ORDERS[order]);
+fn draw(view: &mut TopView, order: usize) -> impl Iterator<Item = String> {
+    let (TopView { stats, messages_a_second, workers, actors }, (_, sorted_by, measure)) = (view, ORDERS[order]);
     actors.sort_by(|a, b| measure(b).total_cmp(&measure(a)));
     let totals = format!(
         "{} actors, {} hibernated; {messages_a_second:.0} messages/s; {} sockets; {} timers",

@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::log::{Level, Speaker};
+use crate::admin;
+use crate::log::Level;
 use crate::manifest::Manifest;
-use crate::node::Node;
+use crate::node::{Node, thread};
 
 const PAUSE: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -52,28 +52,28 @@ impl Watch {
         std::mem::replace(&mut self.times, times) != self.times
     }
 
-    pub fn start(mut self, mut manifest: Manifest, node: Arc<Node>) -> std::io::Result<()> {
+    pub fn start(mut self, mut manifest: Manifest, node: &'static Node) -> std::io::Result<()> {
         let watch = move || {
             loop {
                 std::thread::sleep(PAUSE);
                 if self.has_changed() {
-                    renew(&mut manifest, &node);
+                    renew(&mut manifest, node);
                 }
             }
         };
-        std::thread::Builder::new().name("watch".into()).spawn(watch).map(drop)
+        thread("watch", watch)
     }
 }
 
 fn renew(manifest: &mut Manifest, node: &Node) {
     if let Err(error) = manifest.build_crates() {
-        return node.log.line(Level::Error, Speaker::Node, format_args!("the old code goes on: {error:#}"));
+        return node.log(Level::Error, format_args!("the old code goes on: {error:#}"));
     }
     for module in manifest.module.keys() {
-        match node.reload(module, PATIENCE) {
+        match admin::reload(node.runtime, module, PATIENCE) {
             Ok(0) => {}
-            Ok(count) => node.log.line(Level::Info, Speaker::Node, format_args!("module {module}: {count} upgraded")),
-            Err(error) => node.log.line(Level::Error, Speaker::Node, format_args!("module {module}: {error:#}")),
+            Ok(count) => node.log(Level::Info, format_args!("module {module}: {count} upgraded")),
+            Err(error) => node.log(Level::Error, format_args!("module {module}: {error:#}")),
         }
     }
 }

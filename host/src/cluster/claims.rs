@@ -1,4 +1,4 @@
-//! Brings the store into line with the global names that the node wants. A name's record has the tenure of its
+//! Brings the store into line with the global names that the node wants. A name's record has the incarnation of its
 //! holder, so all of a node's names are free from the moment that its term ends.
 
 use std::collections::HashSet;
@@ -11,10 +11,10 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout_at};
 
-use super::Envoy;
+use super::ClusterTask;
 use super::buckets::RECORD_LIFE;
-use super::store::{Store, Tenure, name_key};
-use super::view::MOST_NAMES;
+use super::store::{Incarnation, Store, name_key};
+use super::view::MAX_NAMES;
 use crate::actor::address::Address;
 use crate::actor::failure::{Failure, Status};
 
@@ -33,8 +33,8 @@ const SECOND_LOOKS: [Duration; 2] = [Duration::from_millis(10), Duration::from_m
 /// A record is trusted for this long, and written again when half of that is gone.
 const TRUST: Duration = Duration::from_secs(RECORD_LIFE.as_secs() * 4 / 5);
 
-impl Envoy {
-    pub(super) async fn keep_names(&self, store: &Store, own: Tenure) -> Infallible {
+impl ClusterTask {
+    pub(super) async fn keep_names(&self, store: &Store, own: Incarnation) -> Infallible {
         let (cluster, mut aging) = (&self.cluster, Vec::new());
         let (mut review, mut paid_until) = (Instant::now(), Instant::now());
         loop {
@@ -62,22 +62,22 @@ impl Envoy {
     fn next_changes(&self) -> HashSet<Arc<str>> {
         let mut unsettled = self.cluster.unsettled.lock();
         let mut round: HashSet<_> =
-            self.node.singletons().into_iter().filter_map(|name| unsettled.take(name)).collect();
+            self.node.singletons().into_iter().filter_map(|name| unsettled.take(&*name)).collect();
         round.extend(unsettled.extract_if(|_| true).take(ROUND));
         round
     }
 
-    pub(super) async fn settle(&self, store: &Store, own: Tenure, names: impl IntoIterator<Item = Arc<str>>) {
+    pub(super) async fn settle(&self, store: &Store, own: Incarnation, names: impl IntoIterator<Item = Arc<str>>) {
         let settle = |name: Arc<str>| async move {
             if self.settle_one(store, own, &name).await.is_err() {
                 sleep(self.cluster.settings.beat() / 4).await;
-                self.cluster.review(&name, &*self.node);
+                self.cluster.review(&name, || self.node.wants(&name));
             }
         };
         futures_util::stream::iter(names).for_each_concurrent(AT_ONCE, settle).await;
     }
 
-    async fn settle_one(&self, store: &Store, own: Tenure, name: &Arc<str>) -> Result<()> {
+    async fn settle_one(&self, store: &Store, own: Incarnation, name: &Arc<str>) -> Result<()> {
         if name.starts_with(':') {
             return self.claim(store, own, name).await.map(drop);
         }
@@ -90,8 +90,8 @@ impl Envoy {
         };
         let outcome = match until {
             Some(until) if !is_aging(until) => Ok(()),
-            None if count >= MOST_NAMES && !self.node.singletons().contains(&&**name) => {
-                Err(Failure::limit("global names", MOST_NAMES))
+            None if count >= MAX_NAMES && !self.node.singletons().iter().any(|singleton| **singleton == **name) => {
+                Err(Failure::limit("global names", MAX_NAMES))
             }
             _ => {
                 let mut claimed = self.claim(store, own, name).await?;
@@ -111,10 +111,10 @@ impl Envoy {
     }
 
     /// The inner error is the node that has it.
-    pub(super) async fn claim(&self, store: &Store, own: Tenure, name: &Arc<str>) -> Result<Result<(), Address>> {
+    pub(super) async fn claim(&self, store: &Store, own: Incarnation, name: &Arc<str>) -> Result<Result<(), Address>> {
         let key = name_key(name);
         loop {
-            let (holder, revision) = store.read::<Tenure>(&key).await?;
+            let (holder, revision) = store.read::<Incarnation>(&key).await?;
             if let Some(holder) = holder.filter(|&holder| holder != own)
                 && !store.has_ended(holder).await?
             {
@@ -131,14 +131,14 @@ impl Envoy {
         }
     }
 
-    async fn release(&self, store: &Store, own: Tenure, name: &Arc<str>) -> Result<()> {
+    async fn release(&self, store: &Store, own: Incarnation, name: &Arc<str>) -> Result<()> {
         if self.cluster.view.write().written.get_mut(name).map(|until| *until = Instant::now()).is_none() {
             return Ok(());
         }
         // A write that changes nothing still proves that what was read is the latest.
         let key = name_key(name);
         loop {
-            let (holder, revision) = store.read::<Tenure>(&key).await?;
+            let (holder, revision) = store.read::<Incarnation>(&key).await?;
             if let Some(revision) = store.write(&key, &holder.filter(|&holder| holder != own), revision).await? {
                 self.cluster.changed.fetch_max(revision, Relaxed);
                 self.cluster.view.write().written.remove(name);

@@ -1,5 +1,6 @@
 //! What nodes say to each other. On a link, a frame is its length as a little-endian `u32`, a [`Frame`] in
-//! postcard, and a body. Postcard knows variants by their order, so any change here needs a new `link::VERSION`.
+//! postcard, and a body. Postcard knows variants by their order, so any change here needs a new `link::VERSION`,
+//! except a new last variant that goes only to nodes that have shown that they know it.
 
 use serde::{Deserialize, Serialize};
 
@@ -38,10 +39,10 @@ pub enum Frame<'a> {
         format: u32,
     },
     /// The node answers this itself.
-    Question {
+    Query {
         from: Ticket,
         about: Target<'a>,
-        question: Question,
+        query: Query,
     },
     Watch {
         from: Ticket,
@@ -56,24 +57,24 @@ pub enum Frame<'a> {
         from: Ticket,
     },
     /// With each layer of the sender's `kill` grants. An operator has none to meet.
-    Order {
+    Command {
         from: Address,
         whom: Target<'a>,
-        order: Order,
+        command: Command,
         grants: Vec<Vec<String>>,
     },
     Spawn(Spawn),
     /// A `Spawn` has got its address, and is yet to start.
-    Born {
+    Spawned {
         to: Ticket,
         child: Address,
     },
     /// Its parent has ended, or no longer waits for it to start.
-    Disown {
+    EndChild {
         child: Address,
         is_late: bool,
     },
-    Gone {
+    ChildEnded {
         child: Address,
     },
     /// Every node gets this, whether it has subscribers or not.
@@ -94,7 +95,7 @@ pub enum Answer {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Question {
+pub enum Query {
     Address,
     Methods,
     Signal(u32),
@@ -103,7 +104,7 @@ pub enum Question {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Order {
+pub enum Command {
     Kill,
     Stop,
     Signal(u32),
@@ -120,6 +121,13 @@ pub struct Spawn {
     pub heritage: Option<String>,
 }
 
+impl Spawn {
+    /// The bytes of its strings.
+    pub fn text_bytes(&self) -> usize {
+        self.module.len() + [&self.name, &self.heritage].into_iter().flatten().map(String::len).sum::<usize>()
+    }
+}
+
 pub fn check_size(body: &[u8]) -> Result<(), Failure> {
     if body.len() > BODY_BYTES {
         return Err(Status::LIMIT.because(format!("a message between nodes can have at most {} MiB", BODY_BYTES >> 20)));
@@ -131,16 +139,18 @@ impl Frame<'_> {
     /// The actor that it speaks for, which must be the sending node's.
     pub fn sender(&self) -> Option<Address> {
         match self {
-            Self::Message { from, .. } | Self::Order { from, .. } | Self::Publish { from, .. } => Some(*from),
+            Self::Message { from, .. } | Self::Command { from, .. } | Self::Publish { from, .. } => Some(*from),
             Self::Request { from, .. }
-            | Self::Question { from, .. }
+            | Self::Query { from, .. }
             | Self::Watch { from, .. }
             | Self::Unwatch { from }
             | Self::Spawn(Spawn { from, .. }) => Some(from.caller),
-            Self::Born { child, .. } | Self::Gone { child } => Some(*child),
-            Self::Credit { .. } | Self::Answer { .. } | Self::Watching { .. } | Self::Disown { .. } | Self::Flushed => {
-                None
-            }
+            Self::Spawned { child, .. } | Self::ChildEnded { child } => Some(*child),
+            Self::Credit { .. }
+            | Self::Answer { .. }
+            | Self::Watching { .. }
+            | Self::EndChild { .. }
+            | Self::Flushed => None,
         }
     }
 
@@ -191,11 +201,11 @@ fn take_whole<'a>(mut bytes: &'a [u8], take: &mut Take<'_>) -> Result<&'a [u8], 
 #[test]
 fn frames_read_back_however_they_are_cut() {
     let (bodies, mut stream) = ([&b""[..], b"short", &[7; 300]], Vec::new());
-    bodies.iter().for_each(|body| Frame::Gone { child: Address(9) }.append(body, &mut stream));
+    bodies.iter().for_each(|body| Frame::ChildEnded { child: Address(9) }.append(body, &mut stream));
     for cut in 1..=stream.len() {
         let (mut reassembly, mut read) = (Reassembly::default(), Vec::new());
         let mut take = |frame: Frame<'_>, body: &[u8]| {
-            assert!(matches!(frame, Frame::Gone { child: Address(9) }));
+            assert!(matches!(frame, Frame::ChildEnded { child: Address(9) }));
             read.push(body.to_vec());
             Ok(())
         };

@@ -12,7 +12,7 @@ use super::Frame;
 use super::link::Link;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::{Budget, Charge};
-use crate::actor::envelope::{Envelope, Ticket};
+use crate::actor::envelope::{CallId, Envelope, Ticket};
 use crate::actor::failure::Failure;
 use crate::actor::mailbox::Refusal;
 
@@ -65,7 +65,7 @@ struct Waiting {
 struct Lane {
     under_way: Charge,
     /// By the sender's call, whose numbers rise.
-    waiting: BTreeMap<u64, Waiting>,
+    waiting: BTreeMap<CallId, Waiting>,
 }
 
 impl Lane {
@@ -95,7 +95,7 @@ impl Lanes {
     pub(super) fn send(
         &mut self,
         letter: Letter<'_>,
-        call: Option<u64>,
+        call: Option<CallId>,
         link: &mut Link,
     ) -> Result<Option<u32>, Failure> {
         let Letter { from, to, format, body, budget } = letter;

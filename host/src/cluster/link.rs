@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::Frame;
-use super::store::Tenure;
+use super::store::Incarnation;
 use crate::actor::budget::Charge;
 
 const MAGIC: &[u8] = b"wasp";
@@ -26,7 +26,7 @@ const KEPT_BYTES: usize = 1 << 20;
 /// A packet is [`MAGIC`], [`VERSION`], this in postcard, and a part of the stream.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Header {
-    pub from: Tenure,
+    pub from: Incarnation,
     pub to_term: u64,
     /// The receiver reads on only once it has this revision of the store, so it knows each name that the sender knew.
     pub revision: u64,
@@ -148,7 +148,7 @@ mod tests {
     use crate::actor::address::Address;
     use crate::actor::budget::Budget;
 
-    const FRAME: Frame<'_> = Frame::Gone { child: Address(1) };
+    const FRAME: Frame<'_> = Frame::ChildEnded { child: Address(1) };
 
     fn cut(link: &mut Link) -> (Position, usize) {
         link.cut(1 << 20, |position, bytes| (position, bytes.len()))

@@ -15,10 +15,10 @@ use tokio::time::{sleep, sleep_until, timeout};
 
 use super::buckets::within;
 use super::revisions::Revisions;
-use super::settings::LONGEST_LEASE;
-use super::store::{Change, Lease, Store, Tenure, name_key, node_key};
-use super::view::{MOST_NODES, Member};
-use super::{Envoy, Peer, View, feed};
+use super::settings::MAX_LEASE;
+use super::store::{Change, Incarnation, Lease, Store, name_key, node_key};
+use super::view::{MAX_NODES, Member};
+use super::{ClusterTask, Peer, View, feed};
 use crate::actor::address::Address;
 use crate::actor::failure::Status;
 use crate::log::Level;
@@ -44,7 +44,7 @@ struct Memory {
 
 /// A record cannot have this node wait for longer than a manifest could.
 fn length(lease: &Lease) -> Duration {
-    lease.length.min(Duration::from_nanos(LONGEST_LEASE.0))
+    lease.length.min(Duration::from_nanos(MAX_LEASE.0))
 }
 
 fn still_lives(node: Address) -> anyhow::Error {
@@ -53,7 +53,9 @@ fn still_lives(node: Address) -> anyhow::Error {
 
 /// Waits until no node answers for `origin`, and fails if one shows that it lives.
 pub async fn outlast(store: &Store, origin: Address) -> Result<()> {
-    let (Some(Tenure { node, term }), _) = store.read(&name_key(&origin.to_string())).await? else { return Ok(()) };
+    let (Some(Incarnation { node, term }), _) = store.read(&name_key(&origin.to_string())).await? else {
+        return Ok(());
+    };
     let (key, began, mut first) = (node_key(node), Instant::now(), None);
     loop {
         let (Some::<Lease>(lease), revision) = store.read(&key).await? else { return Ok(()) };
@@ -69,7 +71,7 @@ pub async fn outlast(store: &Store, origin: Address) -> Result<()> {
     }
 }
 
-impl Envoy {
+impl ClusterTask {
     pub(super) async fn join(self: Arc<Self>) -> Result<()> {
         let packets = self.cluster.client.subscribe(self.cluster.settings.subject(self.cluster.id)).await?;
         let (joiner, joined) = oneshot::channel();
@@ -93,7 +95,7 @@ impl Envoy {
     async fn stay(self: Arc<Self>, mut joiner: Joiner) {
         let (cluster, mut memory, mut told) = (&self.cluster, Memory::default(), String::new());
         for term in 1.. {
-            let own = Tenure { node: cluster.id, term };
+            let own = Incarnation { node: cluster.id, term };
             cluster.view.write().own = own;
             let Err(error) = tokio::select! {
                 ended = self.serve(own, &mut memory, &mut joiner) => ended,
@@ -131,7 +133,7 @@ impl Envoy {
     }
 
     /// If this fails, the others wait for the lease to run out.
-    async fn resign(&self, own: Tenure) {
+    async fn resign(&self, own: Incarnation) {
         let (cluster, key) = (&self.cluster, node_key(own.node));
         let resign = async {
             let store = Store::open(&cluster.client, &cluster.settings).await?;
@@ -155,7 +157,7 @@ impl Envoy {
     }
 
     /// One term.
-    async fn serve(self: &Arc<Self>, own: Tenure, memory: &mut Memory, joiner: &mut Joiner) -> Result<Infallible> {
+    async fn serve(self: &Arc<Self>, own: Incarnation, memory: &mut Memory, joiner: &mut Joiner) -> Result<Infallible> {
         let (cluster, settings) = (&self.cluster, &self.cluster.settings);
         let is_connected = cluster.client.connection_state() == async_nats::connection::State::Connected;
         ensure!(is_connected, "there is no connection to NATS");
@@ -209,7 +211,7 @@ impl Envoy {
     }
 
     /// A renewal counts once it has come back through the view, so a member's view is never far behind.
-    async fn renew(&self, store: &Store, own: Tenure) -> Result<Infallible> {
+    async fn renew(&self, store: &Store, own: Incarnation) -> Result<Infallible> {
         let (cluster, key, length) = (&self.cluster, node_key(own.node), self.cluster.settings.lease());
         let (host, version) =
             (rustix::system::uname().nodename().to_string_lossy().into(), env!("CARGO_PKG_VERSION").into());
@@ -270,7 +272,7 @@ impl Envoy {
     }
 
     /// Brings one change of the store into the view.
-    fn apply(self: &Arc<Self>, own: Tenure, revision: u64, change: Option<Change>) {
+    fn apply(self: &Arc<Self>, own: Incarnation, revision: u64, change: Option<Change>) {
         let is_news = match change {
             Some(Change::Node(id, lease)) => self.note_lease(own, id, lease, revision),
             Some(Change::Name(name, holder)) => {
@@ -286,9 +288,9 @@ impl Envoy {
     }
 
     /// Returns whether it is more than a renewal.
-    fn note_lease(self: &Arc<Self>, own: Tenure, node: Address, lease: Lease, revision: u64) -> bool {
-        let (mut view, renewed, tenure) =
-            (self.cluster.view.write(), Instant::now(), Tenure { node, term: lease.term });
+    fn note_lease(self: &Arc<Self>, own: Incarnation, node: Address, lease: Lease, revision: u64) -> bool {
+        let (mut view, renewed, incarnation) =
+            (self.cluster.view.write(), Instant::now(), Incarnation { node, term: lease.term });
         if let Some(member) = view.members.get_mut(&node).filter(|member| !lease.has_ended(member.lease.term)) {
             (member.revision, member.renewed) = (revision, renewed);
             member.peer.iter().filter(|_| lease.refuses_mail).for_each(|peer| peer.stop_mail());
@@ -299,8 +301,8 @@ impl Envoy {
             self.node.log(Level::Info, format_args!("the node {node} is down"));
         }
         view.end_terms(node, &lease);
-        if !lease.is_over && view.members.len() < MOST_NODES {
-            let peer = (node != own.node).then(|| Peer::new(tenure, own, &self.memory));
+        if !lease.is_over && view.members.len() < MAX_NODES {
+            let peer = (node != own.node).then(|| Peer::new(incarnation, own, &self.memory));
             if let Some(peer) = &peer {
                 if lease.refuses_mail {
                     peer.stop_mail();

@@ -32,9 +32,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
 use self::driver::Driver;
-pub use self::frame::{Answer, Frame, Order, Question, Spawn};
+pub use self::frame::{Answer, Command, Frame, Query, Spawn};
 pub use self::lanes::{Credit, Letter};
-pub use self::peer::{Call, Child, Dealings, Peer};
+pub use self::peer::{InFlight, Peer, PendingCall, RemoteChild};
 use self::settings::Events;
 pub use self::settings::Settings;
 use self::store::Store;
@@ -45,18 +45,18 @@ use crate::actor::failure::Failure;
 use crate::log::Level;
 
 /// What the cluster needs from its node. None of it may block.
-pub trait Outlet: Send + Sync {
+pub trait Handler: Send + Sync {
     /// An error breaks the link.
     fn receive(&self, peer: &Arc<Peer>, frame: Frame<'_>, body: &[u8]) -> Result<(), Failure>;
     /// A link has broken, with all this under way.
-    fn lose(&self, peer: &Peer, dealings: Dealings, cause: &Failure);
+    fn lose(&self, peer: &Peer, in_flight: InFlight, cause: &Failure);
     /// A link works again. What was sent since it broke is lost.
     fn resume(&self);
     /// The global names that actors here have, or wait for.
     fn wanted(&self) -> Vec<Arc<str>>;
     fn wants(&self, name: &str) -> bool;
     /// The global names in its manifest.
-    fn singletons(&self) -> Vec<&str>;
+    fn singletons(&self) -> Vec<String>;
     /// This node has a name that it wants, or cannot have it.
     fn settle(&self, name: &str, outcome: Result<(), Failure>);
     /// The lease is over, and with it this node's hold on every name.
@@ -89,9 +89,9 @@ pub struct Cluster {
 }
 
 /// A cluster with its node, which is what the tasks share.
-struct Envoy {
+struct ClusterTask {
     cluster: Arc<Cluster>,
-    node: Arc<dyn Outlet>,
+    node: &'static dyn Handler,
     memory: Arc<Budget>,
 }
 
@@ -139,9 +139,9 @@ impl Cluster {
 
     /// Returns once the node is a member, and has or has lost each name that it wants. Mail that waits for room
     /// here is charged to `memory`.
-    pub fn join(self: &Arc<Self>, node: Arc<dyn Outlet>, memory: Arc<Budget>) -> Result<()> {
-        let envoy = Arc::new(Envoy { cluster: self.clone(), node, memory });
-        wait(self.driver.handle(), envoy.join())
+    pub fn join(self: &Arc<Self>, node: &'static dyn Handler, memory: Arc<Budget>) -> Result<()> {
+        let task = Arc::new(ClusterTask { cluster: self.clone(), node, memory });
+        wait(self.driver.handle(), task.join())
             .map_err(|error| self.events.explain(error))
             .context(self.settings.refusal())
     }
@@ -171,8 +171,14 @@ impl Cluster {
         self.view.read()
     }
 
+    /// All other members. It fails if this node is cut off.
+    pub fn peers(&self) -> Result<Vec<Arc<Peer>>, Failure> {
+        let view = self.view();
+        view.check_standing().map(|()| view.peers().cloned().collect())
+    }
+
     /// Whether an address is this node's to answer for.
-    pub fn is_local(&self, address: Address) -> bool {
+    pub fn answers_for(&self, address: Address) -> bool {
         address.origin_of() == Address::NOBODY || self.origins.contains(&address.origin_of())
     }
 
@@ -187,10 +193,10 @@ impl Cluster {
     }
 
     /// The node has come to want a name, or has ceased to.
-    pub fn review(&self, name: &str, node: &dyn Outlet) {
+    pub fn review(&self, name: &str, is_wanted: impl FnOnce() -> bool) {
         let mut unsettled = self.unsettled.lock();
         // A name that has come and gone unwritten must take no room, since a guest can make them without end.
-        if node.wants(name) || self.view().written.contains_key(name) {
+        if is_wanted() || self.view().written.contains_key(name) {
             unsettled.insert(name.into());
             self.has_unsettled.notify_one();
         } else {

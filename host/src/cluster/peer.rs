@@ -12,11 +12,11 @@ use tokio::sync::Notify;
 use super::frame::{self, Reassembly};
 use super::lanes::{self, Lanes};
 use super::link::{Arrival, Link, Position};
-use super::store::Tenure;
+use super::store::Incarnation;
 use super::{Credit, Frame, Letter};
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::{Budget, Charge};
-use crate::actor::envelope::Ticket;
+use crate::actor::envelope::{CallId, Ticket};
 use crate::actor::failure::{Failure, Status};
 use crate::actor::lineage::Descent;
 use crate::actor::mailbox::Refusal;
@@ -25,38 +25,38 @@ use crate::actor::mailbox::Refusal;
 pub const BUFFER_BYTES: usize = 1 << 30;
 
 /// An actor of this node's making on the other.
-pub struct Child {
+pub struct RemoteChild {
     pub parent: Address,
     pub name: Option<String>,
     pub is_linked: bool,
     pub _descent: Option<Descent>,
 }
 
-pub enum Call {
+pub enum PendingCall {
     Reply,
     /// A spawn that has no address yet, and then one that has.
-    Birth(Box<Child>),
+    Spawn(Box<RemoteChild>),
     Start(Address),
 }
 
 #[derive(Default)]
-pub struct Dealings {
-    pub calls: FxHashMap<Ticket, Call>,
+pub struct InFlight {
+    pub calls: FxHashMap<Ticket, PendingCall>,
     pub lanes: Lanes,
     /// This node's watches on the other's actors, and the other's on this node's.
     pub watches: FxHashMap<Ticket, Address>,
     pub watchers: HashMap<Ticket, (Address, Charge)>,
-    pub children: HashMap<Address, Child>,
+    pub children: HashMap<Address, RemoteChild>,
     /// The children that were spawned with a global name.
     pub names: HashMap<String, Address>,
     /// Actors here that end with a parent there.
-    pub fostered: FxHashSet<Address>,
+    pub dependents: FxHashSet<Address>,
 }
 
 #[derive(Default)]
 struct State {
     link: Link,
-    dealings: Dealings,
+    in_flight: InFlight,
     /// Credit is summed up until a packet goes.
     owed: HashMap<(Address, u32), u64>,
     has_heard: bool,
@@ -68,7 +68,7 @@ struct State {
 }
 
 pub struct Peer {
-    pub(super) tenure: Tenure,
+    pub(super) incarnation: Incarnation,
     /// For what the other node has waiting here.
     pub budget: Arc<Budget>,
     state: Mutex<State>,
@@ -80,11 +80,11 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new(tenure: Tenure, own: Tenure, memory: &Arc<Budget>) -> Arc<Self> {
+    pub(super) fn new(incarnation: Incarnation, own: Incarnation, memory: &Arc<Budget>) -> Arc<Self> {
         let budget = Budget::new("buffer for one node", BUFFER_BYTES, Some(memory.clone()));
-        let is_resuming = AtomicBool::new(tenure.term > 1 || own.term > 1);
+        let is_resuming = AtomicBool::new(incarnation.term > 1 || own.term > 1);
         Arc::new(Self {
-            tenure,
+            incarnation,
             budget,
             state: Mutex::default(),
             reassembly: Mutex::default(),
@@ -94,7 +94,7 @@ impl Peer {
     }
 
     pub fn id(&self) -> Address {
-        self.tenure.node
+        self.incarnation.node
     }
 
     fn change<T>(&self, act: impl FnOnce(&mut State) -> Result<T, Failure>) -> Result<T, Failure> {
@@ -116,7 +116,7 @@ impl Peer {
         frame: &Frame<'_>,
         body: &[u8],
         budget: &Arc<Budget>,
-        note: impl FnOnce(&mut Dealings) -> Result<(), Failure>,
+        note: impl FnOnce(&mut InFlight) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         frame::check_size(body)?;
         let charge = frame.charge(body, budget)?;
@@ -124,7 +124,7 @@ impl Peer {
             if !matches!(frame, Frame::Answer { .. } | Frame::Watch { .. }) {
                 self.check_takes_mail(state)?;
             }
-            note(&mut state.dealings).map(|()| state.link.push(frame, body, Some(charge)))
+            note(&mut state.in_flight).map(|()| state.link.push(frame, body, Some(charge)))
         })
     }
 
@@ -156,12 +156,12 @@ impl Peer {
         frame: &Frame<'_>,
         body: &[u8],
         budget: &Arc<Budget>,
-        call: Call,
+        call: PendingCall,
     ) -> Result<(), Failure> {
-        self.begin(frame, body, budget, |dealings| match frame {
-            &Frame::Request { to, .. } if dealings.lanes.has_line(from.caller, to) => Err(Refusal::Full.explain(to)),
+        self.begin(frame, body, budget, |in_flight| match frame {
+            &Frame::Request { to, .. } if in_flight.lanes.has_line(from.caller, to) => Err(Refusal::Full.explain(to)),
             _ => {
-                dealings.calls.insert(from, call);
+                in_flight.calls.insert(from, call);
                 Ok(())
             }
         })
@@ -181,10 +181,10 @@ impl Peer {
     }
 
     /// With a call, the message may wait for room. It then returns its lane.
-    pub fn send(&self, letter: Letter<'_>, call: Option<u64>) -> Result<Option<u32>, Failure> {
+    pub fn send(&self, letter: Letter<'_>, call: Option<CallId>) -> Result<Option<u32>, Failure> {
         frame::check_size(letter.body)?;
         self.change(|state| {
-            self.check_takes_mail(state).and_then(|()| state.dealings.lanes.send(letter, call, &mut state.link))
+            self.check_takes_mail(state).and_then(|()| state.in_flight.lanes.send(letter, call, &mut state.link))
         })
     }
 
@@ -200,13 +200,13 @@ impl Peer {
     pub fn collect(&self, from: Address, lane: u32, weight: u64) -> Vec<Ticket> {
         let release = |state: &mut State| {
             // Messages that wait for a node that is stopping never go, and fail once it has left.
-            self.check_takes_mail(state).map(|()| state.dealings.lanes.credit(from, lane, weight, &mut state.link))
+            self.check_takes_mail(state).map(|()| state.in_flight.lanes.credit(from, lane, weight, &mut state.link))
         };
         self.change(release).unwrap_or_default()
     }
 
-    pub fn with<T>(&self, act: impl FnOnce(&mut Dealings) -> T) -> Option<T> {
-        self.change(|state| Ok(act(&mut state.dealings))).ok()
+    pub fn with<T>(&self, act: impl FnOnce(&mut InFlight) -> T) -> Option<T> {
+        self.change(|state| Ok(act(&mut state.in_flight))).ok()
     }
 }
 
@@ -251,18 +251,18 @@ impl Peer {
     }
 
     /// Starts over, in the next epoch unless the other node has named one.
-    pub(super) fn restart(&self, epoch: Option<u64>) -> Dealings {
+    pub(super) fn restart(&self, epoch: Option<u64>) -> InFlight {
         *self.reassembly.lock() = Reassembly::default();
         let mut state = self.state.lock();
         state.link = Link::new(epoch.unwrap_or(state.link.epoch + 1));
         state.owed.clear();
         self.is_resuming.store(true, Relaxed);
         self.is_due.notify_one();
-        std::mem::take(&mut state.dealings)
+        std::mem::take(&mut state.in_flight)
     }
 
-    pub(super) fn close(&self) -> Dealings {
-        std::mem::replace(&mut *self.state.lock(), State { is_closed: true, ..State::default() }).dealings
+    pub(super) fn close(&self) -> InFlight {
+        std::mem::replace(&mut *self.state.lock(), State { is_closed: true, ..State::default() }).in_flight
     }
 }
 
@@ -281,15 +281,10 @@ impl Frame<'_> {
     fn extra_bytes(&self) -> usize {
         let text = |target: &Target<'_>| if let Target::Name(name) = target { name.len() } else { 0 };
         match self {
-            Self::Request { to: whom, .. } | Self::Watch { whom, .. } | Self::Question { about: whom, .. } => {
-                text(whom)
-            }
-            Self::Order { whom, grants, .. } => text(whom) + grants.iter().flatten().map(String::len).sum::<usize>(),
+            Self::Request { to: whom, .. } | Self::Watch { whom, .. } | Self::Query { about: whom, .. } => text(whom),
+            Self::Command { whom, grants, .. } => text(whom) + grants.iter().flatten().map(String::len).sum::<usize>(),
             Self::Publish { topic, .. } => topic.len(),
-            Self::Spawn(spawn) => {
-                spawn.module.len()
-                    + [&spawn.name, &spawn.heritage].into_iter().flatten().map(String::len).sum::<usize>()
-            }
+            Self::Spawn(spawn) => spawn.text_bytes(),
             _ => 0,
         }
     }

@@ -14,8 +14,8 @@ use crate::actor::address::Address;
 use crate::actor::limits::{Count, Time};
 use crate::clock::{MILLISECOND, SECOND};
 
-const SHORTEST_LEASE: Time = Time(500 * MILLISECOND);
-pub const LONGEST_LEASE: Time = Time(60 * SECOND);
+const MIN_LEASE: Time = Time(500 * MILLISECOND);
+pub const MAX_LEASE: Time = Time(60 * SECOND);
 
 /// What the connection to NATS reports by itself.
 #[derive(Default)]
@@ -73,8 +73,8 @@ impl Settings {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
         if !(1..=64).contains(&self.name.len()) || !self.name.chars().all(is_plain) {
             Some(("name", "a cluster's name has 1 to 64 letters, digits, `-` and `_`".into()))
-        } else if !(SHORTEST_LEASE..=LONGEST_LEASE).contains(&self.lease) {
-            Some(("lease", format!("`lease` must be from {SHORTEST_LEASE} to {LONGEST_LEASE}")))
+        } else if !(MIN_LEASE..=MAX_LEASE).contains(&self.lease) {
+            Some(("lease", format!("`lease` must be from {MIN_LEASE} to {MAX_LEASE}")))
         } else if !(1..=5).contains(&self.replicas.0) {
             Some(("replicas", "`replicas` must be from 1 to 5".into()))
         } else if self.certificate.is_some() != self.key.is_some() {

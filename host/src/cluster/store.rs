@@ -20,7 +20,7 @@ use crate::actor::address::Address;
 
 /// One node, from a join until its lease ends. A term that is over never goes on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Tenure {
+pub struct Incarnation {
     pub node: Address,
     pub term: u64,
 }
@@ -51,7 +51,7 @@ impl Lease {
 
 pub enum Change {
     Node(Address, Lease),
-    Name(String, Option<Tenure>),
+    Name(String, Option<Incarnation>),
 }
 
 impl Change {
@@ -161,7 +161,7 @@ impl Store {
     }
 
     /// Like [`write`](Self::write), for the record that gives this node a name.
-    pub async fn write_claim(&self, key: &str, own: Tenure, revision: u64) -> Result<Option<u64>> {
+    pub async fn write_claim(&self, key: &str, own: Incarnation, revision: u64) -> Result<Option<u64>> {
         let written = self.write(key, &own, revision).await?;
         let mut unconfirmed = self.unconfirmed.lock();
         if let Some(written) = written.filter(|&written| unconfirmed.as_ref().is_none_or(|claim| claim.1 < written)) {
@@ -178,7 +178,7 @@ impl Store {
         let claim = self.unconfirmed.lock().clone();
         let written = self.write(key, lease, revision).await?;
         if let Some(claim) = claim.filter(|_| written.is_some()) {
-            if self.read::<Tenure>(&claim.0).await?.1 < claim.1 {
+            if self.read::<Incarnation>(&claim.0).await?.1 < claim.1 {
                 return Err(self.revisions.report_loss());
             }
             self.unconfirmed.lock().take_if(|latest| *latest == claim);
@@ -197,7 +197,7 @@ impl Store {
     }
 
     /// Whether a term is certainly over. A node that has no record gets one that says so.
-    pub async fn has_ended(&self, Tenure { node, term }: Tenure) -> Result<bool> {
+    pub async fn has_ended(&self, Incarnation { node, term }: Incarnation) -> Result<bool> {
         Ok(match self.read::<Lease>(&node_key(node)).await? {
             (Some(lease), _) => lease.has_ended(term),
             (None, revision) => self.write(&node_key(node), &Lease::over(term), revision).await?.is_some(),

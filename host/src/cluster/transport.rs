@@ -12,9 +12,9 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::link::{Arrival, HEADER_BYTES, Header, VERSION};
 use super::peer::BUFFER_BYTES;
-use super::store::Tenure;
-use super::view::MOST_NODES;
-use super::{Envoy, Peer};
+use super::store::Incarnation;
+use super::view::MAX_NODES;
+use super::{ClusterTask, Peer};
 use crate::actor::failure::Status;
 use crate::clock;
 use crate::log::{Allowed, Level, Rate};
@@ -28,13 +28,13 @@ const EARLY_BYTES: usize = 32 << 20;
 #[derive(Default)]
 struct Early {
     /// With when each sender's first came.
-    senders: HashMap<Tenure, (Instant, VecDeque<Vec<u8>>)>,
+    senders: HashMap<Incarnation, (Instant, VecDeque<Vec<u8>>)>,
     bytes: usize,
 }
 
 impl Early {
-    fn keep(&mut self, from: Tenure, packet: &[u8]) {
-        if self.bytes < EARLY_BYTES && (self.senders.len() < MOST_NODES || self.senders.contains_key(&from)) {
+    fn keep(&mut self, from: Incarnation, packet: &[u8]) {
+        if self.bytes < EARLY_BYTES && (self.senders.len() < MAX_NODES || self.senders.contains_key(&from)) {
             self.bytes += HEADER_BYTES + packet.len();
             self.senders.entry(from).or_insert_with(|| (Instant::now(), VecDeque::new())).1.push_back(packet.into());
         }
@@ -51,7 +51,7 @@ impl Early {
     }
 }
 
-impl Envoy {
+impl ClusterTask {
     pub(super) async fn read_packets(self: Arc<Self>, mut packets: Subscriber) {
         let (mut early, mut seen, mut complaints) = (Early::default(), self.cluster.seen.subscribe(), Rate::default());
         loop {
@@ -109,17 +109,17 @@ impl Envoy {
     }
 
     fn restart(&self, peer: &Peer, epoch: Option<u64>, cause: &str) {
-        let (node, dealings) = (peer.id(), peer.restart(epoch));
+        let (node, in_flight) = (peer.id(), peer.restart(epoch));
         self.node.log(Level::Warn, format_args!("the link to the node {node} broke: {cause}"));
         self.node.lose(
             peer,
-            dealings,
+            in_flight,
             &Status::NODE_DOWN.because(format!("node down: the link to {node} broke: {cause}")),
         );
     }
 
     /// Runs until the peer is closed. `patience` is how long the peer may be silent.
-    pub(super) async fn write_packets(self: Arc<Self>, own: Tenure, peer: Arc<Peer>, patience: Duration) {
+    pub(super) async fn write_packets(self: Arc<Self>, own: Incarnation, peer: Arc<Peer>, patience: Duration) {
         let (cluster, subject) = (&self.cluster, Subject::from(self.cluster.settings.subject(peer.id())));
         let (mut beats, mut heard) = (interval(cluster.settings.beat()), Instant::now());
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -141,7 +141,7 @@ impl Envoy {
             }
             let most = cluster.client.max_payload().min(PACKET_BYTES).saturating_sub(HEADER_BYTES).max(1);
             let write = |position, bytes: &[u8]| {
-                Header { from: own, to_term: peer.tenure.term, revision: cluster.changed.load(Relaxed), position }
+                Header { from: own, to_term: peer.incarnation.term, revision: cluster.changed.load(Relaxed), position }
                     .write(bytes)
             };
             while let Some(packet) = peer.cut(most, std::mem::take(&mut is_beat), write) {

@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use super::Peer;
 use super::buckets::RECORD_LIFE;
-use super::store::{Lease, Tenure};
+use super::store::{Incarnation, Lease};
 use crate::actor::address::{Address, Target};
 use crate::actor::failure::{Failure, Status};
 
 /// The most names that a cluster has, and the most nodes.
-pub const MOST_NAMES: usize = 65_536;
-pub const MOST_NODES: usize = 1024;
+pub const MAX_NAMES: usize = 65_536;
+pub const MAX_NODES: usize = 1024;
 
 pub struct Member {
     pub lease: Lease,
@@ -25,7 +25,7 @@ pub struct Member {
 
 #[derive(Default)]
 pub struct View {
-    pub(super) own: Tenure,
+    pub(super) own: Incarnation,
     /// The end of the lease, a margin before any other node may end it.
     pub(super) until: Option<Instant>,
     /// Whether the store says that this node's addresses are its own.
@@ -34,8 +34,8 @@ pub struct View {
     pub(super) has_left: bool,
     pub(super) members: BTreeMap<Address, Member>,
     /// Each with when its record was seen.
-    names: HashMap<String, (Tenure, Instant)>,
-    origins: HashMap<Address, (Tenure, Instant)>,
+    names: HashMap<String, (Incarnation, Instant)>,
+    origins: HashMap<Address, (Incarnation, Instant)>,
     /// The names whose records may be this node's, and until when each certainly is.
     pub(super) written: HashMap<Arc<str>, Instant>,
 }
@@ -70,8 +70,8 @@ impl View {
         self.members.values().flat_map(|member| &member.peer)
     }
 
-    pub(super) fn peer(&self, tenure: Tenure) -> Option<&Arc<Peer>> {
-        self.members.get(&tenure.node)?.peer.as_ref().filter(|peer| peer.tenure == tenure)
+    pub(super) fn peer(&self, incarnation: Incarnation) -> Option<&Arc<Peer>> {
+        self.members.get(&incarnation.node)?.peer.as_ref().filter(|peer| peer.incarnation == incarnation)
     }
 
     /// The nodes from `first` on, in the order of their ids.
@@ -82,8 +82,8 @@ impl View {
 
     /// The global names of one node.
     pub fn names_of(&self, node: Address) -> impl Iterator<Item = &str> {
-        let tenure = self.members.get(&node).map(|member| Tenure { node, term: member.lease.term });
-        self.names.iter().filter(move |(_, (holder, _))| Some(*holder) == tenure).map(|(name, _)| name.as_str())
+        let incarnation = self.members.get(&node).map(|member| Incarnation { node, term: member.lease.term });
+        self.names.iter().filter(move |(_, (holder, _))| Some(*holder) == incarnation).map(|(name, _)| name.as_str())
     }
 
     pub(super) fn name_count(&self) -> usize {
@@ -91,9 +91,9 @@ impl View {
     }
 
     /// An origin is claimed as a name is, under its text.
-    pub(super) fn set_name(&mut self, name: String, holder: Option<Tenure>, now: Instant) {
+    pub(super) fn set_name(&mut self, name: String, holder: Option<Incarnation>, now: Instant) {
         // Nodes that count at the same time can pass the limit by a little.
-        let has_room = self.names.len() + self.origins.len() < 2 * MOST_NAMES;
+        let has_room = self.names.len() + self.origins.len() < 2 * MAX_NAMES;
         match (Target::parse(&name), holder.filter(|_| has_room)) {
             (Target::Address(origin), Some(holder)) => _ = self.origins.insert(origin, (holder, now)),
             (Target::Address(origin), None) => _ = self.origins.remove(&origin),
@@ -112,7 +112,7 @@ impl View {
         self.retain_names(|_, seen| now - seen < RECORD_LIFE);
     }
 
-    fn retain_names(&mut self, keep: impl Fn(Tenure, Instant) -> bool) {
+    fn retain_names(&mut self, keep: impl Fn(Incarnation, Instant) -> bool) {
         self.names.retain(|_, &mut (holder, seen)| keep(holder, seen));
         self.origins.retain(|_, &mut (holder, seen)| keep(holder, seen));
     }
@@ -121,7 +121,7 @@ impl View {
 #[test]
 fn a_node_reaches_no_other_before_its_own_addresses_are_known() {
     let (mut view, now) = (View::default(), Instant::now());
-    let other = Tenure { node: Address::origin(u64::MAX), term: 1 };
+    let other = Incarnation { node: Address::origin(u64::MAX), term: 1 };
     let peer = Some(Peer::new(other, view.own, &crate::actor::budget::Budget::new("test", 1, None)));
     view.members.insert(other.node, Member { lease: Lease::default(), revision: 1, renewed: now, peer });
     view.set_name(other.node.to_string(), Some(other), now);

@@ -2,19 +2,12 @@
 //! refusal, so a typo must be caught before it is sent. A call gains an error that names the argument.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::actor::methods;
+use crate::actor::methods::{self, JsonMessage};
 
 /// A longer type is not checked, which bounds the depth of [`may_be`].
 const TYPE_BYTES: usize = 128;
-
-#[derive(Deserialize)]
-struct Message {
-    method: String,
-    args: Vec<Box<RawValue>>,
-}
 
 /// A module that does not describe its methods is sent anything.
 pub fn check(description: &str, message: &[u8]) -> Result<()> {
@@ -22,7 +15,8 @@ pub fn check(description: &str, message: &[u8]) -> Result<()> {
     if methods.is_empty() {
         return Ok(());
     }
-    let Message { method: name, args } = serde_json::from_slice(message).context("the message is malformed")?;
+    let JsonMessage { method: name, args } = serde_json::from_slice(message).context("the message is malformed")?;
+    let args: Vec<&RawValue> = serde_json::from_str(args.get()).context("the message is malformed")?;
     let Some(method) = methods.iter().find(|method| method.name == name) else {
         let known: Vec<_> = methods.iter().map(|method| method.name.as_str()).collect();
         bail!("no method {name}; the methods are: {}", known.join(", "));

@@ -3,28 +3,27 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::node::Node;
+use crate::node::{Node, thread};
 
 const THREADS: usize = 4;
 const HEAD_BYTES: u64 = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub fn serve(listener: &TcpListener, node: &Arc<Node>) -> io::Result<()> {
+pub fn serve(listener: &TcpListener, node: &'static Node) -> io::Result<()> {
     (0..THREADS).try_for_each(|_| {
-        let (listener, node) = (listener.try_clone()?, node.clone());
+        let listener = listener.try_clone()?;
         let accept = move || {
             for stream in listener.incoming() {
                 match stream {
-                    Ok(stream) => _ = answer(&stream, &node),
+                    Ok(stream) => _ = answer(&stream, node),
                     // Out of descriptors. The connection waits in the backlog.
                     Err(_) => std::thread::sleep(Duration::from_millis(50)),
                 }
             }
         };
-        std::thread::Builder::new().name("metrics".into()).spawn(accept).map(drop)
+        thread("metrics", accept)
     })
 }
 
@@ -58,7 +57,7 @@ fn answer(stream: &TcpStream, node: &Node) -> io::Result<()> {
     let first = lines.next().unwrap_or_default();
     let is_whole = lines.any(|line| line.trim_ascii().is_empty());
     let (status, body) = match first.split(|byte| b" ?".contains(byte)).collect::<Vec<_>>()[..] {
-        [b"GET", b"/" | b"/metrics", _, ..] if is_whole => ("200 OK", node.metrics()),
+        [b"GET", b"/" | b"/metrics", _, ..] if is_whole => ("200 OK", node.metrics.text()),
         [_, _, _, ..] if is_whole => ("404 Not Found", "there is only GET /metrics\n".into()),
         _ => ("400 Bad Request", "the request is malformed, too long or too slow\n".into()),
     };

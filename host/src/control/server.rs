@@ -10,19 +10,20 @@ use parking_lot::{Mutex, RwLock};
 
 use super::{GREETING, REQUEST_BYTES, Request, Verdict, methods, trace};
 use crate::actor::address::Target;
-use crate::actor::envelope::format;
+use crate::actor::envelope::{Payload, format};
 use crate::actor::limits::Size;
+use crate::admin::{self, Code, Ranking};
 use crate::manifest::{ActorEntry, Arguments};
-use crate::node::{Code, Node, Ranking, Trace};
-use crate::sandbox::host::Payload;
+use crate::node::{Node, thread};
+use crate::runtime::Trace;
 
-const MOST_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: usize = 512;
 
 /// A client that sends nothing for this long is cut off.
 const SILENCE: Duration = Duration::from_secs(10);
 
 struct Server {
-    node: Arc<Node>,
+    node: &'static Node,
     clients: Arc<Clients>,
 }
 
@@ -44,7 +45,7 @@ impl Clients {
     }
 }
 
-enum Outcome<'a> {
+enum Response<'a> {
     Body(Vec<u8>),
     Actors,
     /// With the description of the actor's methods.
@@ -53,7 +54,7 @@ enum Outcome<'a> {
     Stop,
 }
 
-pub fn serve(listener: UnixListener, node: Arc<Node>, clients: Arc<Clients>) -> io::Result<()> {
+pub fn serve(listener: UnixListener, node: &'static Node, clients: Arc<Clients>) -> io::Result<()> {
     let server = Arc::new(Server { node, clients });
     let accept = move || {
         for stream in listener.incoming() {
@@ -65,18 +66,18 @@ pub fn serve(listener: UnixListener, node: Arc<Node>, clients: Arc<Clients>) -> 
             if stream.write_all(GREETING.as_bytes()).is_err() {
                 continue;
             }
-            if Arc::strong_count(&server) > MOST_CONNECTIONS {
+            if Arc::strong_count(&server) > MAX_CONNECTIONS {
                 _ = write_line(
                     &mut stream,
-                    &Verdict::Failed(format!("the node has {MOST_CONNECTIONS} commands in hand")),
+                    &Verdict::Failed(format!("the node has {MAX_CONNECTIONS} commands in hand")),
                 );
                 continue;
             }
             let server = server.clone();
-            _ = std::thread::Builder::new().name("command".into()).spawn(move || server.converse(stream));
+            _ = thread("command", move || _ = server.converse(stream));
         }
     };
-    std::thread::Builder::new().name("control".into()).spawn(accept).map(drop)
+    thread("control", accept)
 }
 
 pub(super) fn write_line(to: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
@@ -99,114 +100,114 @@ fn read_request(stream: &UnixStream) -> Result<(Request, Vec<u8>)> {
 
 fn find<'a>(node: &Node, target: &'a str) -> Target<'a> {
     let target = Target::parse(target);
-    node.catch_up(target);
+    node.operator().catch_up(target);
     target
 }
 
 /// For what works only on the target's own node.
 fn find_here<'a>(node: &Node, target: &'a str) -> Result<Target<'a>> {
     let target = find(node, target);
-    Ok(node.check_is_here(target).map(|()| target)?)
+    Ok(node.operator().check_is_here(target).map(|()| target)?)
 }
 
 /// The target, unless it is known not to take this body.
 fn checked<'a>(node: &Node, target: &'a str, format: u32, body: &[u8]) -> Result<Target<'a>> {
     let target = find(node, target);
     if format == format::JSON {
-        methods::check(&node.methods(target).unwrap_or_default(), body)?;
+        methods::check(&node.operator().methods(target).unwrap_or_default(), body)?;
     }
     Ok(target)
+}
+
+/// What the manifest would say for the actor that a spawn asks for.
+fn entry(module: String, name: Option<String>, args: &[u8]) -> Result<ActorEntry> {
+    let args = Arguments(serde_json::from_slice(args).context("the arguments are malformed")?);
+    Ok(ActorEntry { name, module, args, ..ActorEntry::default() })
 }
 
 impl Server {
     fn converse(&self, stream: UnixStream) -> io::Result<()> {
         let mut out = BufWriter::new(&stream);
         let (request, answering) = (read_request(&stream), self.clients.answering.read());
-        let outcome = request.and_then(|(request, body)| self.perform(request, &body));
-        let _answering = matches!(outcome, Err(_) | Ok(Outcome::Body(_))).then_some(answering);
-        match outcome {
+        let response = request.and_then(|(request, body)| self.perform(request, &body));
+        let _answering = matches!(response, Err(_) | Ok(Response::Body(_))).then_some(answering);
+        match response {
             Err(error) => write_line(&mut out, &Verdict::Failed(format!("{error:#}")))?,
-            Ok(Outcome::Body(body)) => {
+            Ok(Response::Body(body)) => {
                 write_line(&mut out, &Verdict::Done(Some(body.len() as u64)))?;
                 out.write_all(&body)?;
             }
-            Ok(Outcome::Actors) => {
+            Ok(Response::Actors) => {
                 write_line(&mut out, &Verdict::Done(None))?;
-                self.node.actors().try_for_each(|actor| write_line(&mut out, &actor))?;
+                admin::actors(self.node.runtime).try_for_each(|actor| write_line(&mut out, &actor))?;
                 out.write_all(b"\n")?;
             }
-            Ok(Outcome::Trace(trace, description)) => {
+            Ok(Response::Trace(trace, description)) => {
                 write_line(&mut out, &Verdict::Done(None))?;
                 trace::stream(&trace, &description, &mut out)?;
             }
-            Ok(Outcome::Top) => {
+            Ok(Response::Top) => {
                 write_line(&mut out, &Verdict::Done(None))?;
                 let mut ranking = Ranking::default();
                 loop {
-                    write_line(&mut out, &ranking.look(&self.node)).and_then(|()| out.flush())?;
+                    write_line(&mut out, &ranking.look(self.node.runtime)).and_then(|()| out.flush())?;
                     std::thread::sleep(Duration::from_secs(1));
                 }
             }
-            Ok(Outcome::Stop) => {
+            Ok(Response::Stop) => {
                 write_line(&mut out, &Verdict::Done(None))?;
                 _ = out.flush();
                 drop(out);
                 self.clients.stoppers.lock().push(stream);
-                self.node.request_stop(None);
+                self.node.runtime.stop.request(None);
                 return Ok(());
             }
         }
         out.flush()
     }
 
-    fn perform(&self, request: Request, body: &[u8]) -> Result<Outcome<'_>> {
-        let node = &self.node;
+    fn perform(&self, request: Request, body: &[u8]) -> Result<Response<'_>> {
+        let (node, runtime, operator) = (self.node, self.node.runtime, self.node.operator());
         let done = |()| Vec::new();
         if request.needs_actors_to_run() {
-            node.check_actors_run()?;
+            runtime.delivery().entrance.check_actors_run()?;
         }
-        Ok(Outcome::Body(match request {
+        Ok(Response::Body(match request {
             Request::Send { target, format } => {
-                node.send(checked(node, &target, format, body)?, Payload { format, body }).map(done)?
+                operator.send(checked(node, &target, format, body)?, Payload { format, body }).map(done)?
             }
             Request::Call { target, format, timeout } => {
-                node.call(checked(node, &target, format, body)?, Payload { format, body }, timeout)?.body.to_vec()
+                operator.call(checked(node, &target, format, body)?, Payload { format, body }, timeout)?.body.to_vec()
             }
             Request::Spawn { module, file, name } => {
-                let args = serde_json::from_slice(body).context("the arguments are malformed")?;
-                node.launch(
-                    &ActorEntry { name, module, args: Arguments(args), ..ActorEntry::default() },
-                    file.as_deref(),
-                )?
-                .to_string()
-                .into()
+                operator.launch(&entry(module, name, body)?, file.as_deref())?.to_string().into()
             }
-            Request::SpawnAt { node: place, module, name } => {
-                let Target::Address(place) = find(node, &place) else {
-                    bail!("`{place}` is not the id of a node: `waspnest nodes` lists them");
+            Request::SpawnAt { node: id, module, name } => {
+                let Target::Address(address) = find(node, &id) else {
+                    bail!("`{id}` is not the id of a node: `waspnest nodes` lists them");
                 };
-                match node.launch_at(place, &module, name.as_deref(), Payload { format: format::JSON, body })? {
-                    Some(address) => address.to_string().into(),
-                    None => return self.perform(Request::Spawn { module, file: None, name }, body),
-                }
+                operator.launch_on(address, &entry(module, name, body)?)?.to_string().into()
             }
-            Request::Nodes => serde_json::to_vec(&node.nodes()?)?,
-            Request::Stats => serde_json::to_vec(&node.stats())?,
-            Request::Kill { target } => node.kill(find(node, &target)).map(done)?,
-            Request::Signal { target, number } => node.signal(find(node, &target), number).map(done)?,
-            Request::Describe { target } => node.methods(find(node, &target))?.into(),
+            Request::Nodes => serde_json::to_vec(&admin::nodes(runtime)?)?,
+            Request::Stats => serde_json::to_vec(&admin::stats(runtime))?,
+            Request::Kill { target } => operator.kill(find(node, &target)).map(done)?,
+            Request::Signal { target, number } => operator.signal(find(node, &target), number).map(done)?,
+            Request::Describe { target } => operator.methods(find(node, &target))?.into(),
             Request::Trace { target } => {
                 let target = find_here(node, &target)?;
-                return Ok(Outcome::Trace(node.trace(target)?, node.methods(target).unwrap_or_default()));
+                return Ok(Response::Trace(
+                    runtime.tracers.start(runtime, target)?,
+                    operator.methods(target).unwrap_or_default(),
+                ));
             }
             Request::Upgrade { target, module, file, all, timeout } => {
                 let code = file.as_deref().map_or(Code::Module(&module), Code::File);
-                node.upgrade(find_here(node, &target)?, code, all, timeout)?.to_string().into()
+                admin::upgrade(runtime, find_here(node, &target)?, code, all, timeout)?.to_string().into()
             }
-            Request::Checkpoint { file, timeout } => serde_json::to_vec(&node.checkpoint(&file, timeout)?)?,
-            Request::Top => return Ok(Outcome::Top),
-            Request::Ps => return Ok(Outcome::Actors),
-            Request::Stop => return Ok(Outcome::Stop),
+            Request::Checkpoint { file, timeout } => serde_json::to_vec(&node.checkpointer.take(&file, timeout)?)?,
+            Request::Top => return Ok(Response::Top),
+            Request::Ps => return Ok(Response::Actors),
+            Request::Stop => return Ok(Response::Stop),
         }))
     }
 }

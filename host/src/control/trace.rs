@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::server::write_line;
 use crate::actor::envelope::{Envelope, Kind, format};
 use crate::actor::methods;
-use crate::node::{Sighting, Trace};
+use crate::runtime::{Sighting, Trace};
 
 /// After a silence this long a space is written, which fails if the client has gone.
 const SILENCE: Duration = Duration::from_secs(1);
@@ -55,11 +55,7 @@ fn line(Sighting { time, envelope, len }: &Sighting, names: &HashMap<u64, String
         source: source.to_string(),
         method,
         bytes: *len,
-        body: if is_text {
-            String::from_utf8_lossy(body).into()
-        } else {
-            body.iter().map(|byte| format!("{byte:02x}")).collect()
-        },
+        body: if is_text { String::from_utf8_lossy(body).into() } else { hex::encode(body) },
         missed,
     }
 }

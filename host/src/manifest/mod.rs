@@ -13,8 +13,8 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::actor::grants::Granted;
 use crate::actor::limits::{Count, Delay, Overrides, Size, Time};
-use crate::actor::names;
-use crate::actor::supervision::{Policy, Restart};
+use crate::actor::name;
+use crate::actor::restart::{Policy, Restart};
 use crate::clock::SECOND;
 use crate::cluster;
 use crate::log::{Format, Level};
@@ -23,7 +23,7 @@ use crate::system;
 
 pub use read::{is_module_file, module_name};
 
-pub const MOST_WORKERS: usize = 1024;
+pub const MAX_WORKERS: usize = 1024;
 
 /// The default of `node.memory`, where the system allows as much.
 const MEMORY: usize = 16 << 30;
@@ -128,7 +128,7 @@ pub struct ActorEntry {
 
 impl ActorEntry {
     pub fn is_singleton(&self) -> bool {
-        self.name.as_deref().is_some_and(names::is_global)
+        self.name.as_deref().is_some_and(name::is_global)
     }
 }
 

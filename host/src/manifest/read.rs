@@ -1,8 +1,6 @@
 //! Finds, reads and checks a manifest. Every fault comes with its file and line.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -10,13 +8,12 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{ActorEntry, MOST_WORKERS, Manifest, ModuleEntry, variables};
+use super::{ActorEntry, MAX_WORKERS, Manifest, ModuleEntry, variables};
 use crate::actor::grants::Granted;
-use crate::actor::limits::{MOST_STACK, Size};
-use crate::actor::names;
-use crate::checkpoint::records;
+use crate::actor::limits::{MAX_STACK, Size};
+use crate::actor::name;
 
-const LEAST_STACK: usize = 16 << 10;
+const MIN_STACK: usize = 16 << 10;
 
 /// What is wrong, and at which byte of the file.
 struct Fault(usize, String);
@@ -67,12 +64,12 @@ impl Manifest {
     }
 
     /// The settings that a checkpoint has kept. It may be an old one, so they do not make it replace the latest.
-    pub fn of_checkpoint(saved: &records::Node) -> Result<Self> {
+    pub fn of_checkpoint(settings: &str, folder: &Path, lists_singletons: bool) -> Result<Self> {
         let mut manifest = Self {
-            folder: OsStr::from_bytes(&saved.folder).into(),
-            settings_text: saved.settings.clone(),
-            may_lack_singletons: !saved.lists_singletons,
-            ..toml::from_str(&saved.settings)?
+            folder: folder.into(),
+            settings_text: settings.into(),
+            may_lack_singletons: !lists_singletons,
+            ..toml::from_str(settings)?
         };
         manifest.name_actors_modules();
         (manifest.node.checkpoint, manifest.node.checkpoint_every) = (None, None);
@@ -99,7 +96,7 @@ impl Manifest {
             .map_err(|error| explain(&error))?;
         settings.remove("module");
         if let Some(actors) = settings.get_mut("actor").and_then(toml::Value::as_array_mut) {
-            actors.retain(|actor| actor.get("name").and_then(toml::Value::as_str).is_some_and(names::is_global));
+            actors.retain(|actor| actor.get("name").and_then(toml::Value::as_str).is_some_and(name::is_global));
         }
         settings.get_mut("cluster").and_then(toml::Value::as_table_mut).map(|cluster| cluster.remove("nats"));
         (manifest.folder, manifest.settings_text) = (folder.into(), settings.to_string());
@@ -115,8 +112,8 @@ impl Manifest {
     }
 
     fn check(&self, root: Place<'_>) -> Result<(), Fault> {
-        let workers = self.node.workers.is_none_or(|workers| (1..=MOST_WORKERS).contains(&workers.0));
-        root.at("node").at("workers").ensure(workers, format_args!("`workers` must be from 1 to {MOST_WORKERS}"))?;
+        let workers = self.node.workers.is_none_or(|workers| (1..=MAX_WORKERS).contains(&workers.0));
+        root.at("node").at("workers").ensure(workers, format_args!("`workers` must be from 1 to {MAX_WORKERS}"))?;
         root.at("node").at("throughput").ensure(self.node.throughput.0 > 0, "`throughput` must be at least 1")?;
         let has_file = self.node.checkpoint.is_some() || self.node.checkpoint_every.is_none();
         root.at("node").at("checkpoint_every").ensure(has_file, "`checkpoint_every` needs a `checkpoint` file")?;
@@ -127,8 +124,8 @@ impl Manifest {
         for (name, entry) in &self.module {
             let place = root.at("module").at(name);
             place.ensure(entry.source.is_some() != entry.file.is_some(), "a module needs one of `crate` and `file`")?;
-            let range = format_args!("`stack` must be from {} to {}", Size(LEAST_STACK), Size(MOST_STACK));
-            place.at("stack").ensure((LEAST_STACK..=MOST_STACK).contains(&entry.stack().0), range)?;
+            let range = format_args!("`stack` must be from {} to {}", Size(MIN_STACK), Size(MAX_STACK));
+            place.at("stack").ensure((MIN_STACK..=MAX_STACK).contains(&entry.stack().0), range)?;
             self.check_grants(&entry.grants, place.at("grants"))?;
         }
         let mut taken = HashSet::new();
@@ -147,7 +144,7 @@ impl Manifest {
                     .ensure(self.supervisor.contains_key(name), unknown("supervisor", name, known))?;
             }
             let Some(name) = &entry.name else { continue };
-            names::check(name).or_else(|fault| place.at("name").ensure(false, fault))?;
+            name::check(name).or_else(|fault| place.at("name").ensure(false, fault))?;
             place.at("name").ensure(taken.insert(name), format_args!("two actors have the name `{name}`"))?;
         }
         for name in self.supervisor.keys() {

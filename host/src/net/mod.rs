@@ -6,7 +6,7 @@
 //! change hands with nothing in any mailbox.
 //!
 //! Every system call on a socket is made under its lock, and none blocks. The table's lock, and those
-//! behind [`Outlet`], are taken under a socket's and never the other way.
+//! behind [`Notifier`], are taken under a socket's and never the other way.
 
 mod buffer;
 mod datagram;
@@ -32,26 +32,26 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::frames::Framing;
 pub use self::listener::Accepted;
-pub use self::opening::{Opening, Purpose};
+pub use self::opening::{OpenMode, Opening};
 use self::poller::Poller;
 use self::resolver::Resolver;
-pub use self::socket::{Interest, Io, Setting, Socket};
+pub use self::socket::{Interest, Io, Port, PortKind, Setting, Socket};
 use crate::actor::address::Address;
 use crate::actor::budget::{Budget, Charge};
-use crate::actor::failure::{Failure, Status};
+use crate::actor::failure::Failure;
 use crate::timer::Key;
 
 /// Descriptors that sockets leave to the rest of the node, at most a quarter of all.
 const RESERVED_DESCRIPTORS: u64 = 1024;
 
 /// It is never given to another socket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct SocketId(pub u64);
 
 pub type Shared = Arc<Mutex<Socket>>;
 
 /// What sockets need from the node.
-pub trait Outlet {
+pub trait Notifier {
     fn net(&self) -> &Net;
     /// Posts the socket event that an actor has asked for.
     fn tell(&self, actor: Address, wait: u64);
@@ -80,7 +80,7 @@ pub struct Net {
     registry: Registry,
     /// Every socket that has a descriptor, or is about to.
     sockets: RwLock<FxHashMap<SocketId, Shared>>,
-    pub last_id: AtomicU64,
+    last_id: AtomicU64,
     pub budget: Arc<Budget>,
 }
 
@@ -98,8 +98,8 @@ impl Net {
         Ok(Self { poller: Poller::new(poll), registry, sockets: RwLock::default(), last_id: AtomicU64::new(0), budget })
     }
 
-    pub fn notice(&self, event: &Event, outlet: &impl Outlet) {
-        self.visit(SocketId(event.token().0 as u64), outlet, |socket| socket.notice(event, &self.registry));
+    pub fn notice(&self, event: &Event, notifier: &impl Notifier) {
+        self.visit(SocketId(event.token().0 as u64), notifier, |socket| socket.notice(event, &self.registry));
     }
 
     pub fn get(&self, id: SocketId) -> Option<Shared> {
@@ -107,19 +107,19 @@ impl Net {
     }
 
     /// Acts on a socket, and then does what follows from its new state.
-    pub fn with<T>(&self, socket: &Shared, outlet: &impl Outlet, act: impl FnOnce(&mut Socket) -> T) -> T {
+    pub fn with<T>(&self, socket: &Shared, notifier: &impl Notifier, act: impl FnOnce(&mut Socket) -> T) -> T {
         let mut socket = socket.lock();
         let result = act(&mut socket);
         if socket.has_just_closed() {
             self.sockets.write().remove(&socket.id);
         }
-        socket.settle(outlet);
+        socket.settle(notifier);
         result
     }
 
-    fn visit(&self, id: SocketId, outlet: &impl Outlet, act: impl FnOnce(&mut Socket)) {
+    fn visit(&self, id: SocketId, notifier: &impl Notifier, act: impl FnOnce(&mut Socket)) {
         if let Some(socket) = self.get(id) {
-            self.with(&socket, outlet, act);
+            self.with(&socket, notifier, act);
         }
     }
 
@@ -141,13 +141,13 @@ impl Net {
         opening: Opening,
         owner: Address,
         account: &Arc<Account>,
-        outlet: &Arc<impl Outlet + Send + Sync + 'static>,
+        notifier: &'static (impl Notifier + Sync),
     ) -> Result<(SocketId, Shared), Failure> {
         let name = opening.name();
         let (id, socket) = self.add(Io::Opening(Box::new(opening)), owner, account)?;
-        self.with(&socket, &**outlet, |socket| socket.advance(&self.registry));
+        self.with(&socket, notifier, |socket| socket.advance(&self.registry));
         if let Some(name) = name {
-            resolver::look_up(account, id, name, outlet);
+            resolver::look_up(account, id, name, notifier);
         }
         Ok((id, socket))
     }
@@ -164,8 +164,17 @@ impl Net {
         registered.inspect_err(|_| _ = self.sockets.write().remove(&id)).map(|()| (id, socket))
     }
 
-    pub fn expire(&self, id: SocketId, outlet: &impl Outlet) {
-        self.visit(id, outlet, |socket| socket.expire(&self.registry));
+    pub fn expire(&self, id: SocketId, notifier: &impl Notifier) {
+        self.visit(id, notifier, |socket| socket.expire(&self.registry));
+    }
+
+    /// The id of the latest socket. A restored node goes on from there.
+    pub fn last_id(&self) -> SocketId {
+        SocketId(self.last_id.load(Relaxed))
+    }
+
+    pub fn continue_ids_after(&self, SocketId(last): SocketId) {
+        self.last_id.store(last, Relaxed);
     }
 
     pub fn count(&self) -> usize {
@@ -173,17 +182,17 @@ impl Net {
     }
 
     /// Closes the descriptor of every listener. To its owner, it only has no more connections.
-    pub fn stop_listening(&self, outlet: &impl Outlet) {
-        self.visit_all(outlet, Socket::stop_listening);
+    pub fn stop_listening(&self, notifier: &impl Notifier) {
+        self.visit_all(notifier, Socket::stop_listening);
     }
 
     /// Closes every socket, as its owner would.
-    pub fn close_all(&self, outlet: &impl Outlet) {
-        self.visit_all(outlet, |socket| socket.close(Status::STOPPING.because("the node is stopping")));
+    pub fn close_all(&self, notifier: &impl Notifier) {
+        self.visit_all(notifier, |socket| socket.close(Failure::stopping()));
     }
 
-    fn visit_all(&self, outlet: &impl Outlet, act: impl Fn(&mut Socket)) {
+    fn visit_all(&self, notifier: &impl Notifier, act: impl Fn(&mut Socket)) {
         let all: Vec<_> = self.sockets.read().values().cloned().collect();
-        all.iter().for_each(|socket| self.with(socket, outlet, &act));
+        all.iter().for_each(|socket| self.with(socket, notifier, &act));
     }
 }

@@ -23,7 +23,7 @@ const BACKLOG: i32 = 65_535;
 const KEEP_ALIVE: u64 = 60 * SECOND;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub enum OpenMode {
     Listen,
     Connect,
     BindUdp,
@@ -31,7 +31,7 @@ pub enum Purpose {
 }
 
 pub struct Opening {
-    purpose: Purpose,
+    mode: OpenMode,
     endpoint: Endpoint,
     rules: Rules,
     deadline: u64,
@@ -77,10 +77,10 @@ fn bind(address: SocketAddr, kind: Type) -> io::Result<socket2::Socket> {
 }
 
 impl Opening {
-    pub fn new(purpose: Purpose, endpoint: Endpoint, deadline: u64, frame_size: usize) -> Self {
+    pub fn new(mode: OpenMode, endpoint: Endpoint, deadline: u64, frame_size: usize) -> Self {
         let untried = if let Endpoint::Numeric(address) = endpoint { Some([address].into()) } else { None };
         let (rules, last_error) = (Rules { framing: None, frame_size, idle: 0 }, io::Error::other("it has no address"));
-        Self { purpose, endpoint, rules, deadline, untried, attempt: None, last_error }
+        Self { mode, endpoint, rules, deadline, untried, attempt: None, last_error }
     }
 
     pub(super) fn has_fixed_port(&self) -> bool {
@@ -88,7 +88,7 @@ impl Opening {
             Endpoint::Numeric(address) => address.port(),
             Endpoint::Named(_, port) => *port,
         };
-        port != 0 && matches!(self.purpose, Purpose::Listen | Purpose::BindUdp)
+        port != 0 && matches!(self.mode, OpenMode::Listen | OpenMode::BindUdp)
     }
 
     pub(super) fn name(&self) -> Option<(String, u16)> {
@@ -147,8 +147,8 @@ impl Opening {
                 account,
             ))))
         };
-        match self.purpose {
-            Purpose::Listen => {
+        match self.mode {
+            OpenMode::Listen => {
                 let socket = bind(address, Type::STREAM)?;
                 set_defaults(&SockRef::from(&socket))?;
                 socket.listen(BACKLOG)?;
@@ -157,14 +157,14 @@ impl Opening {
                     self.rules,
                 )?))))
             }
-            Purpose::Connect => {
+            OpenMode::Connect => {
                 let tcp = TcpStream::connect(address)?;
                 set_defaults(&SockRef::from(&tcp))?;
                 self.attempt = Some((tcp, address, ends));
                 Ok(Progress::Trying)
             }
-            Purpose::BindUdp => bind(address, Type::DGRAM).map(datagrams),
-            Purpose::ConnectUdp => {
+            OpenMode::BindUdp => bind(address, Type::DGRAM).map(datagrams),
+            OpenMode::ConnectUdp => {
                 let any = if address.is_ipv6() {
                     (Ipv6Addr::UNSPECIFIED, 0).into()
                 } else {
@@ -177,7 +177,8 @@ impl Opening {
     }
 
     fn failed(&self) -> Progress {
-        let deed = if matches!(self.purpose, Purpose::Listen | Purpose::BindUdp) { "listen on" } else { "connect to" };
-        Progress::Failed(explain(format_args!("{deed} {}", self.endpoint), &self.last_error))
+        let permission =
+            if matches!(self.mode, OpenMode::Listen | OpenMode::BindUdp) { "listen on" } else { "connect to" };
+        Progress::Failed(explain(format_args!("{permission} {}", self.endpoint), &self.last_error))
     }
 }

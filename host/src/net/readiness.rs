@@ -49,7 +49,7 @@ pub fn not_ready() -> Failure {
     Status::NOT_READY.because("the socket is not ready")
 }
 
-/// `what` names the deed and the address.
+/// `what` names the permission and the address.
 pub fn explain(what: impl std::fmt::Display, error: &io::Error) -> Failure {
     let status = match error.kind() {
         ErrorKind::ConnectionRefused => Status::REFUSED,

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Account, Outlet, SocketId};
+use super::{Account, Notifier, SocketId};
 
 const THREADS: usize = 8;
-const MOST_ADDRESSES: usize = 16;
+const MAX_ADDRESSES: usize = 16;
 
 #[derive(Default)]
 pub struct Resolver(Mutex<State>);
@@ -36,23 +36,18 @@ impl Resolver {
     }
 }
 
-pub fn look_up(
-    account: &Arc<Account>,
-    id: SocketId,
-    name: (String, u16),
-    outlet: &Arc<impl Outlet + Send + Sync + 'static>,
-) {
+pub fn look_up(account: &Arc<Account>, id: SocketId, name: (String, u16), notifier: &'static (impl Notifier + Sync)) {
     let mut state = account.resolver.0.lock();
     state.waiting.insert(id, name);
     if state.threads == THREADS {
         return;
     }
-    let (account, outlet) = (account.clone(), outlet.clone());
+    let account = account.clone();
     let work = move || {
         while let Some((id, name)) = account.resolver.next() {
-            let found: io::Result<_> = name.to_socket_addrs().map(|all| all.take(MOST_ADDRESSES).collect());
-            let net = outlet.net();
-            net.visit(id, &*outlet, |socket| socket.resolved(found, &net.registry));
+            let found: io::Result<_> = name.to_socket_addrs().map(|all| all.take(MAX_ADDRESSES).collect());
+            let net = notifier.net();
+            net.visit(id, notifier, |socket| socket.resolved(found, &net.registry));
         }
     };
     // With no thread to be had, the lookup waits for another's, or for its deadline.

@@ -1,6 +1,6 @@
 //! One socket of any kind: who may use it, who waits for it, and how it ends.
 
-mod saving;
+mod image;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -11,13 +11,14 @@ use mio::event::{Event, Source};
 use mio::{Registry, Token};
 use socket2::SockRef;
 
+pub use self::image::{Port, PortKind};
 use super::datagram::Datagrams;
 use super::frames::Framing;
 use super::listener::{Accepted, Listener};
 use super::opening::{Opening, Progress, keep_alive};
 use super::readiness::{explain, not_ready};
 use super::stream::Stream;
-use super::{Account, Outlet, SocketId};
+use super::{Account, Notifier, SocketId};
 use crate::actor::address::Address;
 use crate::actor::budget::Charge;
 use crate::actor::endpoint::canonical;
@@ -389,11 +390,11 @@ impl Socket {
     }
 
     /// Tells those whose wait is over, and sees that the alarm is set for the next deadline.
-    pub(super) fn settle(&mut self, outlet: &impl Outlet) {
+    pub(super) fn settle(&mut self, notifier: &impl Notifier) {
         let mut waiters = mem::take(&mut self.waiters);
         waiters
             .extract_if(.., |waiter| self.is_ready_for(waiter))
-            .for_each(|waiter| outlet.tell(waiter.actor, waiter.wait));
+            .for_each(|waiter| notifier.tell(waiter.actor, waiter.wait));
         self.waiters = waiters;
 
         let own = match &self.io {
@@ -406,10 +407,10 @@ impl Socket {
         let next = own.into_iter().chain(self.offer.as_ref().map(|offer| offer.deadline)).min();
         let is_sooner = next.is_some_and(|next| self.alarm.is_none_or(|(at, _)| next < at));
         if let Some((_, key)) = self.alarm.take_if(|_| is_sooner || self.place.is_none()) {
-            outlet.cancel_alarm(key);
+            notifier.cancel_alarm(key);
         }
         if let Some(next) = next.filter(|_| is_sooner) {
-            self.alarm = Some((next, outlet.set_alarm(next, self.id)));
+            self.alarm = Some((next, notifier.set_alarm(next, self.id)));
         }
     }
 

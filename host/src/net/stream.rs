@@ -23,7 +23,7 @@ use crate::clock;
 const CHUNK: usize = 16 << 10;
 
 /// The most in one read or write of plain bytes, which bounds its time.
-const MOST_AT_ONCE: usize = 256 << 10;
+const MAX_AT_ONCE: usize = 256 << 10;
 
 /// What a connection inherits from its listener.
 #[derive(Clone, Copy)]
@@ -112,7 +112,7 @@ impl Stream {
 
     fn read_bytes(&mut self, room: &mut [u8]) -> Result<Option<usize>, Failure> {
         if self.inbox.is_empty() && !room.is_empty() {
-            let most = room.len().min(MOST_AT_ONCE);
+            let most = room.len().min(MAX_AT_ONCE);
             return self.receive(&mut room[..most]);
         }
         let count = self.inbox.len().min(room.len());
@@ -178,8 +178,7 @@ impl Stream {
             _ if !self.outbox.is_empty() => Ok(None),
             Some(framing) => self.write_frame(framing, bytes),
             None => {
-                let sent =
-                    attempt(&mut self.ready.writable, || self.tcp.write(&bytes[..bytes.len().min(MOST_AT_ONCE)]));
+                let sent = attempt(&mut self.ready.writable, || self.tcp.write(&bytes[..bytes.len().min(MAX_AT_ONCE)]));
                 self.explain_write(sent)
             }
         };
@@ -269,7 +268,7 @@ impl Stream {
     pub fn linger(&mut self) -> usize {
         self.inbox.take(self.inbox.len());
         let mut chunk = [0; CHUNK];
-        (0..MOST_AT_ONCE / CHUNK).all(|_| matches!(self.receive(&mut chunk), Ok(Some(_))));
+        (0..MAX_AT_ONCE / CHUNK).all(|_| matches!(self.receive(&mut chunk), Ok(Some(_))));
         // A connection that is over has no peer.
         if self.shut_down().is_err() || self.tcp.peer_addr().is_err() {
             return 0;

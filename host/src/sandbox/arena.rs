@@ -2,7 +2,7 @@
 //! limit of about 65,000.
 //!
 //! Neighbours touch, so compiled code must check every access: the creator refuses any setting under
-//! which it might not. A slot that is handed out reads as zeros.
+//! which it might not. A region that is handed out reads as zeros.
 
 #![allow(unsafe_code)]
 
@@ -21,8 +21,8 @@ use super::pages::{PAGE, touched};
 use super::prefault::PrefaultPool;
 use crate::system;
 
-/// Each class of slot is four times the last, up to the 4 GiB that a guest can address.
-const SMALLEST_SLOT: usize = 256 << 10;
+/// Each class of region is four times the last, up to the 4 GiB that a guest can address.
+const MIN_REGION: usize = 256 << 10;
 const CLASSES: usize = 8;
 
 /// The arena grows by this much at a time, or by the smaller step where `ulimit` makes address space scarce.
@@ -36,10 +36,10 @@ const MAX_PREFAULTED: usize = 64 << 10;
 
 /// Its mappings last as long as the process, unless address space runs out.
 #[derive(Clone, Default)]
-pub struct Arena(Arc<Slots>);
+pub struct Arena(Arc<Regions>);
 
 #[derive(Default)]
-struct Slots {
+struct Regions {
     /// For each class, their addresses.
     free: [Mutex<Vec<usize>>; CLASSES],
     prefaulted: PrefaultPool,
@@ -48,7 +48,7 @@ struct Slots {
     share: OnceLock<usize>,
 }
 
-struct Slot {
+struct Region {
     arena: Arena,
     start: usize,
     class: usize,
@@ -57,24 +57,24 @@ struct Slot {
 }
 
 fn capacity(class: usize) -> usize {
-    SMALLEST_SLOT << (2 * class)
+    MIN_REGION << (2 * class)
 }
 
 impl Arena {
-    fn take(&self, len: usize) -> io::Result<Slot> {
+    fn take(&self, len: usize) -> io::Result<Region> {
         let class = (0..CLASSES).find(|&class| len <= capacity(class)).ok_or(io::ErrorKind::OutOfMemory)?;
         let prepared = if class == 0 { self.0.prefaulted.take() } else { None };
         let start = prepared.map_or_else(|| self.take_free(class), Ok).or_else(|_| {
             self.unmap_free();
             self.take_free(class)
         });
-        Ok(Slot { arena: self.clone(), start: start.map_err(explain)?, class, len })
+        Ok(Region { arena: self.clone(), start: start.map_err(explain)?, class, len })
     }
 
-    /// Gives up the address space of all free slots, so that another class can have it.
+    /// Gives up the address space of all free regions, so that another class can have it.
     fn unmap_free(&self) {
         for (class, free) in self.0.free.iter().enumerate() {
-            // SAFETY: the slot is free, so nothing points into it, and it leaves the list.
+            // SAFETY: the region is free, so nothing points into it, and it leaves the list.
             let unmap = |start| unsafe { munmap(ptr::with_exposed_provenance_mut(start), capacity(class)) };
             let unmapped = free.lock().extract_if(.., |start| unmap(*start).is_ok()).count();
             self.0.mapped.fetch_sub(unmapped * capacity(class), Relaxed);
@@ -83,18 +83,18 @@ impl Arena {
 
     /// An instance has been made whose data is in these bytes.
     pub fn expect_more(&self, data: Range<usize>) {
-        if data.end <= SMALLEST_SLOT && (1..=MAX_PREFAULTED).contains(&data.len()) {
+        if data.end <= MIN_REGION && (1..=MAX_PREFAULTED).contains(&data.len()) {
             self.0.prefaulted.expect_more(data);
         }
     }
 
-    pub fn prepare_slots(&self) -> ! {
+    pub fn prefault(&self) -> ! {
         self.0.prefaulted.fill(|data| {
-            let (slot, skew) = (self.take_free(0).ok()?, data.start % rustix::param::page_size());
-            let start = ptr::with_exposed_provenance_mut(slot + data.start - skew);
+            let (region, skew) = (self.take_free(0).ok()?, data.start % rustix::param::page_size());
+            let start = ptr::with_exposed_provenance_mut(region + data.start - skew);
             // SAFETY: this advice changes no contents. A kernel that lacks it says no.
             _ = unsafe { madvise(start, skew + data.len(), Advice::LinuxPopulateWrite) };
-            Some(slot)
+            Some(region)
         })
     }
 
@@ -123,11 +123,11 @@ impl Arena {
         self.0.mapped.load(Relaxed) + size <= share && free >= size + limit / 16
     }
 
-    /// Gives back what instances that are gone have left behind: the page tables of their slots, and the
+    /// Gives back what instances that are gone have left behind: the page tables of their regions, and the
     /// C library's free heap.
     pub fn trim(&self) {
         for (class, free) in self.0.free.iter().enumerate() {
-            // The slots that are next in turn stay, so nobody need map more meanwhile.
+            // The regions that are next in turn stay, so nobody need map more meanwhile.
             let mut spare: Vec<_> = {
                 let mut free = free.lock();
                 let count = free.len().saturating_sub(STEP / capacity(class));
@@ -136,7 +136,7 @@ impl Arena {
             spare.sort_unstable();
             for row in spare.chunk_by(|a, b| a + capacity(class) == *b).flat_map(|row| row.chunks(TRIMMED_AT_ONCE)) {
                 let start = ptr::with_exposed_provenance_mut(row[0]);
-                // SAFETY: these slots are free, out of the list and all zeros, which they stay.
+                // SAFETY: these regions are free, out of the list and all zeros, which they stay.
                 _ = unsafe { madvise(start, row.len() * capacity(class), Advice::LinuxDontNeed) };
             }
             free.lock().splice(..0, spare.into_iter().rev());
@@ -179,17 +179,17 @@ fn map(size: usize) -> io::Result<usize> {
     Ok(start.expose_provenance())
 }
 
-impl Slot {
+impl Region {
     fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the slot is mapped, and is this value's alone. Wasmtime does not touch a memory while
+        // SAFETY: the region is mapped, and is this value's alone. Wasmtime does not touch a memory while
         // it asks it to grow.
         unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), self.len) }
     }
 }
 
-// SAFETY: the `len` bytes at `start` are readable and writable, overlap no other slot, and stay where
+// SAFETY: the `len` bytes at `start` are readable and writable, overlap no other region, and stay where
 // they are until a growth passes the capacity. Bytes that a growth adds are zeros.
-unsafe impl LinearMemory for Slot {
+unsafe impl LinearMemory for Region {
     fn byte_size(&self) -> usize {
         self.len
     }
@@ -216,9 +216,9 @@ unsafe impl LinearMemory for Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for Region {
     fn drop(&mut self) {
-        // SAFETY: nothing uses the slot any more. Its pages go back to the system, and read as zeros.
+        // SAFETY: nothing uses the region any more. Its pages go back to the system, and read as zeros.
         if unsafe { madvise(self.as_ptr().cast(), self.len, Advice::LinuxDontNeed) }.is_err() {
             self.bytes().fill(0);
         }
@@ -256,15 +256,15 @@ mod tests {
     }
 
     #[test]
-    fn a_reused_slot_reads_as_zeros_and_a_moved_memory_keeps_its_bytes() {
+    fn a_reused_region_reads_as_zeros_and_a_moved_memory_keeps_its_bytes() {
         let arena = Arena::default();
-        let mut slot = arena.take(SMALLEST_SLOT).unwrap();
-        let start = slot.start;
-        slot.bytes()[PAGE + 1..].fill(7);
-        let before = slot.bytes().to_vec();
-        slot.grow_to(2 * SMALLEST_SLOT).unwrap();
-        assert!(*slot.bytes() == [before, vec![0; SMALLEST_SLOT]].concat());
-        let mut reused = arena.take(SMALLEST_SLOT).unwrap();
+        let mut region = arena.take(MIN_REGION).unwrap();
+        let start = region.start;
+        region.bytes()[PAGE + 1..].fill(7);
+        let before = region.bytes().to_vec();
+        region.grow_to(2 * MIN_REGION).unwrap();
+        assert!(*region.bytes() == [before, vec![0; MIN_REGION]].concat());
+        let mut reused = arena.take(MIN_REGION).unwrap();
         assert!(reused.start == start && reused.bytes().iter().all(|&byte| byte == 0));
     }
 }

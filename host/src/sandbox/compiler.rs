@@ -80,8 +80,7 @@ pub fn compile(file: &Path, source: &[u8], stack: usize, limits: Option<CompileL
         return job.compile(source).map(|artifact| Artifact(artifact.into()));
     }
     let Ended { status, output, last_words } = run_child(&job, source).context("cannot run the compiler process")?;
-    // The second is what the standard library prints before it aborts.
-    let is_out_of_memory = last_words.ends_with(OUT_OF_MEMORY) || last_words.contains("memory allocation of");
+    let is_out_of_memory = last_words.ends_with(OUT_OF_MEMORY);
     match (limits, scarce) {
         _ if last_words.ends_with(COMPILED) => Ok(Artifact(output.into())),
         _ if last_words.ends_with(REFUSED) => bail!("{}", String::from_utf8_lossy(&output)),
@@ -193,9 +192,12 @@ impl Job {
         // If the system runs out of memory first, the kernel should pick this process and not the node.
         _ = std::fs::write("/proc/self/oom_score_adj", "1000");
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-        // SAFETY: the handler only writes to a descriptor and exits. The set is initialised before it is read.
+        // The standard library aborts when an allocation fails. A panic must not look like that.
+        std::panic::set_hook(Box::new(|panic| exit_saying(&panic.to_string())));
+        // SAFETY: the handlers only write to a descriptor and exit. The set is initialised before it is read.
         unsafe {
             signal_hook::low_level::register(libc::SIGXCPU, || exit_saying(OUT_OF_TIME))?;
+            signal_hook::low_level::register(libc::SIGABRT, || exit_saying(OUT_OF_MEMORY))?;
             let mut none = std::mem::MaybeUninit::uninit();
             libc::sigemptyset(none.as_mut_ptr());
             libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());

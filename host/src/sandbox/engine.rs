@@ -6,7 +6,7 @@ use std::sync::Arc;
 use wasmtime::{Config, WasmFeatures};
 
 use super::arena::Arena;
-use crate::actor::limits::MOST_STACK;
+use crate::actor::limits::MAX_STACK;
 
 /// A module's `stack` is the one in its linear memory. Calls also use the thread's own stack, which costs an actor
 /// nothing while it waits, so that one is larger.
@@ -49,8 +49,8 @@ pub fn config(stack: usize, arena: Arena) -> Config {
         .memory_may_move(true)
         .memory_init_cow(false)
         .epoch_interruption(true)
-        .max_wasm_stack((stack * NATIVE_STACK_FACTOR).min(MOST_STACK))
-        .async_stack_size(MOST_STACK)
+        .max_wasm_stack((stack * NATIVE_STACK_FACTOR).min(MAX_STACK))
+        .async_stack_size(MAX_STACK)
         .generate_address_map(false)
         .wasm_backtrace_max_frames(NonZeroUsize::new(BACKTRACE_FRAMES));
     config

@@ -1,20 +1,12 @@
 //! What a guest needs from its node: `wit/actor.wit`, with every pointer checked and resolved.
 //!
-//! A [`Failure`] goes back to the guest as a status. An [`Exit`] ends it.
+//! A failure in an [`Outcome`] goes back to the guest as a status. An [`Exit`] ends the guest.
 
 use std::net::SocketAddr;
 
 use crate::actor::address::{Address, Target};
-use crate::actor::failure::{Exit, Failure, Status};
-
-pub type Outcome<T = ()> = Result<T, Failure>;
-
-/// A body with its format.
-#[derive(Clone, Copy)]
-pub struct Payload<'a> {
-    pub format: u32,
-    pub body: &'a [u8],
-}
+use crate::actor::envelope::Payload;
+use crate::actor::failure::{Exit, Outcome, Status};
 
 /// The tag and timeout of something that completes by envelope.
 #[derive(Clone, Copy)]
@@ -23,22 +15,14 @@ pub struct Wait {
     pub timeout: u64,
 }
 
-pub trait Host:
-    Mail
-    + Actors
-    + Watches
-    + Names
-    + Topics
-    + Cluster
-    + Timers
-    + Sockets
-    + Files
-    + Upgrades
-    + System
-    + Send
-    + Sized
-    + 'static
-{
+/// The node's side of one instance.
+pub trait Host: Harmless + Send + Sized + 'static {
+    /// The imports that can have an effect outside the instance. A new import belongs in one of these traits, unless it
+    /// is certain to be [`Harmless`].
+    type Effects: Mail + Actors + Watches + Names + Topics + Timers + Sockets + Files + Upgrades;
+
+    /// The only way to those imports. It fails while an upgrade tries new code out, so no import needs a check of its own.
+    fn effects(&mut self) -> Outcome<&mut Self::Effects>;
     /// Runs once in each slice of a long callback. It may block.
     fn tick(&mut self) -> Result<(), Exit>;
     /// Says that the time so far was the host's own work, and counts toward no limit.
@@ -57,14 +41,11 @@ pub trait Mail {
     fn call(&mut self, to: Target<'_>, request: Payload<'_>, wait: Wait, options: u32) -> Outcome;
     fn reply(&mut self, ticket: u64, answer: Payload<'_>) -> Outcome;
     fn fail(&mut self, ticket: u64, error: Status, text: &str) -> Outcome;
-    fn hold(&mut self, held: bool);
 }
 
 pub trait Actors {
-    fn me(&self) -> Address;
     fn spawn(&mut self, module: &str, name: &str, args: Payload<'_>, settings: &[(u32, u64)], wait: Wait) -> Outcome;
     fn supervise(&mut self, settings: &[(u32, u64)]) -> Outcome;
-    fn finishing(&mut self);
     fn kill(&mut self, whom: Target<'_>) -> Outcome;
     fn stop(&mut self, whom: Target<'_>) -> Outcome;
     fn signal(&mut self, whom: Target<'_>, number: u32) -> Outcome;
@@ -88,22 +69,17 @@ pub trait Topics {
     fn publish(&mut self, topic: &str, message: Payload<'_>) -> Outcome;
 }
 
-pub trait Cluster {
-    fn next_node(&self, after: Address) -> Address;
-    fn node_of(&self, address: Address) -> Address;
-}
-
 pub trait Timers {
     fn start_timer(&mut self, delay: u64, period: u64, tag: u64) -> Outcome<u64>;
     fn cancel_timer(&mut self, timer: u64) -> Outcome;
 }
 
 pub trait Sockets {
-    fn open(&mut self, purpose: u32, address: &str, timeout: u64) -> Outcome<u64>;
+    fn open(&mut self, mode: u32, address: &str, timeout: u64) -> Outcome<u64>;
     fn check(&mut self, socket: u64) -> Outcome;
     fn accept(&mut self, listener: u64) -> Outcome<u64>;
     /// Returns the count, and who sent them.
-    fn read(&mut self, socket: u64, room: &mut [u8]) -> Outcome<(usize, SocketAddr)>;
+    fn read(&mut self, socket: u64, buffer: &mut [u8]) -> Outcome<(usize, SocketAddr)>;
     fn write(&mut self, socket: u64, bytes: &[u8]) -> Outcome<usize>;
     fn send_to(&mut self, socket: u64, to: SocketAddr, bytes: &[u8]) -> Outcome<usize>;
     fn notify(&mut self, socket: u64, interest: u32, tag: u64) -> Outcome;
@@ -116,14 +92,20 @@ pub trait Sockets {
 }
 
 pub trait Files {
-    fn read_file(&mut self, path: &str, offset: u64, most: u32, wait: Wait) -> Outcome;
+    fn read_file(&mut self, path: &str, offset: u64, max_bytes: u32, wait: Wait) -> Outcome;
 }
 
 pub trait Upgrades {
     fn saved(&mut self, state: Result<&[u8], &str>) -> Outcome;
 }
 
-pub trait System {
+/// The imports that only tell the guest something, log, or change how its own mail is handled. They work in any instance.
+pub trait Harmless {
+    fn me(&self) -> Address;
+    fn hold(&mut self, held: bool);
+    fn finishing(&mut self);
+    fn next_node(&self, after: Address) -> Address;
+    fn node_of(&self, address: Address) -> Address;
     fn log(&mut self, level: u32, text: &str);
     fn monotonic_time(&self) -> u64;
     fn wall_time(&self) -> u64;

@@ -25,7 +25,7 @@ pub struct Instance<H: Host> {
     handle: TypedFunc<(u32, u64, u64, u32, u32, u32), ()>,
     memory: Memory,
     instance: wasmtime::Instance,
-    module: Arc<Module<H>>,
+    module: Arc<Module>,
     /// Looked up when the first body does not fit the inbox.
     realloc: Option<Box<Realloc>>,
     /// Looked up for the first batch.
@@ -37,13 +37,14 @@ impl<H: Host> Instance<H> {
     ///
     /// Copying a large module's data takes long, so the host gets ticks meanwhile, as it does in a callback. That time
     /// counts toward no limit.
-    pub fn new(module: &Arc<Module<H>>, host: H) -> Result<Box<Self>, Box<(H, Exit)>> {
+    pub fn new(module: &Arc<Module>, host: H) -> Result<Box<Self>, Box<(H, Exit)>> {
         widen_heap();
-        let mut store = Store::new(module.linked.module().engine(), Guest::new(host));
+        let linked = module.linked();
+        let mut store = Store::new(linked.module().engine(), Guest::new(host));
         store.limiter(|guest| guest);
         store.epoch_deadline_callback(|mut store| Ok(handle_tick(&mut store).map(|()| UpdateDeadline::Continue(1))?));
         store.set_epoch_deadline(1);
-        let instantiated = module.linked.instantiate(&mut store);
+        let instantiated = linked.instantiate(&mut store);
         store.data_mut().host.end_callback();
         let instance = match instantiated {
             Ok(instance) => instance,
@@ -65,7 +66,7 @@ impl<H: Host> Instance<H> {
     }
 
     /// Makes a hibernated actor's instance again. On failure the host comes back.
-    pub fn restore(module: &Arc<Module<H>>, host: H, snapshot: Snapshot) -> Result<Box<Self>, Box<(H, Exit)>> {
+    pub fn restore(module: &Arc<Module>, host: H, snapshot: Snapshot) -> Result<Box<Self>, Box<(H, Exit)>> {
         let mut instance = Self::new(module, host)?;
         let applied =
             instance.live().map_or_else(|| Err(fault::at_waking("it has other state")), |live| live.apply(snapshot));
@@ -152,7 +153,7 @@ impl<H: Host> Instance<H> {
         let mut count = 0;
         let result = self.enter(|this| {
             let start = this.store.data().batch.map_or_else(|| this.allocate(batch::BYTES), Ok)?;
-            count = Buffer(View(this.memory.data_mut(&mut this.store)).room(start, batch::BYTES)?).start(fill);
+            count = Buffer(View(this.memory.data_mut(&mut this.store)).bytes_mut(start, batch::BYTES)?).start(fill);
             this.store.data_mut().batch = Some(start);
             let find = || Box::new(function(&mut this.store, this.instance, &export));
             if count == 0 { Ok(()) } else { this.handle_batch.get_or_insert_with(find).call(&mut this.store, start) }

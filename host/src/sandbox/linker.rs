@@ -3,22 +3,26 @@
 use wasmtime::{AsContextMut, Caller, Engine, Extern, Linker, Result};
 
 use super::guest::{Guest, handle_tick};
-use super::host::{Host, Outcome, Wait};
+use super::host::{Actors, Files, Host, Mail, Names, Sockets, Timers, Topics, Upgrades, Wait, Watches};
 use super::memory::View;
 use super::ticks::ticks;
 use crate::actor::address::Address;
-use crate::actor::failure::{Exit, Failure, Reason, Status};
+use crate::actor::failure::{Exit, Failure, Outcome, Reason, Status};
 
-/// Defines functions whose bodies see the host and the guest's memory. A body that gives an `Outcome`
-/// has it turned into a status, or an id.
+/// Defines imports that can have an effect. Each body sees the host's effects and the guest's memory, and gives an
+/// `Outcome`, which is turned into a status or an id.
 macro_rules! define {
     ($linker:ident, $interface:literal, |$host:ident, $memory:ident| {
         $($name:literal($($arg:ident: $ty:ty),*) => $body:expr;)*
     }) => {$(
         $linker.func_wrap(concat!("waspnest:actor/", $interface), $name, |mut caller: Caller<'_, Guest<H>>, $($arg: $ty),*| {
             #[allow(unused_variables, unused_mut)]
-            let (mut $memory, Guest { host: $host, last_error, .. }) = enter(&mut caller)?;
-            Ok($body.lower(last_error))
+            let (mut $memory, Guest { host, last_error, .. }) = enter(&mut caller)?;
+            let outcome = match host.effects() {
+                Ok($host) => $body,
+                Err(refusal) => Err(refusal),
+            };
+            Ok(outcome.lower(last_error))
         })?;
     )*};
 }
@@ -75,9 +79,9 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
         "open"(purpose: u32, address: u32, len: u32, timeout: u64) => host.open(purpose, memory.text(address, len)?, timeout);
         "check"(socket: u64) => host.check(socket);
         "accept"(listener: u64) => host.accept(listener);
-        "read"(socket: u64, start: u32, len: u32) => host.read(socket, memory.room(start, len as usize)?).map(|(count, _)| count);
+        "read"(socket: u64, start: u32, len: u32) => host.read(socket, memory.bytes_mut(start, len as usize)?).map(|(count, _)| count);
         "receive-from"(socket: u64, start: u32, len: u32, sender: u32) => {
-            let read = host.read(socket, memory.room(start, len as usize)?);
+            let read = host.read(socket, memory.bytes_mut(start, len as usize)?);
             memory.put_endpoint(sender, read)?
         };
         "write"(socket: u64, start: u32, len: u32) => host.write(socket, memory.bytes(start, len)?);
@@ -99,12 +103,12 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
         "saved"(state: u32, len: u32) => host.saved(Ok(memory.bytes(state, len)?));
         "refuse"(cause: u32, len: u32) => host.saved(Err(memory.text(cause, len)?));
     });
-    define_the_rest(&mut linker)?;
+    define_harmless(&mut linker)?;
     Ok(linker)
 }
 
-/// The imports that return no status.
-fn define_the_rest<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
+/// The imports that work in any instance.
+fn define_harmless<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
     type Call<'a, H> = Caller<'a, Guest<H>>;
     let [mail, actors, cluster, system] =
         ["mail", "actors", "cluster", "system"].map(|interface| format!("waspnest:actor/{interface}"));

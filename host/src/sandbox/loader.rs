@@ -16,7 +16,7 @@ use super::blob::Blob;
 use super::cache::Entry;
 use super::compiler::{self, Artifact, CompileLimits};
 use super::host::Host;
-use super::module::Module;
+use super::module::{Link, Module, link};
 use super::prepare::Facts;
 use super::{engine, ticks};
 use crate::actor::budget::Budget;
@@ -37,29 +37,30 @@ pub struct Source<'a> {
     pub budget: Option<&'a Arc<Budget>>,
 }
 
-pub struct Sandbox<H: Host> {
+pub struct Sandbox {
+    link: Link,
     arena: Arena,
     /// One for each size of stack.
     engines: RwLock<HashMap<usize, Engine>>,
-    modules: Mutex<HashMap<Identity, Weak<Module<H>>>>,
+    modules: Mutex<HashMap<Identity, Weak<Module>>>,
     /// One compiler runs at a time, so its limit on memory holds for the node.
     compiling: Mutex<()>,
 }
 
-impl<H: Host> Default for Sandbox<H> {
-    fn default() -> Self {
+impl Sandbox {
+    /// A sandbox whose instances have hosts of the type `H`.
+    pub fn new<H: Host>() -> Self {
         Self {
+            link: link::<H>,
             arena: Arena::default(),
             engines: RwLock::default(),
             modules: Mutex::default(),
             compiling: Mutex::default(),
         }
     }
-}
 
-impl<H: Host> Sandbox<H> {
     /// Compiles a module, unless it is loaded already or the cache has it.
-    pub fn load(&self, Source { file, bytes, stack, limits, budget }: Source<'_>) -> Result<Arc<Module<H>>> {
+    pub fn load(&self, Source { file, bytes, stack, limits, budget }: Source<'_>) -> Result<Arc<Module>> {
         let source = Blob::from(bytes);
         let hash = Sha256::digest(&*source).into();
         if let Some(module) = self.modules.lock().get(&(hash, stack)).and_then(Weak::upgrade) {
@@ -77,7 +78,7 @@ impl<H: Host> Sandbox<H> {
             },
             Ok,
         )?;
-        let mut module = Module::link(&code, facts, self.arena.clone(), source, hash, stack)?;
+        let mut module = Module::new(&code, self.link, facts, self.arena.clone(), source, hash, stack)?;
         budget.map_or(Ok(()), |budget| module.charge_to(budget)).context("the node has no room for its code")?;
         let mut modules = self.modules.lock();
         modules.retain(|_, module| module.strong_count() > 0);
@@ -101,8 +102,8 @@ impl<H: Host> Sandbox<H> {
     }
 
     /// The loop of the thread that takes page faults ahead of new instances.
-    pub fn prepare_memories(&self) -> ! {
-        self.arena.prepare_slots()
+    pub fn prefault(&self) -> ! {
+        self.arena.prefault()
     }
 
     /// Gives memory that no instance uses any more back to the system.

@@ -4,9 +4,8 @@ use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use crate::actor::address::{Address, Target};
 use crate::actor::endpoint::canonical;
-use crate::actor::failure::{Exit, Reason};
-
-use super::host::{Outcome, Payload};
+use crate::actor::envelope::Payload;
+use crate::actor::failure::{Exit, Outcome, Reason};
 
 /// The longest text that the host takes from a guest.
 const TEXT_BYTES: usize = 4096;
@@ -26,13 +25,13 @@ impl View<'_> {
     }
 
     #[inline]
-    pub fn room(&mut self, start: u32, len: usize) -> Result<&mut [u8], Exit> {
+    pub fn bytes_mut(&mut self, start: u32, len: usize) -> Result<&mut [u8], Exit> {
         self.0.get_mut(start as usize..start as usize + len).ok_or_else(|| outside(start.into(), len))
     }
 
     #[inline]
     pub fn write(&mut self, start: u32, bytes: &[u8]) -> Result<(), Exit> {
-        self.room(start, bytes.len()).map(|room| room.copy_from_slice(bytes))
+        self.bytes_mut(start, bytes.len()).map(|target| target.copy_from_slice(bytes))
     }
 
     pub fn endpoint(&self, start: u32) -> Result<SocketAddr, Exit> {
@@ -81,9 +80,9 @@ impl View<'_> {
 
     /// A `list<tuple<u32, u64>>`.
     pub fn settings(&self, start: u32, count: u32) -> Result<Vec<(u32, u64)>, Exit> {
-        const MOST: u32 = 256;
-        if count > MOST {
-            return Err(Reason::Trapped.because(format!("it gave the host more than {MOST} settings")));
+        const MAX: u32 = 256;
+        if count > MAX {
+            return Err(Reason::Trapped.because(format!("it gave the host more than {MAX} settings")));
         }
         let (settings, _) = self.bytes(start, count * 16)?.as_chunks();
         Ok(settings

@@ -33,4 +33,4 @@ pub use compiler::CompileLimits;
 pub use instance::Instance;
 pub use loader::{Sandbox, Source};
 pub use module::Module;
-pub use snapshot::Snapshot;
+pub use snapshot::{Snapshot, SnapshotImage};

@@ -1,5 +1,6 @@
 //! A compiled module that has been checked against the contract and linked.
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
@@ -20,8 +21,21 @@ const ITEM_BYTES: usize = 48;
 /// A module with more mutable globals stays awake: setting them cannot be preempted.
 const MAX_GLOBALS: usize = 4096;
 
-pub struct Module<H: Host> {
-    pub(super) linked: InstancePre<Guest<H>>,
+/// Links compiled code to the imports of some [`Host`]. Modules do not name that type, so that the parts of the node that
+/// only pass them around need not either.
+pub(super) type Link = fn(&wasmtime::Module) -> Result<Box<dyn Any + Send + Sync>>;
+
+pub(super) fn link<H: Host>(module: &wasmtime::Module) -> Result<Box<dyn Any + Send + Sync>> {
+    let mut linker = super::linker::linker::<H>(module.engine())?;
+    super::wasi::define(&mut linker, module)?;
+    let linked = linker.instantiate_pre(module).map_err(anyhow::Error::from);
+    Ok(Box::new(linked.context("it imports something that is not in wit/actor.wit")?))
+}
+
+pub struct Module {
+    /// What [`link`] has made.
+    linked: Box<dyn Any + Send + Sync>,
+    code_bytes: usize,
     arena: Arena,
     pub(super) exports: Exports,
     pub(super) stack: usize,
@@ -66,10 +80,11 @@ pub(super) struct Exports {
     pub globals: Vec<ModuleExport>,
 }
 
-impl<H: Host> Module<H> {
+impl Module {
     /// Checks compiled code against the contract, and links it.
-    pub(super) fn link(
+    pub(super) fn new(
         module: &wasmtime::Module,
+        link: Link,
         facts: Facts,
         arena: Arena,
         source: Blob,
@@ -77,11 +92,7 @@ impl<H: Host> Module<H> {
         stack: usize,
     ) -> Result<Self> {
         let engine = module.engine();
-        let mut linker = super::linker::linker(engine)?;
-        super::wasi::define(&mut linker, module)?;
-        let linked = linker.instantiate_pre(module).map_err(anyhow::Error::from);
-        let linked = linked.context("it imports something that is not in wit/actor.wit")?;
-
+        let linked = link(module)?;
         let optional = |name, params: &[ValType], results: &[ValType]| {
             let wanted = FuncType::new(engine, params.to_vec(), results.to_vec());
             match module.get_export(name) {
@@ -116,6 +127,7 @@ impl<H: Host> Module<H> {
         };
         Ok(Self {
             linked,
+            code_bytes: module.image_range().end.addr() - module.image_range().start.addr(),
             arena,
             exports,
             stack,
@@ -130,10 +142,13 @@ impl<H: Host> Module<H> {
         })
     }
 
+    pub(super) fn linked<H: Host>(&self) -> &InstancePre<Guest<H>> {
+        self.linked.downcast_ref().expect("a node has one type of host")
+    }
+
     /// Has `budget` pay for the code, for as long as anything uses the module.
     pub(super) fn charge_to(&mut self, budget: &Arc<Budget>) -> Result<(), Failure> {
-        let image = self.linked.module().image_range();
-        let bytes = self.source.len() + self.methods.len() + (image.end.addr() - image.start.addr());
+        let bytes = self.source.len() + self.methods.len() + self.code_bytes;
         Charge::new(budget, bytes).map(|charge| self.charge = Some(charge))
     }
 

@@ -1,12 +1,12 @@
-//! Small slots whose pages are in memory already. Page faults are most of what an instance costs, so a
+//! Small regions whose pages are in memory already. Page faults are most of what an instance costs, so a
 //! thread takes them ahead of time, for the module that was last instantiated.
 
 use std::ops::Range;
 
 use parking_lot::{Condvar, Mutex};
 
-/// The pool is filled to this many slots once half are gone.
-const SLOTS: usize = 256;
+/// The pool is filled to this many regions once half are gone.
+const REGIONS: usize = 256;
 
 #[derive(Default)]
 pub struct PrefaultPool {
@@ -17,7 +17,7 @@ pub struct PrefaultPool {
 #[derive(Default)]
 struct State {
     ready: Vec<usize>,
-    /// The bytes of each slot to bring in. The range is empty when no more are wanted.
+    /// The bytes of each region to bring in. The range is empty when no more are wanted.
     wanted_bytes: Range<usize>,
 }
 
@@ -29,7 +29,7 @@ impl PrefaultPool {
     /// An instance has been made that touched these bytes.
     pub fn expect_more(&self, touched: Range<usize>) {
         let mut state = self.state.lock();
-        if state.ready.len() < SLOTS / 2 && state.wanted_bytes.is_empty() {
+        if state.ready.len() < REGIONS / 2 && state.wanted_bytes.is_empty() {
             state.wanted_bytes = touched;
             self.wanted.notify_one();
         }
@@ -41,10 +41,10 @@ impl PrefaultPool {
             self.wanted.wait_while(&mut state, |state| state.wanted_bytes.is_empty());
             let bytes = state.wanted_bytes.clone();
             drop(state);
-            let slot = prepare(bytes);
+            let region = prepare(bytes);
             let mut state = self.state.lock();
-            state.ready.extend(slot);
-            if slot.is_none() || state.ready.len() >= SLOTS {
+            state.ready.extend(region);
+            if region.is_none() || state.ready.len() >= REGIONS {
                 state.wanted_bytes = 0..0;
             }
         }

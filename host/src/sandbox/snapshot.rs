@@ -14,7 +14,7 @@ use super::host::Host;
 use super::module::{Baseline, Module};
 use super::ticks::ticks;
 use crate::actor::failure::{Exit, Failure, Status};
-use crate::checkpoint::records;
+use crate::stored::stored;
 
 const WASM_PAGE: usize = 1 << 16;
 
@@ -28,19 +28,32 @@ pub struct Snapshot {
     last_error: Option<Failure>,
 }
 
+stored! {
+    pub struct SnapshotImage {
+        /// The difference from the module's pristine memory. It can be large, so it travels apart from the image.
+        #[serde(skip)]
+        pub memory: Vec<u8>,
+        pub pages: u32,
+        pub globals: Vec<(usize, u128)>,
+        pub inbox: Option<(u32, u32)>,
+        pub batch: Option<u32>,
+        pub last_error: Option<(u32, String)>,
+    }
+}
+
 impl Snapshot {
     /// Hands `sink` the memory's difference, and returns the rest for a checkpoint.
-    pub fn export(&self, mut sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<records::Instance> {
-        sink(&self.memory).map(|()| self.record())
+    pub fn export(&self, mut sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<SnapshotImage> {
+        sink(&self.memory).map(|()| self.image())
     }
 
-    fn record(&self) -> records::Instance {
+    fn image(&self) -> SnapshotImage {
         let Self { pages, inbox, batch, .. } = *self;
         let last_error = self.last_error.as_ref().map(|error| (error.status().0, error.text().into()));
-        records::Instance { memory: Vec::new(), globals: self.globals.to_vec(), pages, inbox, batch, last_error }
+        SnapshotImage { memory: Vec::new(), globals: self.globals.to_vec(), pages, inbox, batch, last_error }
     }
 
-    pub fn import(records::Instance { memory, pages, globals, inbox, batch, last_error }: records::Instance) -> Self {
+    pub fn import(SnapshotImage { memory, pages, globals, inbox, batch, last_error }: SnapshotImage) -> Self {
         let last_error = last_error.map(|(status, text)| Status(status).because(text));
         Self { memory: memory.into(), globals: globals.into(), pages, inbox, batch, last_error }
     }
@@ -55,7 +68,7 @@ pub struct Live<'a, H: Host> {
     pub(super) store: &'a mut Store<Guest<H>>,
     pub(super) instance: wasmtime::Instance,
     pub(super) memory: Memory,
-    pub(super) module: &'a Module<H>,
+    pub(super) module: &'a Module,
 }
 
 impl<'a, H: Host> Live<'a, H> {
@@ -85,8 +98,8 @@ impl<'a, H: Host> Live<'a, H> {
     }
 
     /// Like [`Snapshot::export`]. It makes no copy of the memory.
-    pub fn export(mut self, sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<records::Instance> {
-        self.capture(sink).map(|snapshot| snapshot.record())
+    pub fn export(mut self, sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<SnapshotImage> {
+        self.capture(sink).map(|snapshot| snapshot.image())
     }
 
     /// Hands `sink` the memory's difference, and returns a snapshot of all else.

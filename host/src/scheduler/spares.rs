@@ -1,4 +1,4 @@
-//! Threads that have no place: those that wait to go on with a long job, and those kept in reserve.
+//! Threads that have no index: those that wait to go on with a long job, and those kept in reserve.
 
 use std::io;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::actor::limits::MOST_STACK;
+use crate::actor::limits::MAX_STACK;
 
 /// What a guest may use, and room for the host's own frames.
-pub const STACK: usize = MOST_STACK + (2 << 20);
+pub const STACK: usize = MAX_STACK + (2 << 20);
 
 /// A thread ends after this long in reserve.
 const RESERVE_TIME: Duration = Duration::from_secs(1);
 
-/// Gives a place to the one thread that waits on the other end.
+/// Gives a index to the one thread that waits on the other end.
 pub struct Handover(SyncSender<usize>);
 
 impl Handover {
@@ -24,8 +24,8 @@ impl Handover {
         (Self(sender), receiver)
     }
 
-    pub fn give(self, place: usize) {
-        self.0.send(place).expect("the thread waits for as long as its handover exists");
+    pub fn give(self, index: usize) {
+        self.0.send(index).expect("the thread waits for as long as its handover exists");
     }
 }
 
@@ -34,26 +34,26 @@ impl Handover {
 pub struct Reserve(Mutex<Vec<(Weak<()>, Handover)>>);
 
 impl Reserve {
-    /// Finds a thread in reserve, or starts one that runs `work` once it has a place.
+    /// Finds a thread in reserve, or starts one that runs `work` once it has a index.
     pub fn engage(&self, work: impl FnOnce(usize) + Send + 'static) -> io::Result<Handover> {
         if let Some((_, handover)) = self.0.lock().pop() {
             return Ok(handover);
         }
-        let (handover, place) = Handover::new();
+        let (handover, index) = Handover::new();
         let thread = std::thread::Builder::new().name("worker".into()).stack_size(STACK);
-        thread.spawn(move || place.recv().map(work))?;
+        thread.spawn(move || index.recv().map(work))?;
         Ok(handover)
     }
 
-    /// Waits for a place. Without one, the thread should end.
+    /// Waits for a index. Without one, the thread should end.
     pub fn wait(&self) -> Option<usize> {
         let identity = Arc::new(());
-        let (handover, place) = Handover::new();
+        let (handover, index) = Handover::new();
         self.0.lock().push((Arc::downgrade(&identity), handover));
-        place.recv_timeout(RESERVE_TIME).ok().or_else(|| {
+        index.recv_timeout(RESERVE_TIME).ok().or_else(|| {
             self.0.lock().retain(|(other, _)| other.as_ptr() != Arc::as_ptr(&identity));
             // Either that dropped the handover, or another thread has it and is about to use it.
-            place.recv().ok()
+            index.recv().ok()
         })
     }
 }

@@ -8,33 +8,33 @@ use crate::actor::envelope::{Body, Envelope, Kind, Ticket};
 /// Senders whose wait for room is over, and who must be told how it ended.
 pub type Admitted = Vec<(Ticket, Result<(), Refusal>)>;
 
-impl<R> Mailbox<R> {
-    /// Puts a message in line for room, and returns its place. Its id is the sender's call.
+impl<T> Mailbox<T> {
+    /// Puts a message in line for room, and returns its position. Its id is the sender's call.
     pub fn join_line(
         &self,
         to: Address,
         envelope: Envelope,
         cost: Charge,
         admitted: &mut Admitted,
-    ) -> Result<(u64, Woken<R>), Refusal> {
+    ) -> Result<(u64, Woken<T>), Refusal> {
         self.with(to, |open| {
             open.check_size(envelope.load())?;
-            open.last_place += 1;
-            let place = open.last_place;
-            open.rare.get_or_insert_default().line.insert(place, (envelope, cost));
+            open.last_position += 1;
+            let position = open.last_position;
+            open.rare.get_or_insert_default().line.insert(position, (envelope, cost));
             open.admit(admitted);
-            Ok((place, open.wake_for_work()))
+            Ok((position, open.wake_for_work()))
         })
     }
 
     /// Adds a notice or a stop from another node, whose messages may be in line, and so must come first.
-    pub fn post_last(&self, to: Address, notice: Envelope, cost: Charge) -> Result<Woken<R>, Refusal> {
+    pub fn post_last(&self, to: Address, notice: Envelope, cost: Charge) -> Result<Woken<T>, Refusal> {
         self.with(to, |open| {
             open.take_one_stop(notice.kind)?;
             match open.rare.as_mut().filter(|rare| !rare.line.is_empty()) {
                 Some(rare) => {
-                    open.last_place += 1;
-                    rare.line.insert(open.last_place, (notice, cost));
+                    open.last_position += 1;
+                    rare.line.insert(open.last_position, (notice, cost));
                 }
                 None => open.push_notice(notice),
             }
@@ -44,12 +44,12 @@ impl<R> Mailbox<R> {
 
     /// Takes a message out of line, and returns false if it has left already. What then comes to the
     /// front is looked at when the actor next takes mail, which it has while there is a line.
-    pub fn leave_line(&self, to: Address, place: u64) -> bool {
-        self.with(to, |open| Ok(open.rare.as_mut().and_then(|rare| rare.line.remove(&place)).is_some())) == Ok(true)
+    pub fn leave_line(&self, to: Address, position: u64) -> bool {
+        self.with(to, |open| Ok(open.rare.as_mut().and_then(|rare| rare.line.remove(&position)).is_some())) == Ok(true)
     }
 }
 
-impl<R> Open<R> {
+impl<T> Open<T> {
     #[inline]
     pub(super) fn has_line(&self) -> bool {
         self.rare.as_ref().is_some_and(|rare| !rare.line.is_empty())

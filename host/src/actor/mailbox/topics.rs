@@ -5,10 +5,10 @@ use super::{Mailbox, Open, Refusal, Woken};
 use crate::actor::address::Address;
 use crate::actor::envelope::Envelope;
 
-impl<R> Mailbox<R> {
+impl<T> Mailbox<T> {
     /// Posts a message, or else a gap. Also returns why the message is not in.
-    pub fn post_published(&self, to: Address, topic: &str, message: Option<&Envelope>) -> (Woken<R>, Option<Refusal>) {
-        let post = |open: &mut Open<R>| {
+    pub fn post_published(&self, to: Address, topic: &str, message: Option<&Envelope>) -> (Woken<T>, Option<Refusal>) {
+        let post = |open: &mut Open<T>| {
             if open.rare.as_ref().is_some_and(|rare| rare.gaps.contains(topic.as_bytes())) {
                 return Err(Refusal::Full);
             }
@@ -29,7 +29,7 @@ impl<R> Mailbox<R> {
     }
 }
 
-impl<R> Open<R> {
+impl<T> Open<T> {
     /// A gap cannot be refused, so it may overdraw the family's budget. Each subscription has at most one, and an
     /// overdrawn family gets no new subscriptions.
     pub(super) fn push_gap(&mut self, gap: Envelope) {

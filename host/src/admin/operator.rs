@@ -1,0 +1,193 @@
+//! Sends to actors, calls them, starts them and ends them, from a thread that is not an actor. An operator needs no grants,
+//! and waits for each answer.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+
+use crate::actor::address::{Address, Target};
+use crate::actor::envelope::{CallId, Envelope, Kind, Payload, format};
+use crate::actor::failure::{Outcome, Reason, Status};
+use crate::actor::grants::Grants;
+use crate::actor::name::is_global;
+use crate::actor::restart::{Policy, Restart};
+use crate::application::Role;
+use crate::cluster::{Command, Query, RemoteChild, Spawn};
+use crate::delivery::{Awaiting, Sender, Waiter};
+use crate::manifest::ActorEntry;
+use crate::routing::Location;
+use crate::runtime::{self, NewActor, Runtime};
+use crate::supervision::Supervisor;
+
+/// How long `kill` waits for the actor to be gone.
+const KILL_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub struct Operator(pub &'static Runtime);
+
+impl Operator {
+    /// Returns once the message is in the mailbox.
+    pub fn send(self, to: Target<'_>, message: Payload<'_>) -> Outcome {
+        self.query(to, Query::Send(message.format), message.body).map(drop)
+    }
+
+    /// With no timeout, the manifest's `call_timeout` holds.
+    pub fn call(self, to: Target<'_>, request: Payload<'_>, timeout: Option<Duration>) -> Outcome<Envelope> {
+        self.ask(timeout.unwrap_or_else(|| self.call_timeout()), |from, call| {
+            let (awaiting, woken) = self.0.delivery().post(from, Some(call), to, request)?;
+            self.0.local().wake(woken);
+            Ok(awaiting)
+        })
+    }
+
+    pub fn signal(self, whom: Target<'_>, number: u32) -> Outcome {
+        self.query(whom, Query::Signal(number), &[]).map(drop)
+    }
+
+    /// The description that an actor's module gives of its methods.
+    pub fn methods(self, of: Target<'_>) -> Outcome<String> {
+        self.query(of, Query::Methods, &[]).map(|reply| String::from_utf8_lossy(&reply.body).into())
+    }
+
+    /// Returns once the actor is gone.
+    pub fn kill(self, whom: Target<'_>) -> Outcome {
+        let address = self.query(whom, Query::Address, &[])?.source;
+        let delivery = self.0.delivery();
+        // If the actor has ended meanwhile, the watch says so.
+        let kill =
+            || _ = delivery.command(delivery.operator(), &Grants(Vec::new()), Target::Address(address), Command::Kill);
+        self.await_end(address, KILL_PATIENCE, kill)
+    }
+
+    /// Watches an actor, runs `end`, and waits for the notice.
+    pub fn await_end(self, address: Address, timeout: Duration, end: impl FnOnce()) -> Outcome {
+        let delivery = self.0.delivery();
+        let waiter = delivery.waiters.add();
+        let watched = delivery.watch(delivery.operator(), waiter.ticket.call, Target::Address(address))?;
+        end();
+        let notice =
+            self.wait_or_time_out(&waiter, timeout).inspect_err(|_| _ = delivery.unwatch(waiter.ticket, watched))?;
+        if notice.format == Reason::NodeDown.code() {
+            return Err(Status::NODE_DOWN.because(String::from_utf8_lossy(&notice.body).into_owned()));
+        }
+        Ok(())
+    }
+
+    /// Starts the founder of a new family, and returns once it has started. `file` stands in for a module of the manifest.
+    pub fn launch(self, entry: &ActorEntry, file: Option<&Path>) -> anyhow::Result<Address> {
+        let (runtime, application) = (self.0, self.0.application());
+        let module = match file {
+            Some(file) => {
+                runtime.catalog.load_file(&entry.module, file, application.limits(), &application.budgets().memory)?
+            }
+            None => application.module(&entry.module)?,
+        };
+        let (limits, mut granted) = (module.limits.with(&entry.limits), module.granted.clone());
+        granted.add(&entry.grants);
+        let timeout = Duration::from_nanos(limits.start_time());
+        let role = Role::founder(module, limits, granted, application.budgets());
+        let args = Payload { format: format::JSON, body: &serde_json::to_vec(&entry.args.0)? };
+        let (name, supervisor, mut born) = (entry.name.as_deref(), self.supervisor_for(entry), Address::NOBODY);
+        let started = self.ask(timeout, |from, call| {
+            let starter = Some(from.ticket(call));
+            let new = NewActor { role, name, args, starter, parent: Address::NOBODY, descent: None, supervisor };
+            let _no_pause = runtime.pause.hold_off();
+            let (address, token) = runtime::spawn(runtime, new)?;
+            born = address;
+            runtime.local().scheduler.submit(token);
+            Ok(Awaiting::Start(address))
+        });
+        let started =
+            started.inspect_err(|_| runtime.local().kill(born, Reason::Killed.because("it did not start in time")));
+        started.map(|_| born).with_context(|| format!("cannot start {}", name.unwrap_or(&entry.module)))
+    }
+
+    fn supervisor_for(self, entry: &ActorEntry) -> Option<(Arc<Supervisor>, Restart)> {
+        match (&entry.supervisor, entry.restart) {
+            (Some(name), restart) => {
+                self.0.supervisors.lock().get(name).map(|known| (known.clone(), restart.unwrap_or(Restart::OnFailure)))
+            }
+            (None, restart) => restart.map(|restart| (Supervisor::new(Policy::default(), Address::NOBODY), restart)),
+        }
+    }
+
+    /// Like [`launch`](Self::launch), on the node of `place` and from a module of that node's manifest.
+    pub fn launch_on(self, place: Address, entry: &ActorEntry) -> anyhow::Result<Address> {
+        let delivery = self.0.delivery();
+        if place.origin_of() != self.0.registry().origin() {
+            super::inspect::cluster_of(self.0)?;
+        }
+        let Location::Remote(peer) = delivery.router.locate_address(place)? else { return self.launch(entry, None) };
+        let args = serde_json::to_vec(&entry.args.0)?;
+        let started = self.ask(Duration::from_nanos(self.0.application().limits().start_time()), |from, call| {
+            let (module, name) = (entry.module.clone(), entry.name.clone());
+            let spawn =
+                Spawn { from: from.ticket(call), module, name, format: format::JSON, is_linked: false, heritage: None };
+            let child = RemoteChild { parent: Address::NOBODY, name: None, is_linked: false, _descent: None };
+            delivery.spawn_on(&peer, from, spawn, &args, child)
+        });
+        Ok(started?.source)
+    }
+
+    /// An operator who has just changed the cluster through another node expects this one to know. So if that could matter
+    /// for `target`, this waits until the node's view is current.
+    pub fn catch_up(self, target: Target<'_>) {
+        let router = &self.0.delivery().router;
+        let may_be_news = match target {
+            Target::Name(name) => is_global(name),
+            Target::Address(address) => router.locate_address(address).is_err(),
+        };
+        if let Some(cluster) = router.cluster().filter(|_| may_be_news) {
+            cluster.catch_up();
+        }
+    }
+
+    /// For the commands that work only on an actor's own node.
+    pub fn check_is_here(self, target: Target<'_>) -> Outcome {
+        let Location::Remote(peer) = self.0.delivery().locate(target)? else { return Ok(()) };
+        Err(Status::INVALID.because(format!("{target} is on the node {}: run this command there", peer.id())))
+    }
+
+    fn call_timeout(self) -> Duration {
+        Duration::from_nanos(self.0.application().limits().call_timeout.0)
+    }
+
+    fn query(self, about: Target<'_>, query: Query, body: &[u8]) -> Outcome<Envelope> {
+        self.ask(self.call_timeout(), |from, call| self.0.delivery().query(from, call, about, query, body))
+    }
+
+    /// Has `begin` start something that one envelope ends, and waits for that.
+    fn ask(self, timeout: Duration, begin: impl FnOnce(Sender<'_>, CallId) -> Outcome<Awaiting>) -> Outcome<Envelope> {
+        let delivery = self.0.delivery();
+        let waiter = delivery.waiters.add();
+        let awaiting = begin(delivery.operator(), waiter.ticket.call)?;
+        self.wait_or_time_out(&waiter, timeout).inspect_err(|_| _ = delivery.withdraw(waiter.ticket, awaiting))
+    }
+
+    fn wait_or_time_out(self, waiter: &Waiter<'_>, timeout: Duration) -> Outcome<Envelope> {
+        let timed_out =
+            || Status::TIMED_OUT.because(format!("timed out after {}", humantime::format_duration(timeout)));
+        self.wait(waiter, timeout).ok_or_else(timed_out)?
+    }
+
+    /// Returns `None` if no answer comes in time. In a simulation, this thread runs the actors meanwhile.
+    pub(super) fn wait(self, waiter: &Waiter<'_>, timeout: Duration) -> Option<Outcome<Envelope>> {
+        let answer = match &self.0.simulation {
+            Some(simulation) => simulation.run(self.0, timeout, || waiter.poll()),
+            None => waiter.wait(timeout),
+        };
+        Some(match answer? {
+            Envelope { kind: Kind::Failure, format, body, .. } => {
+                Err(Status(format).because(String::from_utf8_lossy(&body).into_owned()))
+            }
+            answer => Ok(answer),
+        })
+    }
+
+    /// Lets virtual time pass, in a simulation.
+    pub fn advance(self, time: Duration) {
+        self.0.simulation.as_ref().and_then(|simulation| simulation.run(self.0, time, || None::<()>));
+    }
+}

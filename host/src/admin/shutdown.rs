@@ -1,0 +1,121 @@
+//! The graceful stop. Each step gets a part of the time that is left, and each family a part of that, so actors that never
+//! finish cannot take the `stop` of others from them.
+
+use std::cmp::Reverse;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::checkpointer::Checkpointer;
+use super::operator::Operator;
+use crate::actor::failure::Reason;
+use crate::delivery::Admission;
+use crate::log::{Level, Speaker};
+use crate::runtime::{self, RunToken, Runtime};
+
+const POLL: Duration = Duration::from_millis(1);
+
+/// How a stop went.
+pub struct Stopped {
+    /// Whether the last checkpoint was written, if one was asked for.
+    pub saved: anyhow::Result<()>,
+    /// Says how many `stop` callbacks failed or were cut off, if any did.
+    pub unfinished: Option<String>,
+}
+
+/// Returns once the process may end. If it writes a checkpoint, the actors do not stop: they go on from there.
+pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpoint: Option<&Path>) -> Stopped {
+    let (services, cluster) = (&runtime.services, runtime.delivery().router.cluster());
+    let timeout = Duration::from_nanos(runtime.settings.stop_timeout.0);
+    let began = Instant::now();
+    let rest = || timeout.saturating_sub(began.elapsed());
+    services.net.stop_listening(services);
+    // A checkpoint keeps the mail that is left, and needs the time for the callbacks that run.
+    let draining = timeout / if checkpoint.is_some() { 4 } else { 2 };
+    wait_until(draining, || is_drained(runtime));
+    let saved = checkpoint.map(|file| {
+        // Every way in closes first, so that all mail that the node has accepted is in the file.
+        services.delivery.entrance.set(Admission::Nothing);
+        cluster.inspect(|cluster| cluster.refuse_new_mail());
+        checkpointer.take_last(file, timeout / 2)
+    });
+    let mut unfinished = None;
+    if !matches!(saved, Some(Ok(()))) {
+        services.delivery.entrance.set(Admission::CallsOnly);
+        wait_until(draining.saturating_sub(began.elapsed()), || is_drained(runtime));
+        // No checkpoint may have actors that the stop has ended.
+        checkpointer.between_checkpoints(|| runtime.stop.begin_stopping_actors());
+        unfinished = stop_actors(runtime, rest);
+        log_unhandled_mail(runtime);
+    }
+    cluster.inspect(|cluster| cluster.leave());
+    services.net.close_all(services);
+    wait_until(rest(), || services.net.count() == 0);
+    runtime.log().flush();
+    Stopped { saved: saved.unwrap_or(Ok(())), unfinished }
+}
+
+/// After the stop, in a process that goes on: ends the actors that are left.
+pub fn end_all(runtime: &Runtime) {
+    runtime.registry().addresses().for_each(|address| runtime.local().kill(address, Reason::Stopped.because("")));
+    wait_until(Duration::from_nanos(runtime.settings.stop_timeout.0), || runtime.registry().living() == 0);
+}
+
+/// Whether no actor has mail, runs or owes an answer. A message that moves during the look shows in the count.
+fn is_drained(runtime: &Runtime) -> bool {
+    let before = runtime.delivered();
+    runtime.registry().slots().all(|slot| slot.mailbox.is_idle_and(RunToken::is_at_rest))
+        && runtime.delivered() == before
+}
+
+/// Returns how many `stop` callbacks did not finish, in words.
+fn stop_actors(runtime: &'static Runtime, rest: impl Fn() -> Duration) -> Option<String> {
+    stop_in_order(runtime, rest() / 2);
+    wait_until(rest() * 3 / 4, || runtime.stop.have_all_ended());
+    let (slow, summary) = runtime.stop.conclude();
+    for address in slow {
+        runtime.local().kill(address, Reason::CutOff.because("cut off at the node's `stop_timeout`"));
+    }
+    summary.inspect(|summary| runtime.log().line(Level::Error, Speaker::Node, summary))
+}
+
+/// Asks each actor that has a `stop` callback to stop, and waits for it before the next: for `time` in all, and for half of
+/// that for any one family. The last to be spawned comes first, so children come before their parents.
+fn stop_in_order(runtime: &'static Runtime, time: Duration) {
+    let mut actors = Vec::new();
+    let with_stop = runtime.registry().slots().filter_map(|slot| {
+        slot.read(|actor| actor.role.code().has_stop().then_some((actor.serial, actor.address, actor.role.family.id)))?
+    });
+    runtime.stop.expect(with_stop.inspect(|&actor| actors.push(actor)).map(|(_, address, _)| address));
+    actors.sort_unstable_by_key(|&(serial, ..)| Reverse(serial));
+
+    let began = Instant::now();
+    let mut waited_by_family = FxHashMap::default();
+    for (_, address, family) in actors {
+        let waited = waited_by_family.entry(family).or_default();
+        let patience = (time / 2).saturating_sub(*waited).min(time.saturating_sub(began.elapsed()));
+        let asked = Instant::now();
+        runtime::review_restart(runtime, address);
+        _ = Operator(runtime).await_end(address, patience, || runtime.local().ask_to_stop(address, false));
+        *waited += asked.elapsed();
+    }
+}
+
+fn log_unhandled_mail(runtime: &Runtime) {
+    let waiting = runtime.registry().slots().filter_map(|slot| slot.mailbox.inspect());
+    if let count @ 1.. = waiting.map(|(count, _)| u64::from(count)).sum::<u64>() {
+        runtime.log().line(
+            Level::Warn,
+            Speaker::Node,
+            format_args!("{count} messages were not handled before the stop"),
+        );
+    }
+}
+
+fn wait_until(timeout: Duration, mut done: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !done() && began.elapsed() < timeout {
+        std::thread::sleep(POLL);
+    }
+}

@@ -1,0 +1,90 @@
+//! A family is an actor of the manifest or the CLI, its founder, with all that descend from it. Its members draw on the
+//! same budgets, so children are no way around a limit.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::actor::address::Address;
+use crate::actor::budget::Budget;
+use crate::actor::limits::{Limits, Size};
+use crate::actor::lineage::Lineage;
+use crate::log::{Allowed, Rate};
+use crate::net::Account;
+
+const LOGGED_DEATHS_A_SECOND: usize = 100;
+
+/// The totals that the budgets of all families are part of.
+#[derive(Clone)]
+pub struct Budgets {
+    pub memory: Arc<Budget>,
+    pub sockets: Arc<Budget>,
+}
+
+/// Tells the families of this process apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FamilyId(pub(super) u64);
+
+pub struct Family {
+    pub id: FamilyId,
+    pub memory: Arc<Budget>,
+    pub mail: Arc<Budget>,
+    pub net: Arc<Account>,
+    /// The founder's lineage, which outlasts the founder.
+    pub lineage: Lineage,
+    /// The founder's limits, which hold for the family as a whole.
+    pub limits: Limits,
+    log_rate: Mutex<Rate>,
+    /// Deaths have a rate of their own, so a member that floods the log cannot hide one.
+    death_log_rate: Mutex<Rate>,
+    /// The number of members in the middle of a long callback. Each of them may have a thread to itself.
+    long_callbacks: AtomicUsize,
+    /// The origin of the node on which the family began, and its id there. It is set once the family spans nodes.
+    pub(super) cluster_id: OnceLock<(Address, u64)>,
+}
+
+impl Family {
+    pub fn new(limits: Limits, budgets: &Budgets) -> Arc<Self> {
+        Self::with_lineage(Lineage::new(limits.children.0), limits, budgets)
+    }
+
+    pub fn with_lineage(lineage: Lineage, limits: Limits, budgets: &Budgets) -> Arc<Self> {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let bytes = |key, limit: Size| Budget::new(key, limit.0, Some(budgets.memory.clone()));
+        let sockets = Budget::counting("family_sockets", limits.family_sockets.0, Some(budgets.sockets.clone()));
+        Arc::new(Self {
+            id: FamilyId(LAST_ID.fetch_add(1, Relaxed)),
+            memory: bytes("family_memory", limits.family_memory),
+            mail: bytes("family_mail", limits.family_mail),
+            net: Account::new(sockets, bytes("family_buffers", limits.family_buffers), limits.linger.0),
+            lineage,
+            limits,
+            log_rate: Mutex::default(),
+            death_log_rate: Mutex::default(),
+            long_callbacks: AtomicUsize::new(0),
+            cluster_id: OnceLock::new(),
+        })
+    }
+
+    pub fn allow_log_line(&self, now: u64) -> Allowed {
+        self.log_rate.lock().allow(now, self.limits.log_rate.0)
+    }
+
+    pub fn allow_death_line(&self, now: u64) -> Allowed {
+        self.death_log_rate.lock().allow(now, LOGGED_DEATHS_A_SECOND)
+    }
+
+    pub fn begin_long_callback(&self) {
+        self.long_callbacks.fetch_add(1, Relaxed);
+    }
+
+    pub fn end_long_callback(&self) {
+        self.long_callbacks.fetch_sub(1, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_at_thread_limit(&self) -> bool {
+        self.long_callbacks.load(Relaxed) >= self.limits.family_threads.0.max(1)
+    }
+}

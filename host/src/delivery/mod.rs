@@ -1,0 +1,482 @@
+//! Gets mail, answers, watches and commands to their targets, wherever those are.
+//!
+//! Each method here asks `routing` where the target is, and goes on in `local.rs` or `outbound.rs`. The methods that end in
+//! `_here` skip that question: they serve what another node has sent to this one.
+//!
+//! A method that returns [`Woken`] leaves the scheduling to its caller, so that an actor's turn can have the receiver run
+//! next on the same worker.
+
+mod entrance;
+mod local;
+mod naming;
+mod outbound;
+mod throttle;
+mod waiters;
+
+use std::sync::Arc;
+
+pub use self::entrance::Admission;
+use self::entrance::Entrance;
+pub use self::local::{Due, Local, TimerId};
+pub use self::naming::{ClaimImage, Naming, OnLoss};
+pub use self::waiters::Waiter;
+use self::waiters::Waiters;
+use crate::actor::address::{Address, Target};
+use crate::actor::budget::{Budget, Charge};
+use crate::actor::envelope::{CallId, Envelope, Kind, Payload, Ticket, format};
+use crate::actor::failure::{Failure, Outcome, Reason, Status};
+use crate::actor::grants::Grants;
+use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
+use crate::cluster::{Command, Credit, Frame, Peer, PendingCall, Query, RemoteChild, Spawn};
+use crate::registry::{Metadata, Registry};
+use crate::routing::{Location, Router};
+
+/// This fits inside an envelope, so it takes no room and is never refused.
+const NO_ROOM: &[u8] = b"no room for the cause";
+
+/// Who sends something: an actor, or an operator under the node's origin.
+#[derive(Clone, Copy)]
+pub struct Sender<'a> {
+    pub address: Address,
+    /// What pays for mail while it waits in line, or for the link.
+    pub budget: &'a Arc<Budget>,
+}
+
+impl Sender<'_> {
+    #[inline]
+    pub fn ticket(self, call: CallId) -> Ticket {
+        Ticket { caller: self.address, call }
+    }
+}
+
+/// What an open call waits for, which says what to undo when its caller stops waiting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Awaiting {
+    Reply,
+    /// Room in this actor's mailbox, for the message at this position in its line.
+    Room(Address, u64),
+    /// The start of this child.
+    Start(Address),
+    /// An answer from this other node.
+    Remote(Address),
+    /// Credit in this lane to that node.
+    Credit(Address, u32),
+}
+
+pub struct Delivery<T> {
+    pub local: Local<T>,
+    pub router: Router,
+    pub waiters: Waiters,
+    pub entrance: Entrance,
+    /// Pays for what no family does: the mail of operators, and the last words of the dead.
+    node_mail: Arc<Budget>,
+}
+
+/// Finding targets.
+impl<T> Delivery<T> {
+    pub fn new(local: Local<T>, router: Router, node_mail: Arc<Budget>) -> Self {
+        let waiters = Waiters::new(local.registry.origin());
+        Self { local, router, waiters, entrance: Entrance::default(), node_mail }
+    }
+
+    #[inline]
+    pub fn registry(&self) -> &Registry<T> {
+        &self.local.registry
+    }
+
+    pub fn operator(&self) -> Sender<'_> {
+        Sender { address: self.registry().origin(), budget: &self.node_mail }
+    }
+
+    pub fn locate(&self, target: Target<'_>) -> Outcome<Location> {
+        self.router.locate(target, |name| self.registry().names.lookup(name))
+    }
+
+    /// The target's address, if it is one or is a name that leads to an actor of this node.
+    #[inline]
+    pub fn resolve_here(&self, target: Target<'_>) -> Option<Address> {
+        self.router.first_guess(target, |name| self.registry().names.lookup(name))
+    }
+
+    /// Tries `act` on a target. If that finds the actor gone because its name has just passed on, the next owner is tried.
+    fn follow_name<R>(&self, target: Target<'_>, mut act: impl FnMut(Address) -> Option<R>) -> Outcome<R> {
+        let mut tried = Address::NOBODY;
+        while let Some(address) = self.resolve_here(target).filter(|&address| address != tried) {
+            match act(address) {
+                Some(done) => return Ok(done),
+                None => tried = address,
+            }
+        }
+        Err(Failure::no_such_actor(target))
+    }
+
+    pub fn read_here<R>(&self, target: Target<'_>, mut read: impl FnMut(&Metadata) -> R) -> Outcome<R> {
+        self.follow_name(target, |address| self.registry().read(address, &mut read))
+    }
+
+    pub fn with_mailbox_here<R>(
+        &self,
+        target: Target<'_>,
+        mut act: impl FnMut(&Mailbox<T>, Address) -> Result<R, Refusal>,
+    ) -> Outcome<R> {
+        let act = |address| {
+            Some(act(&self.registry().get(address)?.mailbox, address))
+                .filter(|done| !matches!(done, Err(Refusal::Closed)))
+        };
+        self.follow_name(target, act)?.map_err(|refusal| refusal.explain(target))
+    }
+
+    /// Like [`locate`](Self::locate), for mail, which is a dead letter if it is for nobody.
+    fn locate_receiver(&self, target: Target<'_>) -> Outcome<Location> {
+        self.locate(target).inspect_err(|failure| self.note_if_dead_letter(failure))
+    }
+
+    fn note_if_dead_letter(&self, failure: &Failure) {
+        if failure.status() == Status::NO_SUCH_ACTOR {
+            self.local.count_dead_letters(1, failure);
+        }
+    }
+}
+
+/// Messages and requests.
+impl<T> Delivery<T> {
+    /// Posts a message, or with a call a request. Also returns what that call then waits for.
+    #[inline(always)]
+    pub fn post(
+        &self,
+        from: Sender<'_>,
+        call: Option<CallId>,
+        to: Target<'_>,
+        payload: Payload<'_>,
+    ) -> Outcome<(Awaiting, Woken<T>)> {
+        let address = self.resolve_here(to).ok_or(Refusal::Closed);
+        match address.and_then(|address| self.local.post(address, || mail(from.address, call, payload))) {
+            Ok(woken) => Ok((Awaiting::Reply, woken)),
+            Err(refusal) => self.post_elsewhere(refusal, from, call, to, payload),
+        }
+    }
+
+    /// The first mailbox that `post` tried has refused.
+    #[cold]
+    #[inline(never)]
+    fn post_elsewhere(
+        &self,
+        refusal: Refusal,
+        from: Sender<'_>,
+        call: Option<CallId>,
+        to: Target<'_>,
+        payload: Payload<'_>,
+    ) -> Outcome<(Awaiting, Woken<T>)> {
+        if refusal != Refusal::Closed {
+            return Err(refusal.explain(to));
+        }
+        let awaiting = match (self.locate_receiver(to)?, call) {
+            (Location::Here(_), _) => return Ok((Awaiting::Reply, self.post_here(from.address, call, to, payload)?)),
+            (Location::Remote(peer), None) => {
+                outbound::send(&peer, from, to, payload, None).map(|_| Awaiting::Reply)?
+            }
+            (Location::Remote(peer), Some(call)) => {
+                let frame = Frame::Request { from: from.ticket(call), to, format: payload.format };
+                outbound::ask(&peer, from, call, &frame, payload.body, PendingCall::Reply)?
+            }
+        };
+        Ok((awaiting, Woken(None)))
+    }
+
+    pub fn post_here(
+        &self,
+        from: Address,
+        call: Option<CallId>,
+        to: Target<'_>,
+        payload: Payload<'_>,
+    ) -> Outcome<Woken<T>> {
+        let posted = self.with_mailbox_here(to, |mailbox, address| mailbox.post(address, mail(from, call, payload)));
+        posted.inspect_err(|failure| self.note_if_dead_letter(failure))
+    }
+
+    /// Posts a message that waits in line if there is no room for it. The call ends when the message is in.
+    pub fn post_when_room(
+        &self,
+        from: Sender<'_>,
+        call: CallId,
+        to: Target<'_>,
+        message: Payload<'_>,
+    ) -> Outcome<(Awaiting, Woken<T>)> {
+        if let Location::Remote(peer) = self.locate(to)? {
+            let waiting = outbound::send(&peer, from, to, message, Some(call))?;
+            let gone = || (Awaiting::Reply, self.answer(from.address, Envelope::done(peer.id(), call)));
+            return Ok(waiting.map_or_else(gone, |awaiting| (awaiting, Woken(None))));
+        }
+        let envelope = Envelope::new(Kind::Message, from.address, call.0, message.format, message.body);
+        let mut admitted = Vec::new();
+        let (receiver, position, woken) = self.with_mailbox_here(to, |mailbox, receiver| {
+            let cost = Charge::new(from.budget, envelope.load().weight).map_err(Refusal::Budget)?;
+            let (position, woken) = mailbox.join_line(receiver, envelope.clone(), cost, &mut admitted)?;
+            Ok((receiver, position, woken))
+        })?;
+        self.tell_admitted(receiver, &mut admitted);
+        Ok((Awaiting::Room(receiver, position), woken))
+    }
+
+    /// Tells senders that their messages have left the line at `receiver`.
+    #[cold]
+    pub fn tell_admitted(&self, receiver: Address, admitted: &mut Admitted) {
+        for (ticket, result) in admitted.drain(..) {
+            match result {
+                Ok(()) => self.succeed(ticket, receiver),
+                Err(refusal) => self.fail(ticket, receiver, &refusal.explain(Target::Address(receiver))),
+            }
+        }
+    }
+
+    /// Gives a message to the subscribers of a topic, on all nodes if the topic is global.
+    pub fn publish(&self, from: Sender<'_>, topic: &str, Payload { format, body }: Payload<'_>) -> Outcome {
+        if let Some(cluster) = self.router.arbiter(topic) {
+            Peer::broadcast(
+                &cluster.peers()?,
+                &Frame::Publish { from: from.address, topic, format },
+                body,
+                from.budget,
+            )?;
+        }
+        self.local.fan_out(topic, Some(&Envelope::published(from.address, format, body)));
+        Ok(())
+    }
+
+    /// Undoes what a call has begun, because its caller has stopped waiting. Returns false if it is too late for that:
+    /// the message is in, and the answer that says so is under way.
+    pub fn withdraw(&self, ticket: Ticket, awaiting: Awaiting) -> bool {
+        match awaiting {
+            Awaiting::Room(receiver, position) => {
+                return self.registry().get(receiver).is_some_and(|slot| slot.mailbox.leave_line(receiver, position));
+            }
+            Awaiting::Credit(node, lane) => {
+                return self.router.peer(node).is_some_and(|peer| outbound::withdraw_message(&peer, ticket, lane));
+            }
+            Awaiting::Remote(node) => {
+                self.router.peer(node).iter().for_each(|peer| outbound::withdraw_call(peer, ticket))
+            }
+            Awaiting::Reply | Awaiting::Start(_) => {}
+        }
+        true
+    }
+}
+
+#[inline(always)]
+fn mail(from: Address, call: Option<CallId>, Payload { format, body }: Payload<'_>) -> Envelope {
+    let kind = if call.is_some() { Kind::Request } else { Kind::Message };
+    Envelope::new(kind, from, call.unwrap_or_default().0, format, body)
+}
+
+/// Answers: replies, failures, notices, and the events of timers and sockets. Their receiver has asked for them, so they are
+/// never refused. If there is no room for its body, a reply becomes a failure, and a failure or notice loses its text.
+impl<T> Delivery<T> {
+    #[inline(always)]
+    pub fn reply(&self, to: Ticket, source: Address, answer: Payload<'_>) -> Woken<T> {
+        let envelope = || Envelope::new(Kind::Reply, source, to.call.0, answer.format, answer.body);
+        self.local.post(to.caller, envelope).unwrap_or_else(|refusal| self.answer_after(refusal, to.caller, &envelope))
+    }
+
+    pub fn answer(&self, to: Address, envelope: Envelope) -> Woken<T> {
+        let envelope = || envelope.clone();
+        self.local.post(to, envelope).unwrap_or_else(|refusal| self.answer_after(refusal, to, &envelope))
+    }
+
+    pub fn succeed(&self, ticket: Ticket, source: Address) {
+        self.local.wake(self.answer(ticket.caller, Envelope::done(source, ticket.call)));
+    }
+
+    pub fn fail(&self, ticket: Ticket, source: Address, failure: &Failure) {
+        self.local.wake(self.answer(ticket.caller, Envelope::failure(source, ticket.call, failure)));
+    }
+
+    /// No mailbox of this node has taken the answer as it is.
+    #[cold]
+    #[inline(never)]
+    fn answer_after(&self, refusal: Refusal, to: Address, envelope: &dyn Fn() -> Envelope) -> Woken<T> {
+        let envelope = envelope();
+        let Envelope { kind, source, id, format, .. } = envelope;
+        if refusal == Refusal::Closed {
+            self.answer_without_mailbox(to, envelope);
+            return Woken(None);
+        }
+        let shorter = if kind == Kind::Reply {
+            let failure = refusal.explain(Target::Address(to));
+            let bare = || Envelope::new(Kind::Failure, source, id, failure.status().0, NO_ROOM);
+            self.local
+                .post(to, || Envelope::failure(source, CallId(id), &failure))
+                .or_else(|_| self.local.post(to, bare))
+        } else {
+            self.local.post(to, || Envelope::new(kind, source, id, format, NO_ROOM))
+        };
+        shorter.unwrap_or(Woken(None))
+    }
+
+    /// The receiver is a thread of this node, or an actor of another, or has ended.
+    fn answer_without_mailbox(&self, to: Address, envelope: Envelope) {
+        let is_discarded = match self.router.locate_address(to) {
+            _ if to == self.registry().origin() => !self.waiters.answer(envelope),
+            Ok(Location::Here(_)) => envelope.kind == Kind::Reply,
+            Ok(Location::Remote(peer)) => return self.answer_remote(&peer, to, &envelope),
+            // The link has broken, and the other node has failed the call itself.
+            Err(_) => false,
+        };
+        if is_discarded {
+            self.local.count_discarded_reply();
+        }
+    }
+
+    fn answer_remote(&self, peer: &Peer, to: Address, envelope: &Envelope) {
+        let Envelope { kind, source, id, format, ref body, .. } = *envelope;
+        // A message from another node that has waited in line is answered with its credit.
+        if let Some(credit) = Credit::of_id(id) {
+            if kind != Kind::Reply {
+                self.local.count_dead_letters(1, &Status(format).because(String::from_utf8_lossy(body).into_owned()));
+            }
+            return peer.pay(to, credit);
+        }
+        let ticket = Ticket { caller: to, call: CallId(id) };
+        let budget =
+            || self.registry().role(source).map_or_else(|| self.node_mail.clone(), |role| role.family.mail.clone());
+        if let Err(failure) = outbound::answer(peer, ticket, envelope, budget) {
+            _ = outbound::answer(peer, ticket, &Envelope::failure(source, ticket.call, &failure), budget);
+        }
+    }
+}
+
+/// Watches, commands, queries, and children on other nodes.
+impl<T> Delivery<T> {
+    /// Has one notice come when `whom` ends, or at once if it is not there. Returns the address to give to `unwatch`.
+    pub fn watch(&self, from: Sender<'_>, watch: CallId, whom: Target<'_>) -> Outcome<Address> {
+        let watched = match self.locate(whom) {
+            Ok(Location::Here(_)) => self.follow_name(whom, |address| {
+                self.registry().add_watcher(address, from.ticket(watch)).then_some(address)
+            }),
+            Ok(Location::Remote(peer)) => outbound::watch(&peer, from, watch, whom),
+            Err(failure) => Err(failure),
+        };
+        watched.or_else(|failure| {
+            let exit = match failure.status() {
+                Status::NO_SUCH_ACTOR => Reason::Absent.because(""),
+                Status::NODE_DOWN => Reason::NodeDown.because(failure.text()),
+                _ => return Err(failure),
+            };
+            let address = if let Target::Address(address) = whom { address } else { Address::NOBODY };
+            self.local.wake(self.answer(from.address, Envelope::notice(address, watch, &exit)));
+            Ok(address)
+        })
+    }
+
+    /// Returns false if the notice is under way.
+    pub fn unwatch(&self, watcher: Ticket, whom: Address) -> bool {
+        match self.router.locate_address(whom) {
+            Ok(Location::Here(_)) => self.registry().remove_watcher(whom, watcher),
+            Ok(Location::Remote(peer)) => outbound::unwatch(&peer, watcher),
+            Err(_) => false,
+        }
+    }
+
+    /// Kills, stops or signals an actor. The sender must be that actor or its parent, or have a grant for it.
+    pub fn command(&self, from: Sender<'_>, grants: &Grants, whom: Target<'_>, command: Command) -> Outcome {
+        match self.locate(whom)? {
+            Location::Here(_) => self.command_here(from.address, grants, whom, command),
+            Location::Remote(peer) => outbound::command(&peer, from, grants, whom, command),
+        }
+    }
+
+    pub fn command_here(&self, from: Address, grants: &Grants, whom: Target<'_>, command: Command) -> Outcome {
+        let (mut address, own_child) = self.read_here(whom, |actor| {
+            if actor.parent != from && actor.address != from {
+                grants.check_kill(actor.names())?;
+            }
+            Ok((actor.address, actor.supervised_as().filter(|_| actor.parent == from)))
+        })??;
+        // A child that its own parent ends is not restarted.
+        if let Some(child) = own_child.filter(|_| !matches!(command, Command::Signal(_))) {
+            address = child.dismiss().unwrap_or(address);
+        }
+        match command {
+            Command::Kill if from == from.origin_of() => self.local.kill(address, Reason::Killed.because("")),
+            Command::Kill => self.local.kill(address, Reason::Killed.because(format!("by {from}"))),
+            Command::Stop => self.local.ask_to_stop(address, !self.router.is_local(from)),
+            Command::Signal(number) => return self.signal_here(Target::Address(address), number),
+        }
+        Ok(())
+    }
+
+    fn signal_here(&self, whom: Target<'_>, number: u32) -> Outcome {
+        if !self.read_here(whom, |actor| actor.role.code().has_signal())? {
+            return Err(Status::INVALID.because(format!("{whom} has no `signal` callback")));
+        }
+        self.with_mailbox_here(whom, |mailbox, address| mailbox.signal(address, number))
+            .map(|woken| self.local.wake(woken))
+    }
+
+    /// Asks something of the node that has an actor. That node answers the call itself.
+    pub fn query(
+        &self,
+        from: Sender<'_>,
+        call: CallId,
+        about: Target<'_>,
+        query: Query,
+        body: &[u8],
+    ) -> Outcome<Awaiting> {
+        let location = if matches!(query, Query::Send(_)) { self.locate_receiver(about) } else { self.locate(about) };
+        match location? {
+            Location::Here(_) => self.query_here(from.ticket(call), about, query, body).map(|()| Awaiting::Reply),
+            Location::Remote(peer) => {
+                let frame = Frame::Query { from: from.ticket(call), about, query };
+                outbound::ask(&peer, from, call, &frame, body, PendingCall::Reply)
+            }
+        }
+    }
+
+    pub fn query_here(&self, from: Ticket, about: Target<'_>, query: Query, body: &[u8]) -> Outcome {
+        let (mut source, mut code) = (self.registry().origin(), None);
+        match query {
+            Query::Address => source = self.read_here(about, |actor| actor.address)?,
+            Query::Methods => code = Some(self.read_here(about, |actor| actor.role.code().clone())?),
+            Query::Signal(number) => self.entrance.admit(|| self.signal_here(about, number))?,
+            Query::Send(format) => {
+                self.local
+                    .wake(self.entrance.admit(|| self.post_here(from.caller, None, about, Payload { format, body }))?);
+            }
+        }
+        let body = code.as_ref().map_or("", |code| code.methods()).as_bytes();
+        self.local.wake(self.reply(from, source, Payload { format: format::RAW, body }));
+        Ok(())
+    }
+
+    /// Asks another node to start an actor. The call ends when that has started.
+    pub fn spawn_on(
+        &self,
+        peer: &Peer,
+        from: Sender<'_>,
+        spawn: Spawn,
+        args: &[u8],
+        child: RemoteChild,
+    ) -> Outcome<Awaiting> {
+        outbound::ask(peer, from, spawn.from.call, &Frame::Spawn(spawn), args, PendingCall::Spawn(Box::new(child)))
+    }
+
+    /// Ends a child whose parent has ended.
+    pub fn end_child(&self, child: Address) {
+        match self.router.locate_address(child) {
+            Ok(Location::Here(_)) => self.local.kill(child, Reason::ParentEnded.because("")),
+            Ok(Location::Remote(peer)) => peer.tell(&Frame::EndChild { child, is_late: false }, &[]),
+            Err(_) => {}
+        }
+    }
+
+    /// Tells a parent's node that the child has ended, and no longer counts toward the parent's limits.
+    pub fn report_end(&self, parent: Address, child: Address) {
+        match self.router.locate_address(parent) {
+            Ok(Location::Here(_)) => self.registry().unlink(parent, child),
+            Ok(Location::Remote(peer)) => {
+                peer.with(|in_flight| in_flight.dependents.remove(&child));
+                peer.tell(&Frame::ChildEnded { child }, &[]);
+            }
+            Err(_) => {}
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The node as the cluster sees it: what other nodes ask of it, and what follows when a link breaks or a name is decided.
+//!
+//! A broken link ends all that was under way on it, as the death of the other node would. What this node sends to others is
+//! in `delivery`.
+
+mod backlog;
+mod inbound;
+mod spawns;
+
+use std::sync::Arc;
+
+use self::backlog::Backlog;
+use self::spawns::SpawnQueue;
+use crate::actor::envelope::Envelope;
+use crate::actor::failure::{Failure, Outcome, Reason};
+use crate::cluster::{Frame, Handler, InFlight, Peer};
+use crate::log::{Level, Speaker};
+use crate::runtime::Runtime;
+
+/// The cluster's tasks call this, and must not be held up, or the lease would run out. So what can take long is queued for
+/// a thread of its own.
+pub struct Remote {
+    runtime: &'static Runtime,
+    pub spawns: SpawnQueue,
+    pub published: Backlog,
+}
+
+impl Remote {
+    pub fn new(runtime: &'static Runtime) -> &'static Self {
+        Box::leak(Box::new(Self { runtime, spawns: SpawnQueue::default(), published: Backlog::default() }))
+    }
+
+    fn deny(&self, name: &str, cause: &Failure) {
+        let is_singleton = self.runtime.application().is_singleton(name);
+        self.runtime.services.naming.deny(self.runtime.delivery(), name, cause, is_singleton);
+    }
+}
+
+impl Handler for Remote {
+    fn receive(&self, peer: &Arc<Peer>, frame: Frame<'_>, body: &[u8]) -> Outcome {
+        inbound::Link { runtime: self.runtime, peer }.receive(frame, body, &self.spawns, &self.published)
+    }
+
+    fn lose(&self, peer: &Peer, in_flight: InFlight, cause: &Failure) {
+        let InFlight { calls, lanes, watches, watchers, children, dependents, .. } = in_flight;
+        let (delivery, registry) = (self.runtime.delivery(), self.runtime.registry());
+        for (watcher, (whom, _charge)) in watchers {
+            registry.remove_watcher(whom, watcher);
+        }
+        for (address, child) in children {
+            registry.unlink(child.parent, address);
+        }
+        for child in dependents {
+            delivery.local.kill(child, Reason::ParentEnded.because(cause.text()));
+        }
+        calls.into_keys().chain(lanes.waiting()).for_each(|ticket| delivery.fail(ticket, peer.id(), cause));
+        let exit = Reason::NodeDown.because(cause.text());
+        for (watcher, whom) in watches {
+            inbound::post_notice(self.runtime, peer, watcher.caller, Envelope::notice(whom, watcher.call, &exit));
+        }
+        self.published.add_gaps(self.runtime);
+    }
+
+    fn resume(&self) {
+        self.published.add_gaps(self.runtime);
+    }
+
+    fn wanted(&self) -> Vec<Arc<str>> {
+        self.runtime.registry().names.globals()
+    }
+
+    fn wants(&self, name: &str) -> bool {
+        self.runtime.registry().names.lookup(name).is_some()
+    }
+
+    fn singletons(&self) -> Vec<String> {
+        self.runtime.application().singleton_names().map(String::from).collect()
+    }
+
+    fn settle(&self, name: &str, outcome: Outcome) {
+        match outcome {
+            Ok(()) => self.runtime.services.naming.confirm(self.runtime.delivery(), name),
+            Err(cause) => self.deny(name, &cause),
+        }
+    }
+
+    fn isolate(&self, cause: &Failure) {
+        let (application, naming) = (self.runtime.application(), &self.runtime.services.naming);
+        for name in self.wanted() {
+            if application.is_singleton(&name) || naming.is_urgent(self.runtime.delivery(), &name) {
+                self.deny(&name, cause);
+            }
+        }
+    }
+
+    fn log(&self, level: Level, text: std::fmt::Arguments<'_>) {
+        self.runtime.log().line(level, Speaker::Cluster, text);
+    }
+}

@@ -1,0 +1,123 @@
+//! Turns a paused actor into its image for a checkpoint, and an image back into an actor.
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+
+use super::Runtime;
+use super::context::{Context, Footprint, Kin};
+use super::spawn::ACTOR_BYTES;
+use super::token::{NoInstance, RunToken};
+use crate::actor::budget::Charge;
+use crate::actor::envelope::Ticket;
+use crate::actor::failure::Reason;
+use crate::actor::lineage::Lineage;
+use crate::application::Role;
+use crate::checkpoint::Image;
+use crate::lifecycle::Lifecycle;
+use crate::registry::{Links, Metadata};
+use crate::resources::Resources;
+use crate::sandbox::Snapshot;
+use crate::supervision::{Child, Subtree, Supervisor};
+
+/// What an actor shares with others. A checkpoint stores each of these once, and an image refers to them by index.
+pub struct References {
+    pub role: Arc<Role>,
+    pub supervised_as: Option<Child>,
+    pub subtree: Option<Arc<Subtree>>,
+    /// The supervisor of the actor's children.
+    pub supervisor: Option<Arc<Supervisor>>,
+    /// The lineage that the actor counts toward.
+    pub descent: Option<Lineage>,
+    /// The lineage that its children count toward.
+    pub lineage: Option<Lineage>,
+}
+
+pub fn references(token: &mut RunToken) -> References {
+    let Context { runtime, owner, kin, .. } = &*token.context();
+    let linked = runtime.registry().read(owner.address, |actor| (actor.supervised_as(), actor.subtree.clone()));
+    let (supervised_as, subtree) = linked.unwrap_or_default();
+    References {
+        role: owner.role.clone(),
+        supervised_as,
+        subtree,
+        supervisor: kin.supervisor.clone(),
+        descent: kin.descent.as_ref().map(|descent| descent.parent().clone()),
+        lineage: kin.lineage.clone(),
+    }
+}
+
+/// Hands `sink` the actor's memory, and returns all else but its references.
+pub fn export(token: &mut RunToken, sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Image> {
+    let snapshot = match token {
+        RunToken::Awake(instance) => instance.live().map(|live| live.export(sink)),
+        RunToken::Asleep(sleeper) => match &sleeper.why {
+            NoInstance::Hibernated(snapshot) => Some(snapshot.export(sink)),
+            NoInstance::Unborn | NoInstance::Native(_) => None,
+        },
+    };
+    let context = token.context();
+    let (address, registry, router) =
+        (context.address(), context.runtime.registry(), &context.runtime.delivery().router);
+    // A checkpoint has no links to other nodes, and no thread waits for an answer after a restore.
+    let is_actor_here = |watcher: &Ticket| watcher.caller != registry.origin() && router.is_local(watcher.caller);
+    let linked = registry.read(address, |actor| {
+        let none = Links::default();
+        let links = actor.links.as_deref().unwrap_or(&none);
+        Image {
+            serial: actor.serial,
+            parent: actor.parent,
+            children: links.children.iter().copied().filter(|&child| router.is_local(child)).collect(),
+            watchers: links.watchers.iter().copied().filter(is_actor_here).collect(),
+            has_remote_parent: links.has_remote_parent,
+            ..Image::default()
+        }
+    });
+    // The cluster can move an envelope from a resource to the mailbox meanwhile. In this order it is saved twice at worst,
+    // which does no harm, and is never missed.
+    let resources = context.resources.export(&context.owner);
+    Ok(Image {
+        address,
+        lifecycle: context.lifecycle.export(),
+        resources,
+        mailbox: registry.slot(address).mailbox.export(),
+        memory_size: context.footprint.memory,
+        table_elements: context.footprint.table_elements,
+        snapshot: snapshot.transpose()?,
+        ..linked.unwrap_or_default()
+    })
+}
+
+/// Puts an actor back at its old address, hibernated. The node's threads have yet to start.
+pub fn import(runtime: &'static Runtime, image: Image, references: References) -> Result<()> {
+    let Image { address, serial, parent, children, watchers, .. } = image;
+    let References { role, supervised_as, subtree, supervisor, descent, lineage } = references;
+    let links = (!children.is_empty() || !watchers.is_empty() || supervised_as.is_some()).then(|| {
+        let (children, watchers) = (children.into_iter().collect(), watchers.into_iter().collect());
+        Box::new(Links { children, watchers, supervised_as, ..Links::default() })
+    });
+    let slot = runtime.registry().import(Metadata { address, role: role.clone(), serial, parent, subtree, links });
+    if image.mailbox.stop_asked {
+        runtime.local().set_stop_deadline(address, &role);
+    }
+    slot.mailbox.import(image.mailbox, &role.family.mail).context("it is malformed")?;
+    if image.has_remote_parent {
+        runtime
+            .local()
+            .kill(address, Reason::ParentEnded.because("node down: this node has been restored from a checkpoint"));
+    }
+
+    let charge = Charge::none(&role.family.memory);
+    let mut context = Context::new(runtime, address, role, charge, Lifecycle::import(image.lifecycle));
+    context.footprint = Footprint { memory: image.memory_size, table_elements: image.table_elements };
+    context.owner.charge.grow_regardless(ACTOR_BYTES + context.instance_bytes());
+    context.kin = Kin { descent: descent.as_ref().map(Lineage::replace_child), lineage, supervisor };
+    let first_name = image.resources.names.first().map(|first| first.name.clone());
+    let label = || format!("for {}", first_name.unwrap_or_else(|| address.to_string()));
+    context.resources = Resources::import(&mut context.owner, image.resources).with_context(label)?;
+    context.show_phase();
+    let why = image.snapshot.map_or(NoInstance::Unborn, |snapshot| NoInstance::Hibernated(Snapshot::import(snapshot)));
+    RunToken::asleep(context, why).park();
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! Runs actors: their turns, the imports that they call, and their starts, upgrades and ends.
+//!
+//! The layers below have the rules, and know nothing of instances or of each other. Here they meet the sandbox. Start
+//! reading at `turn.rs`.
+
+mod context;
+mod files;
+mod hibernation;
+mod image;
+mod imports;
+mod native;
+mod pause;
+mod preemption;
+mod reaper;
+mod restarts;
+mod simulation;
+mod spawn;
+mod stop;
+mod token;
+mod tracing;
+mod turn;
+mod upgrade;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+use parking_lot::{Mutex, RwLock};
+
+use self::context::Context;
+use self::files::FileReads;
+pub use self::hibernation::AwakeList;
+pub use self::image::{References, export, import, references};
+pub use self::native::{Handler, add_native};
+pub use self::pause::{Pause, Paused, Urgency};
+pub use self::restarts::{resume_restarts, review_restart};
+pub use self::simulation::Simulation;
+pub use self::spawn::{ACTOR_BYTES, NewActor, spawn};
+use self::stop::Stop;
+pub use self::token::RunToken;
+pub use self::tracing::{Sighting, Trace, Tracers};
+pub use self::upgrade::{UpgradeOrder, UpgradeOrders};
+use crate::actor::address::Address;
+use crate::actor::envelope::{Envelope, Kind};
+use crate::actor::failure::{Outcome, Reason};
+use crate::application::{Application, Branches, Catalog, ModuleSpec};
+use crate::clock;
+use crate::delivery::{Delivery, Due, Local};
+use crate::log::Log;
+use crate::manifest::Settings;
+use crate::registry::{Deadline, Meter, Registry};
+use crate::resources::Services;
+use crate::sandbox::Sandbox;
+use crate::scheduler::Scheduler;
+use crate::supervision::Supervisor;
+
+/// All that the actors of one node share. It lasts as long as the process, as the node's threads do.
+///
+/// Each field keeps its own rules behind its own locks. `docs/architecture.md` has the order of those locks.
+pub struct Runtime {
+    pub services: Services<RunToken>,
+    pub settings: Settings,
+    pub catalog: Catalog,
+    application: RwLock<Arc<Application>>,
+    /// The supervisors that have a table in the manifest.
+    pub supervisors: Mutex<BTreeMap<String, Arc<Supervisor>>>,
+    pub branches: Branches,
+    pub awake: AwakeList,
+    pub pause: CachePadded<Pause>,
+    pub upgrades: UpgradeOrders,
+    pub tracers: Tracers,
+    pub stop: Stop,
+    pub simulation: Option<Simulation>,
+    /// By worker index.
+    pub workers: Box<[CachePadded<WorkerMeters>]>,
+    file_reads: FileReads,
+}
+
+#[derive(Default)]
+pub struct WorkerMeters {
+    /// The envelopes that the worker has handed to guests.
+    pub delivered: Meter,
+    pub busy_time: Meter,
+}
+
+impl AsRef<Scheduler<RunToken>> for Runtime {
+    fn as_ref(&self) -> &Scheduler<RunToken> {
+        &self.local().scheduler
+    }
+}
+
+/// A sandbox whose modules are linked to this runtime's imports.
+pub fn sandbox() -> Sandbox {
+    Sandbox::new::<Context>()
+}
+
+impl Runtime {
+    pub fn new(
+        services: Services<RunToken>,
+        settings: Settings,
+        catalog: Catalog,
+        application: Application,
+        simulation: Option<Simulation>,
+    ) -> &'static Self {
+        Box::leak(Box::new(Self {
+            workers: (0..services.delivery.local.scheduler.workers()).map(|_| CachePadded::default()).collect(),
+            awake: AwakeList::new(&settings),
+            services,
+            settings,
+            catalog,
+            application: RwLock::new(Arc::new(application)),
+            supervisors: Mutex::default(),
+            branches: Branches::default(),
+            pause: CachePadded::default(),
+            upgrades: UpgradeOrders::default(),
+            tracers: Tracers::default(),
+            stop: Stop::default(),
+            simulation,
+            file_reads: FileReads::default(),
+        }))
+    }
+
+    #[inline]
+    pub fn delivery(&self) -> &Delivery<RunToken> {
+        &self.services.delivery
+    }
+
+    #[inline]
+    pub fn local(&self) -> &Local<RunToken> {
+        &self.delivery().local
+    }
+
+    #[inline]
+    pub fn registry(&self) -> &Registry<RunToken> {
+        &self.local().registry
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.local().log
+    }
+
+    pub fn application(&self) -> Arc<Application> {
+        self.application.read().clone()
+    }
+
+    /// The current version of one of the application's modules.
+    pub fn module(&self, name: &str) -> Outcome<Arc<ModuleSpec>> {
+        self.application.read().module(name)
+    }
+
+    /// Makes this the version that later spawns of its name get.
+    pub fn set_module(&self, module: Arc<ModuleSpec>) {
+        let mut application = self.application.write();
+        *application = Arc::new(application.with_module(module));
+    }
+
+    /// The envelopes that have been handed to guests.
+    pub fn delivered(&self) -> u64 {
+        self.workers.iter().map(|worker| worker.delivered.get()).sum()
+    }
+
+    /// Does what an entry of the timer wheel was set for.
+    pub fn fire(&'static self, due: Due) {
+        let post = |to: Address, kind, id| self.local().wake(self.delivery().answer(to, Envelope::empty(kind, to, id)));
+        match due {
+            Due::Timer(to, id) => post(to, Kind::Timer, id.0),
+            Due::Alarm(to) => post(to, Kind::Alarm, clock::now()),
+            Due::Socket(socket) => self.services.net.expire(socket, &self.services),
+            Due::Deadline(address, Deadline::Stop) => {
+                self.local().kill(address, Reason::CutOff.because("cut off at its `stop_timeout`"));
+            }
+            Due::Deadline(address, Deadline::Restart) => match self.pause.try_hold_off() {
+                Some(_guard) => review_restart(self, address),
+                None => self.local().set_deadline(address, Deadline::Restart, clock::now() + clock::MILLISECOND),
+            },
+        }
+    }
+}

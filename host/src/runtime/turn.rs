@@ -1,0 +1,282 @@
+//! One turn of an actor on a worker: a batch of envelopes from its mailbox, each handed to the guest.
+//!
+//! Each step takes the run token and gives it back, or else gives a dead actor. The steps that nearly every envelope takes
+//! are inlined into one loop, and all others are kept out of it.
+
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+
+use super::context::Context;
+use super::token::{DeadActor, NoInstance, RunToken};
+use super::{Runtime, hibernation, reaper, restarts, upgrade};
+use crate::actor::address::Address;
+use crate::actor::envelope::{Envelope, Kind, Ticket};
+use crate::actor::failure::Exit;
+use crate::actor::mailbox::Work;
+use crate::lifecycle::Next;
+use crate::registry::Slot;
+use crate::sandbox::Instance;
+use crate::sandbox::host::Host;
+use crate::scheduler::{Job, WorkerContext};
+
+/// Fewer messages than this are not worth handing to the guest as one batch.
+const MIN_BATCH: usize = 3;
+
+type Step<T = RunToken> = Result<T, DeadActor>;
+
+impl Job for RunToken {
+    type World = Runtime;
+
+    fn gather(runtime: &Runtime, found: &mut Vec<Self>) -> bool {
+        runtime.services.poll_sockets(found)
+    }
+
+    #[inline]
+    fn tend(runtime: &Runtime, now: u64) {
+        if let Some(cluster) = runtime.delivery().router.cluster() {
+            cluster.driver.look(now);
+        }
+    }
+
+    fn host(runtime: &Runtime, sleep: impl FnOnce(&dyn Fn(), Waker)) -> bool {
+        runtime.delivery().router.cluster().is_some_and(|cluster| cluster.driver.host(sleep))
+    }
+
+    #[inline(always)]
+    fn turn(mut self, runtime: &Runtime, worker: &mut WorkerContext<Self>) -> Option<Self> {
+        if runtime.pause.is_on() {
+            self = runtime.pause.hand_in(self)?;
+        }
+        if self.context().owner.role.family.is_at_thread_limit() {
+            let (address, family) = (self.address(), self.context().owner.role.family.clone());
+            self = runtime.local().throttle(address, &family, self)?;
+        }
+        match &mut self {
+            Self::Awake(instance) => instance.begin_turn(),
+            Self::Asleep(sleeper) => {
+                if let NoInstance::Native(thread) = &sleeper.why {
+                    thread.clone().send(self).expect("the thread lasts as long as its actor");
+                    return None;
+                }
+            }
+        }
+        let context = self.context();
+        let turn = Turn { runtime, slot: runtime.registry().slot(context.address()) };
+        mem::swap(&mut context.worker, worker);
+        match turn.run(self) {
+            Ok(mut token) => {
+                let context = token.context();
+                if context.worker.is_timed() {
+                    context.book_time();
+                }
+                mem::swap(&mut context.worker, worker);
+                let holds_mail = context.lifecycle.holds_mail();
+                turn.slot.mailbox.park(token, holds_mail).0
+            }
+            Err(dead) => {
+                end_turn_with_death(dead, worker);
+                None
+            }
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn end_turn_with_death(dead: DeadActor, worker: &mut WorkerContext<RunToken>) {
+    let (mut context, exit) = *dead;
+    context.end_callback();
+    context.book_time();
+    mem::swap(&mut context.worker, worker);
+    reaper::reap(context, &exit);
+}
+
+#[derive(Clone, Copy)]
+struct Turn<'a> {
+    runtime: &'a Runtime,
+    slot: &'a Slot<RunToken>,
+}
+
+impl Turn<'_> {
+    /// Takes envelopes until the mailbox is empty, the worker's quota is used up, or the actor yields.
+    #[inline(always)]
+    fn run(self, mut token: RunToken) -> Step {
+        let (mut quota, mut envelope) = (0, Envelope::empty(Kind::Message, Address::NOBODY, 0));
+        loop {
+            let left;
+            (token, left) = match self.slot.mailbox.first(token.context().lifecycle.holds_mail(), &mut envelope) {
+                Some(left) => (self.take_envelope(token, &mut envelope)?, left),
+                None => self.take_other_work(token)?,
+            };
+            let context = token.context();
+            if mem::take(&mut context.is_yielding) || left == 0 {
+                return Ok(token);
+            }
+            if quota == 0 {
+                quota = self.runtime.local().scheduler.weight(&context.worker).batch(left + 1);
+            }
+            quota -= 1;
+            if quota == 0 {
+                return Ok(token);
+            }
+            context.worker.time_this_turn();
+            if quota >= MIN_BATCH && envelope.kind == Kind::Message && !context.lifecycle.holds_mail() {
+                (token, quota) = self.take_short_messages(token, quota)?;
+                if mem::take(&mut token.context().is_yielding) || quota == 0 {
+                    return Ok(token);
+                }
+            }
+        }
+    }
+
+    /// Like `perform`, with a short way for an ordinary envelope to an actor that is awake.
+    #[inline(always)]
+    fn take_envelope(self, mut token: RunToken, envelope: &mut Envelope) -> Step {
+        let (RunToken::Awake(instance), true) = (&mut token, envelope.kind.is_for_handle()) else {
+            return self.perform(token, Work::Envelope(envelope.clone()));
+        };
+        if !self.receive(instance.host(), envelope) {
+            return Ok(token);
+        }
+        match instance.handle(envelope) {
+            Ok(()) => self.after_callback(token),
+            Err(exit) => Err(token.end(exit)),
+        }
+    }
+
+    /// Hands the guest a row of short messages at once, if it takes them so. Returns what is left of `quota`.
+    #[inline(never)]
+    fn take_short_messages(self, mut token: RunToken, quota: usize) -> Step<(RunToken, usize)> {
+        let (RunToken::Awake(instance), false) = (&mut token, self.slot.meters.is_traced.load(Relaxed)) else {
+            return Ok((token, quota));
+        };
+        let mailbox = &self.slot.mailbox;
+        let (begun, result) = instance.handle_batch(|records| mailbox.peek(|queue| records.fill(queue.take(quota))));
+        let (context, mut admitted) = (token.context(), Vec::new());
+        mailbox.discard(begun, &mut admitted);
+        self.runtime.delivery().tell_admitted(context.address(), &mut admitted);
+        self.count_delivered(context, begun as u64);
+        match result {
+            Ok(()) => self.after_callback(token).map(|token| (token, quota - begun)),
+            Err(exit) => Err(token.end(exit)),
+        }
+    }
+
+    /// For whatever is not simply the first in the queue. Also returns how many envelopes are left.
+    #[inline(never)]
+    fn take_other_work(self, mut token: RunToken) -> Step<(RunToken, usize)> {
+        let (context, mut admitted) = (token.context(), Vec::new());
+        let Some((work, left)) = self.slot.mailbox.next(context.lifecycle.holds_mail(), &mut admitted) else {
+            return Ok((token, 0));
+        };
+        self.runtime.delivery().tell_admitted(context.address(), &mut admitted);
+        self.perform(token, work).map(|token| (token, left))
+    }
+
+    /// Tells the lifecycle of the work, and runs the callback that it asks for.
+    #[inline(never)]
+    fn perform(self, mut token: RunToken, work: Work) -> Step {
+        let context = token.context();
+        match work {
+            Work::Kill(exit) => Err(token.end(*exit)),
+            Work::Upgrade => {
+                let before = context.lifecycle.phase();
+                let must_save =
+                    context.lifecycle.review_upgrade(self.runtime.upgrades.get(context.address()).is_some());
+                if context.lifecycle.phase() != before {
+                    context.show_phase();
+                }
+                if must_save { self.call(token, Instance::save) } else { Ok(token) }
+            }
+            Work::Signal(number) if context.lifecycle.takes_signals() => self.call(token, |guest| guest.signal(number)),
+            Work::Signal(_) => Ok(token),
+            Work::Envelope(args @ Envelope { kind: Kind::Init, .. }) => {
+                if context.lifecycle.start() {
+                    self.call(token, |guest| guest.init(&args))
+                } else {
+                    Ok(token)
+                }
+            }
+            Work::Envelope(Envelope { kind: Kind::Stop, .. }) => {
+                context.lifecycle.stop();
+                context.show_phase();
+                self.call(token, Instance::stop)
+            }
+            Work::Envelope(mut envelope) => {
+                if self.receive(context, &mut envelope) {
+                    self.call(token, |guest| guest.handle(&envelope))
+                } else {
+                    Ok(token)
+                }
+            }
+        }
+    }
+
+    /// Does the host's part for an envelope, and makes it what the guest should see. Returns false if the guest should not
+    /// see it, as with a reply that has come too late.
+    #[inline(always)]
+    fn receive(self, context: &mut Context, envelope: &mut Envelope) -> bool {
+        let Some(id) = context.resources.receive(&mut context.owner, envelope) else { return false };
+        envelope.id = id;
+        if self.slot.meters.is_traced.load(Relaxed) {
+            self.runtime.tracers.show(context.address(), envelope);
+        }
+        self.count_delivered(context, 1);
+        true
+    }
+
+    #[inline(always)]
+    fn count_delivered(self, context: &Context, count: u64) {
+        self.slot.meters.messages.add(count);
+        self.runtime.workers[context.worker.index()].delivered.add(count);
+    }
+
+    /// Runs a callback, and first wakes the actor if it has no instance.
+    fn call(self, token: RunToken, callback: impl FnOnce(&mut Instance<Context>) -> Result<(), Exit>) -> Step {
+        let mut instance = token.wake()?;
+        match callback(&mut instance) {
+            Ok(()) => self.after_callback(RunToken::Awake(instance)),
+            Err(exit) => Err(RunToken::Awake(instance).end(exit)),
+        }
+    }
+
+    #[inline(always)]
+    fn after_callback(self, mut token: RunToken) -> Step {
+        let context = token.context();
+        context.end_callback();
+        self.slot.meters.last_ran.set(context.worker.now());
+        if context.is_listed && context.lifecycle.is_steady() { Ok(token) } else { self.advance(token) }
+    }
+
+    /// For an actor that has just got its instance, or is in the middle of a start, an upgrade or a stop.
+    #[inline(never)]
+    fn advance(self, mut token: RunToken) -> Step {
+        let context = token.context();
+        match context.lifecycle.after_callback() {
+            Next::Continue => {}
+            Next::ReportStart(starter) => report_start(context, starter),
+            Next::End(exit) => return Err(token.end(exit)),
+            Next::TryUpgrade(state) => {
+                if let Some(new) = upgrade::try_new_code(context, state) {
+                    drop(token);
+                    return self.call(RunToken::Awake(new), Instance::resume);
+                }
+            }
+        }
+        Ok(hibernation::note_callback(token))
+    }
+}
+
+fn report_start(context: &mut Context, starter: Option<Ticket>) {
+    let (runtime, address) = (context.runtime, context.address());
+    context.show_phase();
+    restarts::report_start(runtime, address);
+    // An upgrade that was ordered during the start has been put off until now.
+    if runtime.upgrades.get(address).is_some() {
+        upgrade::notify(runtime, address);
+    }
+    if let Some(Ticket { caller, call }) = starter {
+        context.follow(runtime.delivery().answer(caller, Envelope::done(address, call)));
+    }
+}

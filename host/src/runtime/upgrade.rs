@@ -1,0 +1,172 @@
+//! One actor's change of code, on its worker.
+//!
+//! The old code saves its state. A new instance takes that state on trial, under a context of its own whose outbox is
+//! closed. Only if that works do the two instances swap contexts, so a failure leaves all as it was.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::Runtime;
+use super::context::Context;
+use crate::actor::address::{Address, Target};
+use crate::actor::budget::Charge;
+use crate::actor::envelope::Ticket;
+use crate::actor::failure::{Exit, Failure, Outcome, Status};
+use crate::application::Role;
+use crate::lifecycle::{Lifecycle, SavedState};
+use crate::outbox::Outbox;
+use crate::sandbox::Instance;
+use crate::sandbox::host::Host;
+
+#[derive(Clone)]
+pub struct UpgradeOrder {
+    /// The actor's own role, with the new code.
+    pub role: Arc<Role>,
+    /// Who is told how the upgrade has ended.
+    pub ticket: Ticket,
+}
+
+/// The upgrades that are under way. Whoever takes an order out decides how it ends: the actor, its reaper, or at the
+/// deadline the thread that placed it.
+#[derive(Default)]
+pub struct UpgradeOrders {
+    orders: Mutex<FxHashMap<Address, UpgradeOrder>>,
+    /// The number of orders, so that starts and deaths need not take the lock while there are none.
+    len: AtomicUsize,
+}
+
+impl UpgradeOrders {
+    pub fn place(&self, runtime: &Runtime, address: Address, order: UpgradeOrder) -> Outcome {
+        let ticket = order.ticket;
+        self.change(|orders| {
+            if orders.contains_key(&address) {
+                return Err(Status::INVALID.because("another upgrade is under way"));
+            }
+            orders.insert(address, order);
+            Ok(())
+        })?;
+        // If the actor's mailbox is still open, its reaper is yet to look for an order.
+        if !notify(runtime, address) && self.take(address, ticket) {
+            return Err(Failure::no_such_actor(Target::Address(address)));
+        }
+        Ok(())
+    }
+
+    /// Gives an upgrade up, and lets the actor's mail flow again. Returns false if it is too late for that.
+    pub fn withdraw(&self, runtime: &Runtime, address: Address, ticket: Ticket) -> bool {
+        let is_withdrawn = self.take(address, ticket);
+        if is_withdrawn {
+            notify(runtime, address);
+        }
+        is_withdrawn
+    }
+
+    pub(super) fn get(&self, address: Address) -> Option<UpgradeOrder> {
+        if self.len.load(Relaxed) == 0 { None } else { self.orders.lock().get(&address).cloned() }
+    }
+
+    pub(super) fn remove(&self, address: Address) -> Option<UpgradeOrder> {
+        self.get(address).filter(|order| self.take(address, order.ticket))
+    }
+
+    /// Returns false if another has taken the order first.
+    fn take(&self, address: Address, ticket: Ticket) -> bool {
+        self.change(|orders| {
+            orders.get(&address).is_some_and(|order| order.ticket == ticket).then(|| orders.remove(&address))
+        })
+        .is_some()
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut FxHashMap<Address, UpgradeOrder>) -> R) -> R {
+        let mut orders = self.orders.lock();
+        let result = change(&mut orders);
+        self.len.store(orders.len(), Relaxed);
+        result
+    }
+}
+
+/// Has an actor look for an order, ahead of its mail. Returns false if it has ended.
+pub(super) fn notify(runtime: &Runtime, address: Address) -> bool {
+    runtime.registry().slot(address).mailbox.notify_upgrade(address).map(|woken| runtime.local().wake(woken)).is_ok()
+}
+
+/// The old code has saved its state, or refused to. Returns the new code's instance if that has taken the state. The actor's
+/// context is then in the new instance, and `context` is only the trial's.
+#[cold]
+pub(super) fn try_new_code(context: &mut Context, state: SavedState) -> Option<Box<Instance<Context>>> {
+    let (runtime, address, meters) = (context.runtime, context.address(), context.meters());
+    let order = runtime.upgrades.get(address);
+    let tried = order.map(|order| (state.and_then(|state| take_state(context, &order.role, &state)), order));
+    // The trial has written to the actor's meters.
+    meters.memory.set(context.footprint.memory as u64);
+    context.show_phase();
+    let (trial, order) = tried.filter(|(_, order)| runtime.upgrades.take(address, order.ticket))?;
+    let mut new = trial.inspect_err(|failure| runtime.delivery().fail(order.ticket, address, failure)).ok()?;
+    leave_old_code(context, order, new.host());
+    mem::swap(context, new.host());
+    new.begin_turn();
+    Some(new)
+}
+
+/// Has the old code check that the state reads back as it was, and then has the new code take it.
+fn take_state(context: &mut Context, new_role: &Arc<Role>, state: &[u8]) -> Outcome<Box<Instance<Context>>> {
+    let old_role = context.owner.role.clone();
+    if old_role.code().has_verify() {
+        run_trial(context, &old_role, "the check of the saved state", |old| old.verify_state(state))?;
+    }
+    run_trial(context, new_role, "the new code", |new| new.take_state(state))
+}
+
+/// Runs `work` in a new instance of `role`'s code, which can have no effect on anything else.
+fn run_trial(
+    context: &mut Context,
+    role: &Arc<Role>,
+    subject: &str,
+    work: impl FnOnce(&mut Instance<Context>) -> Result<(), Exit>,
+) -> Outcome<Box<Instance<Context>>> {
+    let charge = Charge::new(&role.family.memory, role.code().instance_bytes())?;
+    let mut on_trial = Context::new(context.runtime, context.address(), role.clone(), charge, Lifecycle::unborn(None));
+    on_trial.outbox = Outbox::closed();
+    // The trial can be preempted from the moment that its instance is being made, and needs the worker for that.
+    mem::swap(&mut on_trial.worker, &mut context.worker);
+    let mut trial = Instance::new(role.code(), on_trial).and_then(|mut instance| {
+        let outcome = work(&mut instance);
+        instance.host().end_callback();
+        match outcome {
+            Ok(()) => Ok(instance),
+            Err(exit) => Err(Box::new((instance.into_host(), exit))),
+        }
+    });
+    mem::swap(
+        &mut trial.as_mut().map_or_else(|dead| &mut dead.0, |instance| instance.host()).worker,
+        &mut context.worker,
+    );
+    trial.map_err(|dead| Status::FAILED.because(format!("{subject} {}", dead.1)))
+}
+
+/// Makes `context` fit for the instance that `trial` was made for.
+fn leave_old_code(context: &mut Context, UpgradeOrder { role, ticket }: UpgradeOrder, trial: &mut Context) {
+    let (runtime, address, meters) = (context.runtime, context.address(), context.meters());
+    let dropped = Status::REPLY_DROPPED.because("the callee was upgraded before it answered");
+    for caller in context.resources.cancel(&mut context.owner) {
+        runtime.delivery().fail(caller, address, &dropped);
+    }
+    context.owner.charge.shrink(context.instance_bytes());
+    context.owner.charge.absorb(&mut trial.owner.charge);
+    context.footprint = trial.footprint;
+    meters.memory.set(context.footprint.memory as u64);
+    if mem::take(&mut context.is_listed) {
+        runtime.awake.remove(address, meters);
+    }
+    if let Some(child) = runtime.registry().supervised_as(address) {
+        child.set_role(role.clone());
+    }
+    runtime.registry().set_role(address, role.clone());
+    context.owner.role = role;
+    context.lifecycle.resume(ticket);
+    context.show_phase();
+}
