@@ -106,15 +106,21 @@ fn data_that_it_has_zeroed_stays_so_when_its_memory_moves() {
 
 #[test]
 fn waking_is_no_part_of_the_time_budget() {
-    let node = prepare("", "[module.large]\nfile = 'large.wat'\nlimits.time = '5ms'");
-    let fill = "(memory.fill (global.get $at) (i32.const 1) (i32.const 262144))
-        (global.set $at (i32.add (global.get $at) (i32.const 262144)))";
-    let definitions = r#"(memory (export "memory") 512) (global $at (mut i32) (i32.const 0))"#;
-    node.write("large.wat", wat::module(definitions, &(fill.to_string() + &wat::reply(0, 8))));
-    let node = node.run("--hibernate-after 200ms");
+    // Each callback fills 1 MiB, and waking copies 400 times as much. The limit is far from both.
+    let limits = "limits = { time = '50ms', memory = '512 MiB', family_memory = '1 GiB' }";
+    let node = prepare("", &format!("[module.large]\nfile = 'large.wat'\n{limits}"));
+    let fill = "(memory.fill (global.get $at) (i32.const 1) (i32.const 1048576))
+        (global.set $at (i32.add (global.get $at) (i32.const 1048576)))";
+    let definitions = r#"(memory (export "memory") 6464) (global $at (mut i32) (i32.const 1048576))"#;
+    node.write("large.wat", wat::module(definitions, &(fill.to_string() + &wat::reply(400 << 20, 8))));
+    let mut node = node.run("--hibernate-after never");
     node.ok("spawn large --name a");
-    let grow = |times| (0..times).for_each(|_| _ = wat::call(&node, "a", &[]));
-    grow(120);
+    (0..400).for_each(|_| _ = wat::call(&node, "a", &[]));
+    // An actor of this size is hibernated only after a restore.
+    node.ok("checkpoint state");
+    node.ok("stop");
+    node.await_end();
+    let node = node.run("--restore state");
     await_hibernation(&node, "a");
-    grow(1);
+    assert_eq!(wat::call(&node, "a", &[]), [0x0101_0101_0101_0101]);
 }

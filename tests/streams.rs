@@ -221,9 +221,10 @@ fn a_slow_reader_is_neither_idle_nor_cut_off() {
     let node = wired("a", "limits.linger = '2s'");
     let (mut gushed, mut poured) =
         (Peer::to(&serve(&node, r#"{"gush":2000}"#)), Peer::to(&serve(&node, r#"{"pour":1500000}"#)));
-    for _ in 0..150 {
+    let (endless, finite) = (pattern(1 << 16).repeat(23), pattern(1_500_000));
+    for (next_gushed, next_poured) in endless.chunks(10_000).zip(finite.chunks(10_000)) {
         std::thread::sleep(Duration::from_millis(30));
-        assert_eq!(gushed.bytes(10_000).len(), poured.bytes(10_000).len());
+        assert!(gushed.bytes(10_000) == next_gushed && poured.bytes(10_000) == next_poured);
     }
     assert!(poured.rest().is_empty());
     assert_eq!(node.call("a notes"), json!(["ok"]));

@@ -58,15 +58,18 @@ fn a_million_cancelled_deadlines_leave_memory_flat() {
 
 #[test]
 fn a_periodic_timer_repeats_until_it_is_cancelled_or_its_actor_ends() {
-    let node = probes("clock");
+    let node = probes("");
     wat::spawn_puppet(&node, "a");
     let messages = || node.actor("a")["messages"].as_u64().unwrap();
     let timer = wat::pull(&node, "a", "timers.start", &[1_000_000, 1_000_000, 0]);
     wait_until("many ticks", || messages() > 20);
     assert_eq!([0; 2].map(|_| wat::pull(&node, "a", "timers.cancel", &[timer])), [0, 14]);
     let before = messages();
-    node.call("clock sleeps [20]");
-    assert_eq!((messages(), node.stat("timers")), (before, 0));
+    // Timers fire in their order, so a further tick would come before this later timer does.
+    wat::pull(&node, "a", "timers.start", &[2_000_000, 0, 0]);
+    node.await_stat("timers", 0);
+    wat::pull(&node, "a", "timers.cancel", &[timer]);
+    assert_eq!(messages(), before + 3, "two requests, and the later timer");
     wat::pull(&node, "a", "timers.start", &[-1, 1, 0]);
     assert_eq!(node.stat("timers"), 1);
     node.ok("kill a");
