@@ -7,7 +7,7 @@ APPLICATIONS := $(dir $(wildcard actors/*/waspnest.toml))
 NATIVE_ONLY := $(addprefix --exclude ,waspnest waspnest-bench waspnest-harness waspnest-macros)
 GUEST_CLIPPY := RUSTFLAGS='--cfg=getrandom_backend="custom"' $(CARGO) clippy --target wasm32-unknown-unknown --locked
 
-.PHONY: build binary dist demo demo-cluster test lint bench
+.PHONY: build binary dist demo demo-cluster test smoke lint bench
 
 build: binary
 	@for application in $(APPLICATIONS); do $(WITH) $(BINARY) build $$application || exit 1; done
@@ -24,9 +24,13 @@ demo: binary
 demo-cluster: binary
 	@$(WITH) scripts/demo-cluster $(BINARY)
 
-test: lint
+test: lint smoke
 	$(CARGO) test --workspace --locked --no-fail-fast
 	WASPNEST_HIBERNATE_AFTER=0s $(CARGO) test --workspace --locked --test e2e
+
+# The tests run a debug build, so this starts the binary that users get.
+smoke: binary
+	$(WITH) scripts/smoke $(BINARY)
 
 lint:
 	$(CARGO) fmt --all --check
