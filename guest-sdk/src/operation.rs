@@ -86,10 +86,10 @@ impl Operation {
     /// Runs an import that takes a tag, and returns a status.
     #[inline(always)]
     pub fn start(import: impl FnOnce(u64) -> u32) -> Result<Self> {
-        let tag = take_tag();
-        abi::check(import(tag as u64)).map(|()| Self { tag: Some(tag) }).inspect_err(|_| free(tag))
+        Self::start_with(|tag| abi::check(import(tag))).map(|(operation, ())| operation)
     }
 
+    #[inline(always)]
     pub fn start_with<T>(import: impl FnOnce(u64) -> Result<T>) -> Result<(Self, T)> {
         let tag = take_tag();
         import(tag as u64).map(|value| (Self { tag: Some(tag) }, value)).inspect_err(|_| free(tag))

@@ -1,9 +1,10 @@
 //! `host:port` as a guest writes it, and the patterns with which a manifest grants it.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::failure::{Failure, Status};
@@ -52,8 +53,7 @@ impl fmt::Display for Endpoint {
 #[derive(Clone, Debug, PartialEq)]
 enum Hosts {
     Any,
-    /// Those that share this many leading bits.
-    Network(IpAddr, u32),
+    Network(IpNet),
     Name(String),
     /// Names that end with this, which starts with a dot.
     Below(String),
@@ -70,21 +70,15 @@ impl Serialize for Pattern {
     }
 }
 
-/// The bits of an address from the top, and how many it has.
-fn bits(address: IpAddr) -> (u128, u32) {
-    match address {
-        IpAddr::V4(address) => (u128::from(address.to_bits()) << 96, 32),
-        IpAddr::V6(address) => (address.to_bits(), 128),
-    }
-}
-
 impl Hosts {
     fn parse(text: &str) -> Option<Self> {
         let (host, prefix) = text.split_once('/').map_or((text, None), |(host, prefix)| (host, Some(prefix)));
         if let Ok(address) = format!("{host}:0").parse().map(canonical) {
-            let (_, width) = bits(address.ip());
-            let prefix = prefix.map_or(Some(width), |prefix| prefix.parse().ok())?;
-            return (prefix <= width).then_some(Self::Network(address.ip(), prefix));
+            let network = match prefix {
+                Some(prefix) => IpNet::new(address.ip(), prefix.parse().ok()?).ok()?,
+                None => address.ip().into(),
+            };
+            return Some(Self::Network(network));
         }
         let name = text.to_ascii_lowercase();
         match name.strip_prefix('*') {
@@ -115,10 +109,7 @@ impl TryFrom<String> for Pattern {
 impl Pattern {
     pub fn matches(&self, endpoint: &Endpoint) -> bool {
         let (host_matches, port) = match (&self.0, endpoint) {
-            (Hosts::Network(network, prefix), Endpoint::Numeric(address)) => {
-                let ((ours, width), (theirs, their_width)) = (bits(*network), bits(address.ip()));
-                (width == their_width && (ours ^ theirs).leading_zeros() >= *prefix, address.port())
-            }
+            (Hosts::Network(network), Endpoint::Numeric(address)) => (network.contains(&address.ip()), address.port()),
             (Hosts::Name(name), Endpoint::Named(host, port)) => (host == name, *port),
             (Hosts::Below(ending), Endpoint::Named(host, port)) => (host.ends_with(ending), *port),
             (hosts, Endpoint::Numeric(address)) => (*hosts == Hosts::Any, address.port()),

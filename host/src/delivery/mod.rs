@@ -421,7 +421,11 @@ impl<T> Delivery<T> {
         query: Query,
         body: &[u8],
     ) -> Outcome<Awaiting> {
-        let location = if matches!(query, Query::Send(_)) { self.locate_receiver(about) } else { self.locate(about) };
+        let location = match self.locate(about) {
+            // The stop may have ended the receiver, and is then the cause to name.
+            Err(_) if matches!(query, Query::Send(_)) => self.entrance.admit(|| self.locate_receiver(about)),
+            location => location,
+        };
         match location? {
             Location::Here(_) => self.query_here(from.ticket(call), about, query, body).map(|()| Awaiting::Reply),
             Location::Remote(peer) => {

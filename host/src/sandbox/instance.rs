@@ -141,10 +141,13 @@ impl<H: Host> Instance<H> {
     #[inline(always)]
     pub fn handle(&mut self, envelope: &Envelope) -> Result<(), Exit> {
         let Envelope { kind, source, id, format, body, .. } = envelope;
-        self.store.data_mut().refusal = None;
-        let start = self.place(body).map_err(|error| self.explain(&error))?;
-        let params = (*kind as u32, source.0, *id, *format, start, body.len() as u32);
-        self.handle.call(&mut self.store, params).map_err(|error| self.explain(&error))
+        self.enter(
+            #[inline(always)]
+            |this| {
+                let params = (*kind as u32, source.0, *id, *format, this.place(body)?, body.len() as u32);
+                this.handle.call(&mut this.store, params)
+            },
+        )
     }
 
     /// Offers the guest the messages that `fill` writes. Returns how many it has begun, also if it has ended.
@@ -169,7 +172,7 @@ impl<H: Host> Instance<H> {
         self.enter(|this| this.call_if_any(this.module.exports.signal, number))
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, run: impl FnOnce(&mut Self) -> wasmtime::Result<()>) -> Result<(), Exit> {
         self.store.data_mut().refusal = None;
         run(self).map_err(|error| self.explain(&error))
