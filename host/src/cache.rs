@@ -1,4 +1,4 @@
-//! The user's folder for what can be made again: toolchains and compiled modules.
+//! The user's cache folder, which holds toolchains and compiled modules.
 
 use std::env;
 use std::path::PathBuf;

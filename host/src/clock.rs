@@ -23,7 +23,7 @@ fn since_start(clock: ClockId) -> u64 {
     read(clock) - start + EARLIER.load(Relaxed)
 }
 
-/// Has the clock go on from `time`, unless it is past that.
+/// Makes the clock continue from `time`, unless it is already past that time.
 pub fn resume_from(time: u64) {
     EARLIER.fetch_add(time.saturating_sub(now()), Relaxed);
 }
@@ -34,7 +34,7 @@ fn read(clock: ClockId) -> u64 {
     time.tv_sec as u64 * SECOND + time.tv_nsec as u64
 }
 
-/// The time, in a process that simulates. It is zero in any other.
+/// The virtual time of a simulation. It is zero in a process that does not simulate.
 static VIRTUAL: AtomicU64 = AtomicU64::new(0);
 
 #[inline]
@@ -42,7 +42,7 @@ pub fn is_virtual() -> bool {
     VIRTUAL.load(Relaxed) > 0
 }
 
-/// From now on the clock moves only by this, and never back.
+/// Advances virtual time. After the first call, only this function moves the clock, and never backwards.
 pub fn advance_to(time: u64) {
     VIRTUAL.fetch_max(time.max(1), Relaxed);
 }
@@ -55,8 +55,8 @@ pub fn now() -> u64 {
     since_start(ClockId::Monotonic)
 }
 
-/// The instant at which a timeout that starts now ends. One of a second or more may end up to 20 ms
-/// late, because it takes the coarse clock, which is a fifth as dear to read.
+/// The instant at which a timeout that starts now ends. A timeout of a second or more may end up to 20 ms late, because
+/// it uses the coarse clock, which costs a fifth as much to read.
 #[inline]
 pub fn deadline(timeout: u64) -> u64 {
     let now = if timeout < SECOND || is_virtual() { now() } else { since_start(ClockId::MonotonicCoarse) + COARSE_LAG };

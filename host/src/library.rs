@@ -89,7 +89,8 @@ impl Node {
         Error(self.node.runtime.stop.await_request().expect_err("only dropping the node asks it to stop"))
     }
 
-    /// Puts a message in a mailbox, or fails at once. For an actor on another node, it waits for that node to say which.
+    /// Puts a message in a mailbox, or fails at once. If the actor is on another node, this waits for that node to
+    /// report the outcome.
     pub fn send(&self, target: &str, method: &str, args: impl Serialize) -> Result<(), Error> {
         attempt(|| {
             Ok(self

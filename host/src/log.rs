@@ -1,7 +1,7 @@
 //! The log: one line of plain text or JSON for each event, on standard error.
 //!
-//! A thread of its own does the writing, so a reader that is slow or gone holds up no worker. What
-//! does not fit in its queue is dropped and counted.
+//! A dedicated thread does the writing, so a reader that is slow or gone holds up no worker. Lines that do not fit in
+//! its queue are dropped and counted.
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
@@ -37,7 +37,7 @@ pub enum Format {
     Json,
 }
 
-/// Who says a line.
+/// The source of a log line.
 pub enum Speaker {
     Node,
     Cluster,
@@ -47,12 +47,12 @@ pub enum Speaker {
     Guest(Label),
 }
 
-/// How the log calls an actor. No actor's label can be taken for the host's.
+/// An actor's name in the log. No actor's label can be mistaken for the host's.
 #[derive(Default)]
 pub struct Label(String);
 
 impl Label {
-    /// A name stands alone only if it is plain ASCII, and is not one of the host's.
+    /// Uses the name without the address only if the name is plain ASCII, and is not one of the host's labels.
     pub fn of_name(name: &str, address: Address) -> Self {
         let is_plain = name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b']');
         let is_reserved = ["node", "cluster"].iter().any(|host| name.eq_ignore_ascii_case(host));
@@ -144,7 +144,7 @@ fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Makes any text one line that a terminal only shows.
+/// Escapes any text into one line that a terminal shows and does not interpret.
 pub fn plain(text: &str) -> String {
     text.chars().fold(String::with_capacity(text.len()), |mut line, c| {
         _ = if is_active(c) { write!(line, "{}", c.escape_default()) } else { line.write_char(c) };
@@ -152,8 +152,8 @@ pub fn plain(text: &str) -> String {
     })
 }
 
-/// The same value on one line that a terminal only shows. In valid JSON, a tab or line end is outside
-/// all strings, and any other control character is inside one.
+/// Rewrites JSON as the same value on one line that a terminal does not interpret. In valid JSON, a tab or line end is
+/// outside all strings, and any other control character is inside one.
 pub fn plain_json(json: &str) -> String {
     json.chars().fold(String::new(), |mut line, c| {
         match c {

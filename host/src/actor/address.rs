@@ -8,8 +8,8 @@ const SLOT_BITS: u32 = 24;
 const GENERATION_BITS: u32 = 20;
 const NODE_SHIFT: u32 = SLOT_BITS + GENERATION_BITS;
 
-/// One actor, for ever. From the top: 20 bits for the node, 20 for the generation of a slot in the
-/// directory, and 24 for that slot.
+/// Identifies one actor, and is never reused. From the top: 20 bits for the node, 20 for the generation of a slot in
+/// the directory, and 24 for that slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Address(pub u64);
 
@@ -22,7 +22,7 @@ impl Address {
         Self((random >> NODE_SHIFT).max(1) << NODE_SHIFT)
     }
 
-    /// The origin of the start of a node that made it.
+    /// The origin of the node incarnation that gave out this address.
     pub fn origin_of(self) -> Self {
         Self(self.0 >> NODE_SHIFT << NODE_SHIFT)
     }
@@ -50,7 +50,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// Whom something is for.
+/// The receiver of an operation, by address or by name.
 #[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub enum Target<'a> {
     Address(Address),

@@ -1,4 +1,4 @@
-//! Totals that many actors draw on. What is taken goes back when its [`Charge`] is dropped.
+//! Limits that many actors share. A [`Charge`] takes part of a budget, and gives it back on drop.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -40,7 +40,7 @@ impl Budget {
         self.used.load(Relaxed)
     }
 
-    /// Whether [`Charge::regardless`] has taken it, or what it is part of, past the limit.
+    /// Fails if [`Charge::regardless`] has taken this budget, or one that it is part of, past its limit.
     pub fn check_not_overdrawn(&self) -> Result<(), Failure> {
         self.take(0)
     }
@@ -53,8 +53,8 @@ impl Budget {
         whole.take(bytes).inspect_err(|_| _ = self.used.fetch_sub(bytes, Relaxed))
     }
 
-    fn has_room(&self, bytes: usize) -> bool {
-        self.used() + bytes <= self.limit && self.whole.as_ref().is_none_or(|whole| whole.has_room(bytes))
+    fn has_free(&self, bytes: usize) -> bool {
+        self.used() + bytes <= self.limit && self.whole.as_ref().is_none_or(|whole| whole.has_free(bytes))
     }
 
     fn overdraw(&self, bytes: usize) {
@@ -88,7 +88,7 @@ impl Charge {
         budget.take(bytes).map(|()| Self { budget: budget.clone(), bytes })
     }
 
-    /// For what replaces something that is about to give as much back.
+    /// Charges without checking the limit. Use it to replace something that is about to give as much back.
     pub fn regardless(budget: &Arc<Budget>, bytes: usize) -> Self {
         budget.overdraw(bytes);
         Self { budget: budget.clone(), bytes }
@@ -103,21 +103,21 @@ impl Charge {
         &self.budget
     }
 
-    /// Others may take the room first.
+    /// Whether the budget has `bytes` free now. This reserves nothing, so another holder may take them first.
     pub fn could_grow(&self, bytes: usize) -> bool {
-        self.budget.has_room(bytes)
+        self.budget.has_free(bytes)
     }
 
     pub fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
         self.budget.take(bytes).map(|()| self.bytes += bytes)
     }
 
-    /// For what a node has had room for before.
+    /// Grows the charge without checking the limit. Use it for bytes that a node has already accepted once.
     pub fn grow_regardless(&mut self, bytes: usize) {
         self.absorb(&mut Self::regardless(&self.budget, bytes));
     }
 
-    /// On failure it stays where it is.
+    /// Moves the charge to another budget. On failure the charge stays with its old budget.
     pub fn move_to(&mut self, budget: &Arc<Budget>) -> Result<(), Failure> {
         if !Arc::ptr_eq(&self.budget, budget) {
             *self = Self::new(budget, self.bytes)?;
@@ -125,7 +125,7 @@ impl Charge {
         Ok(())
     }
 
-    /// Takes on what another holds of the same budget.
+    /// Takes over all bytes of `other`, which is a charge on the same budget.
     pub fn absorb(&mut self, other: &mut Self) {
         self.bytes += std::mem::take(&mut other.bytes);
     }

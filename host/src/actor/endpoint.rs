@@ -55,7 +55,7 @@ enum Hosts {
     Any,
     Network(IpNet),
     Name(String),
-    /// Names that end with this, which starts with a dot.
+    /// Any name with this suffix, which starts with a dot.
     Below(String),
 }
 

@@ -16,7 +16,7 @@ pub mod format {
     pub const BINARY: u32 = 2;
 }
 
-/// The kinds below 100 are those of `wit/`. The host keeps the others to itself.
+/// The kinds below 100 are defined in `wit/`. The others are internal to the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Message = 1,
@@ -37,19 +37,19 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Whether others send it unasked, so that the mailbox's bounds apply.
+    /// Whether this kind arrives unrequested, so that the mailbox's bounds apply.
     #[inline]
     pub fn is_bounded(self) -> bool {
         matches!(self, Self::Message | Self::Request)
     }
 
-    /// Whether it goes to the guest's `handle`.
+    /// Whether this kind goes to the guest's `handle`.
     #[inline]
     pub fn is_for_handle(self) -> bool {
         (self as u8) < Self::Init as u8
     }
 
-    /// Whether it waits while the actor holds its mail.
+    /// Whether this kind waits while the actor holds its mail.
     #[inline]
     pub fn is_held(self) -> bool {
         matches!(self, Self::Message | Self::Request | Self::Notice | Self::Gap | Self::Stop)
@@ -78,7 +78,7 @@ pub struct Ticket {
 #[derive(Clone, Debug)]
 pub struct Envelope {
     pub kind: Kind,
-    /// Such a message is not for one actor, so it is no dead letter if its subscriber ends first.
+    /// A published message is not for one actor, so it is not a dead letter if its subscriber ends first.
     pub is_published: bool,
     pub format: u32,
     pub source: Address,
@@ -139,8 +139,8 @@ impl Envelope {
 pub struct Load {
     pub kind: Kind,
     pub len: usize,
-    /// The bytes that it costs its receiver. For what the receiver asked for, the envelope itself was
-    /// paid for then.
+    /// The bytes that the envelope costs its receiver. If the receiver asked for the envelope, it paid for the envelope
+    /// itself when it asked.
     pub weight: usize,
 }
 

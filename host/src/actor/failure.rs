@@ -64,13 +64,13 @@ impl Failure {
         Status::STOPPING.because("the node is stopping")
     }
 
-    /// For a number that means nothing in `wit/`.
+    /// The failure for a number that `wit/` does not define.
     #[cold]
     pub fn unknown(what: &str, number: impl fmt::Display) -> Self {
         Status::INVALID.because(format!("the {what} {number} is not known"))
     }
 
-    /// Names a limit by its key in the manifest.
+    /// The failure for an exceeded limit. `key` is the limit's key in the manifest.
     #[cold]
     pub fn limit(key: &str, value: impl fmt::Display) -> Self {
         Status::LIMIT.because(format!("over the limit `{key}` ({value})"))
@@ -98,7 +98,7 @@ pub enum Reason {
     Absent = 9,
     GroupEnded = 10,
     Escalated = 11,
-    /// Only in a notice: the actor may well live.
+    /// The actor's node is unreachable. Only a notice has this reason, and the actor may still be alive.
     NodeDown = 12,
     /// The actor was asked to stop, and did not in time. Guests know this as `Stopped`.
     CutOff,
@@ -140,7 +140,7 @@ impl Reason {
     }
 }
 
-/// The end of an actor.
+/// How an actor ended.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exit {
     pub reason: Reason,

@@ -11,21 +11,21 @@ use super::failure::{Failure, Status};
 #[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Granted {
-    /// Modules.
+    /// The modules that the actor may spawn.
     pub spawn: Vec<String>,
-    /// Modules, on any node of the cluster.
+    /// The modules that the actor may spawn on any node of the cluster.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spawn_remote: Vec<String>,
-    /// Actors' names.
+    /// The names of the actors that it may kill.
     pub kill: Vec<String>,
     pub variables: Vec<String>,
     pub listen: Vec<Pattern>,
     pub connect: Vec<Pattern>,
-    /// Folders.
+    /// The folders that the actor may read.
     pub read: Vec<PathBuf>,
 }
 
-/// Without a `.` at its start.
+/// Returns `path` without a leading `.` component.
 pub fn plain(path: &Path) -> &Path {
     path.strip_prefix(".").unwrap_or(path)
 }
@@ -41,7 +41,7 @@ impl Granted {
         self.read.extend_from_slice(&more.read);
     }
 
-    /// The widest folder that `file` starts with.
+    /// The outermost granted folder that `file` starts with.
     fn folder_of(&self, file: &Path) -> Option<&Path> {
         let around = self.read.iter().filter(|folder| plain(file).starts_with(plain(folder)));
         around.min_by_key(|folder| plain(folder).components().count()).map(PathBuf::as_path)
@@ -108,14 +108,15 @@ impl Grants {
         Self(self.0.iter().chain(parent.0.iter().filter(|layer| !self.0.contains(layer))).cloned().collect())
     }
 
-    /// The folder that a read must stay in: the narrowest that any ancestor is held to.
+    /// The folder that a read must stay in: the innermost of those that the actor and its ancestors are confined to.
     pub fn folder_of(&self, file: &Path) -> Result<&Path, Failure> {
         let folders = self.0.iter().filter_map(|(_, granted)| granted.folder_of(file));
         self.check(Permission::Read(file))
             .map(|()| folders.max_by_key(|folder| plain(folder).components().count()).expect("it is granted"))
     }
 
-    /// One of an actor's names is enough. One that has none needs `*`.
+    /// Checks the permission to kill an actor with these names. A grant for any one name is enough. Killing an unnamed
+    /// actor needs `*`.
     pub fn check_kill(&self, names: &[impl AsRef<str>]) -> Result<(), Failure> {
         let granted = |name: &str| self.check(Permission::Kill(name));
         if names.iter().any(|name| granted(name.as_ref()).is_ok()) {
@@ -124,7 +125,7 @@ impl Grants {
         granted(names.first().map_or("*", AsRef::as_ref))
     }
 
-    /// A refusal names the line to add.
+    /// Checks a permission. The error names the line to add to the manifest.
     pub fn check(&self, permission: Permission<'_>) -> Result<(), Failure> {
         let Some((module, _)) = self.0.iter().find(|(_, granted)| !permission.is_in(granted)) else { return Ok(()) };
         Err(Status::DENIED

@@ -30,12 +30,12 @@ pub struct Delay(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Count(pub usize);
 
-/// Limits under their keys in the manifest, for a checkpoint or another node. One that is missing has its default.
+/// Limits by their keys in the manifest, for a checkpoint or another node. A missing limit has its default.
 pub type StoredLimits = BTreeMap<String, u64>;
 
 macro_rules! limits {
     ($($key:ident: $unit:ident = $default:expr,)*) => {
-        /// `docs/guarantees.md` says what each one covers.
+        /// One actor's limits. `docs/guarantees.md` says what each covers.
         #[derive(Clone, Debug, PartialEq)]
         pub struct Limits { $(pub $key: $unit,)* }
 
@@ -63,7 +63,7 @@ macro_rules! limits {
                 Self { $($key: $unit(saved.get(stringify!($key)).map_or($default, |&limit| limit as _)),)* }
             }
 
-            /// The lower of each.
+            /// Takes the lower value of each limit.
             pub fn within(&self, other: &Self) -> Self {
                 Self { $($key: self.$key.min(other.$key),)* }
             }
@@ -102,7 +102,7 @@ limits! {
 }
 
 impl Limits {
-    /// How long an actor that the host starts has for that.
+    /// The time allowed for startup, when the host starts the actor.
     pub fn start_time(&self) -> u64 {
         self.time.0.saturating_add(self.call_timeout.0)
     }

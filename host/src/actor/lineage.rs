@@ -1,5 +1,5 @@
-//! Counts descendants. An actor counts toward the `children` limit of each living ancestor, and
-//! toward that of its family's founder for as long as the family lasts.
+//! Counts descendants. An actor counts toward the `children` limit of each living ancestor, and toward the limit of its
+//! family's root actor for as long as the family lasts.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -21,7 +21,7 @@ pub struct Tally {
 #[derive(Clone)]
 pub struct Lineage(pub Arc<[Arc<Tally>]>);
 
-/// One actor's place in the tallies of its ancestors.
+/// One actor's entry in the tallies of its ancestors. Dropping it removes the actor from their counts.
 pub struct Descent(Lineage);
 
 stored! {
@@ -62,13 +62,13 @@ impl Lineage {
         Ok(Descent(self.clone()))
     }
 
-    /// For a child that takes the place of one that is about to go.
+    /// Counts a child without checking the limits, because it replaces a child that is about to end.
     pub fn replace_child(&self) -> Descent {
         self.0.iter().for_each(|tally| _ = tally.descendants.fetch_add(1, Relaxed));
         Descent(self.clone())
     }
 
-    /// The actor has ended, so generations yet to come need not count toward it.
+    /// Marks the actor as ended, so that later generations need not count toward it.
     pub fn end(&self) {
         if let [_founder, .., own] = &*self.0 {
             own.ended.store(true, Relaxed);

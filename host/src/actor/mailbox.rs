@@ -1,9 +1,8 @@
 //! An actor's queue, and the right to run it.
 //!
-//! That right is a value, the run token `T`. While the actor is idle it lies in the mailbox. Whoever
-//! gives an idle actor work gets it, and must schedule it. The worker hands it back through
-//! [`Mailbox::park`], which looks at the queue a second time under the same lock. So one thread at a
-//! time runs an actor, and no mail waits for further mail.
+//! That right is a value, the run token `T`. While the actor is idle, the mailbox holds the token. Whoever gives an
+//! idle actor work gets the token, and must schedule it. The worker hands it back through [`Mailbox::park`], which
+//! checks the queue again under the same lock. So one thread at a time runs an actor, and no wakeup is lost.
 //!
 //! No other lock is taken while a mailbox's is held.
 
@@ -23,8 +22,8 @@ use crate::sync::Mutex;
 pub use image::{EnvelopeImage, MailboxImage};
 pub use line::Admitted;
 
-/// This much mail is part of an actor's own price, so small messages touch no shared counter. Above
-/// it, the family is charged in steps of the same size.
+/// This many bytes of mail are included in an actor's fixed cost, so small messages touch no shared counter. Beyond
+/// that, the family is charged in steps of the same size.
 const FREE_BYTES: usize = 8 << 10;
 const MAX_SIGNALS: usize = 64;
 
@@ -44,14 +43,14 @@ pub enum Refusal {
     Budget(Failure),
 }
 
-/// The token, if this woke the actor.
+/// The run token, if the operation woke the actor.
 #[must_use = "an actor that is not scheduled never runs again"]
 pub struct Woken<T>(pub Option<T>);
 
 pub enum Work {
     Envelope(Envelope),
     Signal(u32),
-    /// An upgrade has been asked for, or given up.
+    /// An upgrade has been requested or withdrawn.
     Upgrade,
     Kill(Box<Exit>),
 }
@@ -73,9 +72,9 @@ struct Open<T> {
     holding: bool,
     stop_asked: bool,
     queue: Queue,
-    /// How many in `queue` pass held mail.
+    /// The number of envelopes in `queue` that overtake held mail.
     passing: u32,
-    /// The count and weight of messages and requests, and the weight of all.
+    /// `count` and `bytes` are the number and weight of messages and requests. `weight` covers all envelopes.
     count: u32,
     bytes: usize,
     weight: usize,
@@ -90,9 +89,9 @@ struct Rare {
     kill: Option<Box<Exit>>,
     signals: VecDeque<u32>,
     upgrade: bool,
-    /// Envelopes from the host that pass all mail. They count toward no bound.
+    /// Envelopes from the host that overtake all mail. They count toward no bound.
     urgent: Queue,
-    /// Mail that others have passed. It is older than all in the queue.
+    /// Held mail that other envelopes have overtaken. It is older than everything in the queue.
     held: Queue,
     /// Messages that wait for room, at their senders' cost.
     line: BTreeMap<u64, (Envelope, Charge)>,
@@ -117,7 +116,7 @@ impl<T> Default for Mailbox<T> {
 }
 
 impl<T> Mailbox<T> {
-    /// Opens it for an actor whose token the caller has.
+    /// Opens the mailbox for an actor whose run token the caller holds.
     pub fn open(&self, address: Address, bounds: Bounds, budget: &Arc<Budget>) {
         *self.0.lock() = Some(Open {
             address,
@@ -141,7 +140,7 @@ impl<T> Mailbox<T> {
         act(self.0.lock().as_mut().filter(|open| open.address == address).ok_or(Refusal::Closed)?)
     }
 
-    /// Adds an envelope. Messages and requests cannot pass those that wait in line.
+    /// Adds an envelope. Messages and requests cannot overtake the messages that wait in line.
     #[inline(always)]
     pub fn post(&self, to: Address, envelope: Envelope) -> Result<Woken<T>, Refusal> {
         self.with(
@@ -149,7 +148,7 @@ impl<T> Mailbox<T> {
             #[inline(always)]
             |open| {
                 let load = envelope.load();
-                if !open.plainly_takes(load) {
+                if !open.accepts_at_once(load) {
                     open.prepare_for(load)?;
                 }
                 let wakes = !(open.holding && envelope.kind.is_held());
@@ -185,7 +184,7 @@ impl<T> Mailbox<T> {
         })
     }
 
-    /// Has the actor end before it does anything else. The first cause stands.
+    /// Makes the actor end before it does anything else. If it is killed twice, the first cause is kept.
     pub fn kill(&self, to: Address, exit: Exit) -> Result<Woken<T>, Refusal> {
         self.with(to, |open| {
             open.rare.get_or_insert_default().kill.get_or_insert(Box::new(exit));
@@ -201,8 +200,9 @@ impl<T> Mailbox<T> {
         self.0.lock().as_ref().is_some_and(|open| open.stop_asked)
     }
 
-    /// For the holder of the token: takes the first envelope and says how many are left, if nothing can come
-    /// before it. Otherwise ask [`next`](Self::next). As a result, the envelope would be copied several times.
+    /// The fast path for the holder of the token. If nothing can come before the first envelope, moves it into
+    /// `envelope` and returns how many are left. Otherwise call [`next`](Self::next). Returning the envelope would copy
+    /// it several times.
     #[inline(always)]
     pub fn first(&self, holding: bool, envelope: &mut Envelope) -> Option<usize> {
         let mut guard = self.0.lock();
@@ -213,7 +213,7 @@ impl<T> Mailbox<T> {
         Some(open.queue.len())
     }
 
-    /// For the holder of the token: the next thing to do, and how many envelopes are left.
+    /// Returns the next work for the holder of the token, and how many envelopes are left.
     pub fn next(&self, holding: bool, admitted: &mut Admitted) -> Option<(Work, usize)> {
         let mut guard = self.0.lock();
         let open = guard.as_mut()?;
@@ -238,12 +238,13 @@ impl<T> Mailbox<T> {
         Some((work, open.queue.len() + open.rare.as_ref().map_or(0, |rare| rare.held.len())))
     }
 
-    /// For the holder of the token, while mail is not held: shows the oldest, if nothing can come before it.
-    /// Mail that is shown still takes room, so nothing is shown once half of that is gone.
+    /// Shows `look` the oldest mail, if nothing can come before it. Only the holder of the token calls this, and only
+    /// while mail is not held. Shown mail still takes room, so nothing is shown once the mailbox is over half full.
     pub fn peek(&self, look: impl FnOnce(vec_deque::Iter<'_, Envelope>) -> usize) -> usize {
-        let is_roomy = |open: &Open<T>| open.count <= open.bounds.count / 2 && open.bytes <= open.bounds.bytes / 2;
+        let is_half_empty = |open: &Open<T>| open.count <= open.bounds.count / 2 && open.bytes <= open.bounds.bytes / 2;
         let mut guard = self.0.lock();
-        let open = guard.as_mut().filter(|open| is_roomy(open) && !open.rare.as_deref().is_some_and(Rare::is_urgent));
+        let open =
+            guard.as_mut().filter(|open| is_half_empty(open) && !open.rare.as_deref().is_some_and(Rare::is_urgent));
         open.map_or(0, |open| look(open.oldest().iter()))
     }
 
@@ -270,12 +271,12 @@ impl<T> Mailbox<T> {
         if open.has_work() {
             return Woken(Some(token));
         }
-        // There is none to drop, which the compiler cannot know.
+        // The old value is always `None`, but the compiler cannot know that and would emit code to drop it.
         std::mem::forget(open.token.replace(token));
         Woken(None)
     }
 
-    /// Takes the token of an idle actor without any work for it. It must be parked again.
+    /// Takes an idle actor's token without giving the actor work. The caller must park the token again.
     pub fn take_idle(&self, address: Address) -> Option<T> {
         let mut guard = self.0.lock();
         let open = guard.as_mut().filter(|open| open.address == address && open.token.is_some())?;
@@ -283,8 +284,8 @@ impl<T> Mailbox<T> {
         open.token.take()
     }
 
-    /// Takes over as many of a predecessor's messages and requests as fit, ahead of its own. The actor
-    /// has yet to start, so this wakes nobody.
+    /// Takes over as many of a predecessor's messages and requests as fit, ahead of the actor's own mail. The actor has
+    /// not started yet, so this wakes nobody.
     pub fn inherit(&self, to: Address, mail: &mut Vec<Envelope>) {
         _ = self.with(to, |open| {
             mail.retain(|envelope| {
@@ -299,7 +300,7 @@ impl<T> Mailbox<T> {
         });
     }
 
-    /// Whether it is closed, or is idle with no mail and a token that passes `test`.
+    /// Whether the mailbox is closed, or its actor is idle with no mail and a token that passes `test`.
     pub fn is_idle_and(&self, test: impl FnOnce(&mut T) -> bool) -> bool {
         self.0.lock().as_mut().is_none_or(|open| open.count == 0 && open.token.as_mut().is_some_and(test))
     }
@@ -337,9 +338,10 @@ impl<T> Open<T> {
         Woken(if self.has_work() { self.token.take() } else { None })
     }
 
-    /// Whether [`prepare_for`](Self::prepare_for) would have nothing to do or refuse.
+    /// Whether the envelope can be pushed at once: [`prepare_for`](Self::prepare_for) would have nothing to do or
+    /// refuse.
     #[inline(always)]
-    fn plainly_takes(&self, Load { kind, len, weight }: Load) -> bool {
+    fn accepts_at_once(&self, Load { kind, len, weight }: Load) -> bool {
         let is_within =
             || !self.has_line() && self.count < self.bounds.count && self.bytes + weight <= self.bounds.bytes;
         len <= self.bounds.message_size

@@ -1,4 +1,4 @@
-//! The mailbox on one thread. `tests/loom.rs` has it on several.
+//! Tests of the mailbox on one thread. `tests/loom.rs` tests it on several.
 
 use std::sync::Arc;
 

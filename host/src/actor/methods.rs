@@ -1,5 +1,5 @@
-//! What a module says about its methods: a line of JSON for each. It is the guest's own word, so a
-//! line that is malformed is skipped.
+//! A module's description of its methods: a line of JSON for each. The guest writes the description, so a malformed
+//! line is skipped.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 #[derive(Deserialize)]
 pub struct Method {
     pub name: String,
-    /// Each one's name, and its type as the guest's source spells it.
+    /// Each argument's name, and its type as the guest's source spells it.
     pub args: Vec<(String, String)>,
     #[serde(default)]
     pub returns: String,
@@ -19,7 +19,7 @@ pub struct Method {
 #[derive(Serialize, Deserialize)]
 pub struct JsonMessage<'a> {
     pub method: String,
-    /// A JSON list.
+    /// The arguments, as a JSON list.
     #[serde(borrow)]
     pub args: &'a RawValue,
 }
@@ -41,12 +41,12 @@ impl Method {
     }
 }
 
-/// What names a method in the binary format: 64-bit FNV-1a of `name(type,type)->type`.
+/// A method's id in the binary format: 64-bit FNV-1a of `name(type,type)->type`.
 pub fn hash(signature: &str) -> u64 {
     signature.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
-/// Its name and arguments.
+/// Shows the method's name and arguments.
 impl fmt::Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let args: Vec<_> = self.args.iter().map(|(name, kind)| format!("{name}: {kind}")).collect();

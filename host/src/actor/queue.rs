@@ -1,5 +1,5 @@
-//! The room of a mailbox's queue. Only what is queued is charged, so a queue gives back what a burst
-//! took. The thread keeps that for the next queue to grow, which finds it in the cache.
+//! Grows and shrinks the buffer of a mailbox's queue. Only queued envelopes are charged, so a queue gives up the buffer
+//! that a burst needed. The thread keeps that buffer for the next queue that grows, which finds it in the CPU cache.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -9,13 +9,13 @@ use super::envelope::Envelope;
 
 pub type Queue = VecDeque<Envelope>;
 
-/// An empty queue keeps room for this many.
+/// An empty queue keeps capacity for this many envelopes.
 const KEPT: usize = 4;
 
-/// No larger room is passed on, and a queue this small is not shrunk until it is empty.
-const SPARE: usize = 128;
+/// The largest capacity that is kept for reuse. A queue this small is not shrunk until it is empty.
+const MAX_SPARE: usize = 128;
 
-thread_local!(static ROOM: Cell<Queue> = const { Cell::new(Queue::new()) });
+thread_local!(static SPARE_BUFFER: Cell<Queue> = const { Cell::new(Queue::new()) });
 
 #[inline(always)]
 pub fn push(queue: &mut Queue, envelope: Envelope) {
@@ -30,10 +30,10 @@ fn grow(queue: &mut Queue) {
     if queue.len() < KEPT {
         return queue.reserve_exact(if queue.is_empty() { 1 } else { KEPT - queue.len() });
     }
-    let mut room = ROOM.take();
-    if room.capacity() > queue.len() {
-        room.append(queue);
-        *queue = room;
+    let mut buffer = SPARE_BUFFER.take();
+    if buffer.capacity() > queue.len() {
+        buffer.append(queue);
+        *queue = buffer;
     }
 }
 
@@ -53,16 +53,16 @@ pub fn trim(queue: &mut Queue) {
 
 #[inline(never)]
 fn shrink(queue: &mut Queue) {
-    if queue.capacity() > SPARE {
+    if queue.capacity() > MAX_SPARE {
         queue.shrink_to(queue.capacity() / 4);
     } else if queue.is_empty() {
         queue.clear();
-        ROOM.set(mem::take(queue));
+        SPARE_BUFFER.set(mem::take(queue));
     }
 }
 
 #[test]
-fn a_queue_keeps_its_order_and_gives_its_room_back() {
+fn a_queue_keeps_its_order_and_gives_its_buffer_back() {
     use super::{address::Address, envelope::Kind};
     let mut queue = Queue::new();
     for burst in [1, 5, 100, 7, 1000, 3] {

@@ -43,13 +43,13 @@ pub enum Strategy {
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     pub strategy: Strategy,
-    /// The most within any `period`, if there is a limit.
+    /// The maximum number of restarts within any `period`. `None` means no limit.
     #[serde(deserialize_with = "restarts")]
     pub restarts: Option<usize>,
     pub period: Time,
     pub backoff: Time,
     pub max_backoff: Time,
-    /// Whether the node stops when it gives up.
+    /// Whether the node stops when this supervisor gives up.
     pub critical: bool,
 }
 
@@ -76,23 +76,23 @@ fn restarts<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Erro
     }
 }
 
-/// The restarts of all of a supervisor's actors.
+/// The times of the recent restarts of all of a supervisor's actors.
 #[derive(Default)]
 pub struct History(pub VecDeque<u64>);
 
 impl History {
-    /// Counts one more, unless that would pass the limit.
+    /// Records a restart at `now`. Returns false instead if that would exceed the limit.
     pub fn allows(&mut self, now: u64, policy: &Policy) -> bool {
-        let Some(most) = policy.restarts else { return true };
+        let Some(max_restarts) = policy.restarts else { return true };
         self.0.retain(|&time| now - time < policy.period.0);
-        let allowed = self.0.len() < most;
+        let allowed = self.0.len() < max_restarts;
         self.0.extend(allowed.then_some(now));
         allowed
     }
 }
 
-/// The first restart comes at once. Those that follow wait for `backoff`, doubled each time, until the
-/// actor has once lasted for `max_backoff`.
+/// One actor's restart delay. The first restart is immediate. Later restarts wait for `backoff`, doubled each time,
+/// until the actor has once stayed up for `max_backoff`.
 #[derive(Default)]
 pub struct Backoff {
     /// The wait for the next restart.

@@ -14,7 +14,7 @@ const INDEX_BITS: u32 = 24;
 /// No limit on a count can be above this.
 pub const MAX_ENTRIES: usize = 1 << INDEX_BITS;
 
-/// What an entry costs: itself, the envelope that ends it, and its node in the timer wheel.
+/// The cost of an entry: the entry itself, the envelope that ends it, and its node in the timer wheel.
 const ENTRY_BYTES: usize = 256;
 
 /// A table up to this size keeps its capacity when it empties.

@@ -70,7 +70,7 @@ impl New {
     }
 }
 
-/// It is fit for a crate, a key of TOML and a command line.
+/// Makes a name from the folder's that is valid as a crate name, a TOML key and a command-line argument.
 fn name_for(folder: &Path) -> String {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     let words: Vec<_> =

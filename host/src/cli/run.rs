@@ -83,12 +83,12 @@ impl Run {
             node.log(Level::Info, "stopping");
             request
         });
-        // A node that has not started whole, or has failed, keeps the last checkpoint.
+        // A node that has not fully started, or has failed, keeps the last checkpoint.
         let stopped = node.shut_down(checkpoint.as_deref().filter(|_| is_ready && running.is_ok()));
         let outcome = running.and(stopped.saved);
         // A guest's faulty `stop` fails the command that asked for it, and is no failure of the node.
         let faults = outcome.as_ref().err().map(|error| format!("{error:#}")).into_iter().chain(stopped.unfinished);
-        clients.see_off(&faults.collect::<Vec<_>>().join("; "));
+        clients.finish(&faults.collect::<Vec<_>>().join("; "));
         outcome
     }
 
@@ -130,7 +130,8 @@ struct Services {
 }
 
 impl Services {
-    /// Starts the manifest's actors too. Returns false if the node is asked to stop before they have all started.
+    /// Starts the services and the manifest's actors. Returns false if the node is asked to stop before all those
+    /// actors have started.
     fn start(self, node: &'static Node, manifest: Manifest) -> Result<bool> {
         if let Some(scrapes) = &self.scrapes {
             metrics::serve(scrapes, node)?;
@@ -154,7 +155,7 @@ impl Services {
     }
 }
 
-/// The checkpoint's actors take the place of the manifest's.
+/// Restores a node from a checkpoint, whose actors replace the manifest's.
 fn resume(manifest: &mut Manifest, saved: Reader) -> Result<&'static Node> {
     let (count, time) =
         (saved.node.actors, humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + saved.node.wall_time));
@@ -165,7 +166,8 @@ fn resume(manifest: &mut Manifest, saved: Reader) -> Result<&'static Node> {
     Ok(node)
 }
 
-/// Writes a checkpoint each `every`, and at each SIGHUP, since the end of a login may be about to kill the process.
+/// Writes a checkpoint at the interval `every`. It also writes one at each SIGHUP, since a logout may be about to kill
+/// the process.
 fn keep_saving(node: &'static Node, file: PathBuf, every: Option<Time>, hangups: Receiver<()>) -> std::io::Result<()> {
     let every = every.map_or(Duration::MAX, |every| Duration::from_nanos(every.0));
     let save = move || {

@@ -1,5 +1,5 @@
-//! `waspnest simulate`, which the SDK's `testing` module drives. A project has its own copy of that, so
-//! these lines only ever gain variants and optional fields.
+//! `waspnest simulate`, which the SDK's `testing` module drives. A project has its own copy of the SDK, so this
+//! protocol only ever gains variants and optional fields.
 
 use std::io::{BufRead, stdin};
 use std::path::PathBuf;
@@ -26,7 +26,8 @@ pub struct Simulate {
     seed: u64,
 }
 
-/// A line of JSON. Each gets a line with `Ok` and a body, or `Err` with a status and its cause. So does the start.
+/// One command, as a line of JSON. The answer is a line with `Ok` and a body, or `Err` with a status and its cause. The
+/// node's start gets such an answer too.
 #[derive(Deserialize)]
 enum Step {
     Send(Mail),
@@ -45,11 +46,11 @@ struct Mail {
 
 impl Simulate {
     pub fn execute(self) -> Result<()> {
-        let thread = std::thread::Builder::new().stack_size(STACK).spawn(move || self.converse())?;
+        let thread = std::thread::Builder::new().stack_size(STACK).spawn(move || self.run_steps())?;
         thread.join().map_err(|_| anyhow!("the simulation panicked"))?
     }
 
-    fn converse(self) -> Result<()> {
+    fn run_steps(self) -> Result<()> {
         let mut manifest = Manifest::open(&self.path)?;
         manifest.build_crates()?;
         let node = Node::start(&manifest, Some(self.seed))?;

@@ -1,11 +1,11 @@
-//! The whole terminal, with keys read one by one, until it is dropped.
+//! Takes over the terminal in raw mode, so that keys are read one by one, and restores it on drop.
 
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, ensure};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
-/// The other screen, no cursor, and lines that are cut at the edge.
+/// Switches to the alternate screen, hides the cursor, and turns line wrapping off.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 

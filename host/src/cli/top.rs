@@ -1,5 +1,5 @@
-//! `waspnest top`. The node sends only the leaders by each measure, so the view is the same size for any
-//! number of actors.
+//! `waspnest top`. The node sends only the top actors by each measure, so the view is the same size for any number of
+//! actors.
 
 use std::io::{BufRead, Read};
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -21,7 +21,7 @@ const WORKERS_IN_A_LINE: usize = 4;
 
 type Measure = fn(&ActorLoad) -> f64;
 
-/// Each one's key and name.
+/// The sort orders, each with its key, its name and its measure.
 const ORDERS: [(u8, &str, Measure); 4] = [
     (b'c', "CPU", |load| load.busy),
     (b'm', "messages", |load| load.messages_a_second),
@@ -52,7 +52,7 @@ impl Top {
         for event in events {
             match event {
                 Event::View(view) => latest = Some(view.context(CUT_OFF)?),
-                // The last is Ctrl-C.
+                // Byte 3 is Ctrl-C.
                 Event::Quit | Event::Key(b'q' | 3) => break,
                 Event::Key(key) => order = ORDERS.iter().position(|known| known.0 == key).unwrap_or(order),
                 Event::Resized => {}

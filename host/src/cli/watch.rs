@@ -1,5 +1,5 @@
-//! `run --watch`: builds and upgrades when a source changes. It looks at the times of files, which also
-//! works on shared folders, where the kernel tells of no change.
+//! `run --watch`: builds and upgrades when a source changes. It polls modification times, which also works on shared
+//! folders, where the kernel reports no changes.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,8 +11,8 @@ use crate::log::Level;
 use crate::manifest::Manifest;
 use crate::node::{Node, thread};
 
-const PAUSE: Duration = Duration::from_millis(250);
-const PATIENCE: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const UPGRADE_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Times = BTreeMap<PathBuf, SystemTime>;
 
@@ -55,9 +55,9 @@ impl Watch {
     pub fn start(mut self, mut manifest: Manifest, node: &'static Node) -> std::io::Result<()> {
         let watch = move || {
             loop {
-                std::thread::sleep(PAUSE);
+                std::thread::sleep(POLL_INTERVAL);
                 if self.has_changed() {
-                    renew(&mut manifest, node);
+                    rebuild_and_upgrade(&mut manifest, node);
                 }
             }
         };
@@ -65,12 +65,12 @@ impl Watch {
     }
 }
 
-fn renew(manifest: &mut Manifest, node: &Node) {
+fn rebuild_and_upgrade(manifest: &mut Manifest, node: &Node) {
     if let Err(error) = manifest.build_crates() {
         return node.log(Level::Error, format_args!("the old code goes on: {error:#}"));
     }
     for module in manifest.module.keys() {
-        match admin::reload(node.runtime, module, PATIENCE) {
+        match admin::reload(node.runtime, module, UPGRADE_TIMEOUT) {
             Ok(0) => {}
             Ok(count) => node.log(Level::Info, format_args!("module {module}: {count} upgraded")),
             Err(error) => node.log(Level::Error, format_args!("module {module}: {error:#}")),

@@ -13,7 +13,7 @@ use super::{GREETING, Request, Verdict};
 
 /// A node that a script has only just put in the background gets this long to make its socket.
 const GRACE: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(3);
+const QUIET_WAIT: Duration = Duration::from_secs(3);
 
 pub const CUT_OFF: &str = "the node ended before it answered";
 
@@ -70,9 +70,9 @@ fn connect(socket: &Path) -> io::Result<UnixStream> {
     }
 }
 
-/// A node that is building its modules can take minutes.
+/// Waits without a timeout, because a node that is building its modules can take minutes to greet.
 fn await_greeting(reader: &mut BufReader<UnixStream>) -> io::Result<String> {
-    reader.get_ref().set_read_timeout(Some(PATIENCE))?;
+    reader.get_ref().set_read_timeout(Some(QUIET_WAIT))?;
     if reader.fill_buf().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
         eprintln!("waiting for the node to start");
     }

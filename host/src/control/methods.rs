@@ -9,7 +9,7 @@ use crate::actor::methods::{self, JsonMessage};
 /// A longer type is not checked, which bounds the depth of [`may_be`].
 const TYPE_BYTES: usize = 128;
 
-/// A module that does not describe its methods is sent anything.
+/// Checks a JSON message. Any message passes if the module does not describe its methods.
 pub fn check(description: &str, message: &[u8]) -> Result<()> {
     let methods = methods::read(description);
     if methods.is_empty() {
@@ -29,7 +29,8 @@ pub fn check(description: &str, message: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Only the guest can judge its own types, so any value may be one of those.
+/// Whether `json` may be a value of the type `kind`. Only the guest can judge its own types, so any value passes for
+/// those.
 fn may_be(kind: &str, json: &str) -> bool {
     let inside = |wrapper: &str| kind.strip_prefix(wrapper)?.strip_suffix('>');
     if let Some(kind) = inside("Option<") {

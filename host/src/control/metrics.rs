@@ -9,7 +9,7 @@ use crate::node::{Node, thread};
 
 const THREADS: usize = 4;
 const HEAD_BYTES: u64 = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(5);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn serve(listener: &TcpListener, node: &'static Node) -> io::Result<()> {
     (0..THREADS).try_for_each(|_| {
@@ -32,13 +32,13 @@ struct Timed<'a>(&'a TcpStream, Instant);
 
 impl Timed<'_> {
     fn left(&self) -> io::Result<Option<Duration>> {
-        PATIENCE.checked_sub(self.1.elapsed()).map(Some).ok_or_else(|| io::ErrorKind::TimedOut.into())
+        CONNECTION_TIMEOUT.checked_sub(self.1.elapsed()).map(Some).ok_or_else(|| io::ErrorKind::TimedOut.into())
     }
 }
 
 impl Read for Timed<'_> {
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-        self.0.set_read_timeout(self.left()?).and_then(|()| self.0.read(room))
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.set_read_timeout(self.left()?).and_then(|()| self.0.read(buffer))
     }
 }
 

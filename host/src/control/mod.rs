@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// It changes whenever an old client would misread a new node.
+/// The node's first line. Change it whenever an old client would misread a new node.
 const GREETING: &str = "waspnest control 1\n";
 
 /// The most bytes in a request with its body.
@@ -40,7 +40,7 @@ pub enum Request {
         file: Option<PathBuf>,
         name: Option<String>,
     },
-    /// The same, on the node of an address.
+    /// Like `Spawn`, but on the node that the address `node` belongs to.
     SpawnAt {
         node: String,
         module: String,
@@ -81,7 +81,7 @@ pub enum Request {
         target: String,
         number: u32,
     },
-    /// The answer's body ends when the node does, and has the cause if that failed.
+    /// The answer's body ends when the node does. If the stop failed, the body is the cause.
     Stop,
 }
 
@@ -95,7 +95,7 @@ impl Request {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Verdict {
-    /// With the length of the body, if that is known.
+    /// Success, with the length of the body if that is known.
     Done(Option<u64>),
     Failed(String),
 }

@@ -30,16 +30,17 @@ struct Server {
 /// The commands that are under way when the node stops.
 #[derive(Default)]
 pub struct Clients {
-    /// They wait for the stop. The end of the process closes their connections, which is their sign.
+    /// The connections of `stop` commands. The end of the process closes them, which tells the clients that the node
+    /// has stopped.
     stoppers: Mutex<Vec<UnixStream>>,
-    /// Each command that has one answer shares this until it has written that.
+    /// Each command with a single answer holds this lock for reading until it has written the answer.
     answering: RwLock<()>,
 }
 
 impl Clients {
-    /// The last thing before the process ends. Answers that actors have just given still get out. `fault` is what
-    /// went wrong in the stop, or empty.
-    pub fn see_off(&self, fault: &str) {
+    /// Call this just before the process ends. It lets the answers that actors have just given reach their clients.
+    /// `fault` is what went wrong in the stop, or empty.
+    pub fn finish(&self, fault: &str) {
         drop(self.answering.try_write_for(Duration::from_millis(500)));
         self.stoppers.lock().iter_mut().for_each(|stream| _ = stream.write_all(fault.as_bytes()));
     }
@@ -48,7 +49,7 @@ impl Clients {
 enum Response<'a> {
     Body(Vec<u8>),
     Actors,
-    /// With the description of the actor's methods.
+    /// A trace, and the description of the actor's methods.
     Trace(Trace<'a>, String),
     Top,
     Stop,
@@ -74,7 +75,7 @@ pub fn serve(listener: UnixListener, node: &'static Node, clients: Arc<Clients>)
                 continue;
             }
             let server = server.clone();
-            _ = thread("command", move || _ = server.converse(stream));
+            _ = thread("command", move || _ = server.serve_connection(stream));
         }
     };
     thread("control", accept)
@@ -104,13 +105,13 @@ fn find<'a>(node: &Node, target: &'a str) -> Target<'a> {
     target
 }
 
-/// For what works only on the target's own node.
+/// Finds the target of a command that works only on the target's own node.
 fn find_here<'a>(node: &Node, target: &'a str) -> Result<Target<'a>> {
     let target = find(node, target);
     Ok(node.operator().check_is_here(target).map(|()| target)?)
 }
 
-/// The target, unless it is known not to take this body.
+/// Finds the target, and fails if the target is known not to accept this body.
 fn checked<'a>(node: &Node, target: &'a str, format: u32, body: &[u8]) -> Result<Target<'a>> {
     let target = find(node, target);
     if format == format::JSON {
@@ -119,14 +120,14 @@ fn checked<'a>(node: &Node, target: &'a str, format: u32, body: &[u8]) -> Result
     Ok(target)
 }
 
-/// What the manifest would say for the actor that a spawn asks for.
+/// Builds the manifest entry for the actor that a spawn request asks for.
 fn entry(module: String, name: Option<String>, args: &[u8]) -> Result<ActorEntry> {
     let args = Arguments(serde_json::from_slice(args).context("the arguments are malformed")?);
     Ok(ActorEntry { name, module, args, ..ActorEntry::default() })
 }
 
 impl Server {
-    fn converse(&self, stream: UnixStream) -> io::Result<()> {
+    fn serve_connection(&self, stream: UnixStream) -> io::Result<()> {
         let mut out = BufWriter::new(&stream);
         let (request, answering) = (read_request(&stream), self.clients.answering.read());
         let response = request.and_then(|(request, body)| self.perform(request, &body));

@@ -22,7 +22,7 @@ pub struct Line {
     pub source: String,
     pub method: Option<String>,
     pub bytes: usize,
-    /// Its start, as text or in hexadecimal, without the hash of the method.
+    /// The start of the body, as text or in hexadecimal, without the hash of the method.
     pub body: String,
     /// How many envelopes the trace has dropped since the last line.
     pub missed: u64,

@@ -12,7 +12,7 @@ use super::Manifest;
 
 const TARGET: &str = "wasm32-unknown-unknown";
 
-/// A profile of its own, so that a workspace's release profile need not suit guests.
+/// Guests have their own cargo profile, so that a workspace's release profile need not suit them.
 const PROFILE: [&str; 4] = [
     "profile.actor.inherits='release'",
     "profile.actor.lto=true",
@@ -21,14 +21,14 @@ const PROFILE: [&str; 4] = [
     "profile.actor.package.zmij.opt-level='s'",
 ];
 
-/// Has `getrandom` ask the SDK. Cargo adds the variable to `build.rustflags`, whether that is a string or a list.
+/// Makes `getrandom` use the SDK. Cargo adds the variable to `build.rustflags`, whether that is a string or a list.
 const RANDOMNESS: &str = "--cfg=getrandom_backend=\"custom\"";
 
 /// With this much more stack, the part that a small handler uses shares a page with the module's data.
 const SHARED_STACK: usize = 2 << 10;
 
 impl Manifest {
-    /// Gives each module that is a crate its `file`.
+    /// Builds each module that is a crate, and sets its `file`.
     pub fn build_crates(&mut self) -> Result<()> {
         for (name, entry) in &mut self.module {
             if let Some(folder) = &entry.source {

@@ -25,7 +25,7 @@ pub use read::{is_module_file, module_name};
 
 pub const MAX_WORKERS: usize = 1024;
 
-/// The default of `node.memory`, where the system allows as much.
+/// The default of `node.memory`, if the system allows that much.
 const MEMORY: usize = 16 << 30;
 
 #[derive(Default, Deserialize)]
@@ -37,14 +37,14 @@ pub struct Manifest {
     pub module: BTreeMap<String, ModuleEntry>,
     pub supervisor: BTreeMap<String, Policy>,
     pub actor: Vec<ActorEntry>,
-    /// Where its paths start from.
+    /// The folder that the manifest's paths are relative to.
     #[serde(skip)]
     pub folder: PathBuf,
-    /// What a checkpoint keeps of it, as TOML: all but the modules, the actors that are no singletons, and the cluster's
-    /// URL, which can have secrets. The variables are filled in.
+    /// The part of the manifest that a checkpoint keeps, as TOML with its variables expanded. It leaves out the
+    /// modules, the actors that are not singletons, and the cluster's URL, which can hold secrets.
     #[serde(skip)]
     pub settings_text: String,
-    /// Whether it comes from a checkpoint that is too old to list the singletons.
+    /// Whether the manifest comes from a checkpoint that is too old to list the singletons.
     #[serde(skip)]
     pub may_lack_singletons: bool,
 }
@@ -117,7 +117,7 @@ impl ModuleEntry {
 #[serde(default, deny_unknown_fields)]
 pub struct ActorEntry {
     pub name: Option<String>,
-    /// If the manifest leaves it out, reading fills in the name.
+    /// The actor's module. If the manifest leaves it out, it defaults to the actor's name.
     pub module: String,
     pub args: Arguments,
     pub restart: Option<Restart>,

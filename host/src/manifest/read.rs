@@ -18,12 +18,12 @@ const MIN_STACK: usize = 16 << 10;
 /// What is wrong, and at which byte of the file.
 struct Fault(usize, String);
 
-/// A place in the manifest, by which a fault finds its line.
+/// A value in the manifest with its span, which gives a fault its line.
 #[derive(Clone, Copy)]
-struct Place<'a>(&'a Spanned<DeValue<'a>>);
+struct Location<'a>(&'a Spanned<DeValue<'a>>);
 
-impl Place<'_> {
-    /// A key that is not there stands at its table.
+impl Location<'_> {
+    /// The location of `key`, or of this table if the key is missing.
     fn at(self, key: &str) -> Self {
         self.0.get_ref().get(key).map_or(self, Self)
     }
@@ -63,7 +63,8 @@ impl Manifest {
         })
     }
 
-    /// The settings that a checkpoint has kept. It may be an old one, so they do not make it replace the latest.
+    /// Makes a manifest from the settings in a checkpoint. That checkpoint may be an old one, so the settings for
+    /// writing checkpoints are cleared, and the node does not overwrite the latest.
     pub fn of_checkpoint(settings: &str, folder: &Path, lists_singletons: bool) -> Result<Self> {
         let mut manifest = Self {
             folder: folder.into(),
@@ -100,18 +101,18 @@ impl Manifest {
         }
         settings.get_mut("cluster").and_then(toml::Value::as_table_mut).map(|cluster| cluster.remove("nats"));
         (manifest.folder, manifest.settings_text) = (folder.into(), settings.to_string());
-        manifest.check(Place(&root))?;
+        manifest.check(Location(&root))?;
         Ok(manifest)
     }
 
-    /// An actor without a `module` has the one of its own name.
+    /// Gives each actor without a `module` the module that has the actor's name.
     fn name_actors_modules(&mut self) {
         for entry in self.actor.iter_mut().filter(|entry| entry.module.is_empty()) {
             entry.module = entry.name.as_deref().unwrap_or_default().trim_start_matches('@').into();
         }
     }
 
-    fn check(&self, root: Place<'_>) -> Result<(), Fault> {
+    fn check(&self, root: Location<'_>) -> Result<(), Fault> {
         let workers = self.node.workers.is_none_or(|workers| (1..=MAX_WORKERS).contains(&workers.0));
         root.at("node").at("workers").ensure(workers, format_args!("`workers` must be from 1 to {MAX_WORKERS}"))?;
         root.at("node").at("throughput").ensure(self.node.throughput.0 > 0, "`throughput` must be at least 1")?;
@@ -122,30 +123,31 @@ impl Manifest {
         self.cluster.fault().map_or(Ok(()), |(key, fault)| root.at("cluster").at(key).ensure(false, fault))?;
         root.ensure(!self.module.is_empty(), "the manifest names no module: add a [module.NAME] table")?;
         for (name, entry) in &self.module {
-            let place = root.at("module").at(name);
-            place.ensure(entry.source.is_some() != entry.file.is_some(), "a module needs one of `crate` and `file`")?;
+            let location = root.at("module").at(name);
+            location
+                .ensure(entry.source.is_some() != entry.file.is_some(), "a module needs one of `crate` and `file`")?;
             let range = format_args!("`stack` must be from {} to {}", Size(MIN_STACK), Size(MAX_STACK));
-            place.at("stack").ensure((MIN_STACK..=MAX_STACK).contains(&entry.stack().0), range)?;
-            self.check_grants(&entry.grants, place.at("grants"))?;
+            location.at("stack").ensure((MIN_STACK..=MAX_STACK).contains(&entry.stack().0), range)?;
+            self.check_grants(&entry.grants, location.at("grants"))?;
         }
         let mut taken = HashSet::new();
         for (index, entry) in self.actor.iter().enumerate() {
-            let place = root.at("actor").item(index);
+            let location = root.at("actor").item(index);
             let known = self.module.keys().map(String::as_str);
-            place.ensure(!entry.module.is_empty(), "an actor needs a `module`")?;
-            place
+            location.ensure(!entry.module.is_empty(), "an actor needs a `module`")?;
+            location
                 .at("module")
                 .ensure(self.module.contains_key(&entry.module), unknown("module", &entry.module, known))?;
-            self.check_grants(&entry.grants, place.at("grants"))?;
+            self.check_grants(&entry.grants, location.at("grants"))?;
             if let Some(name) = &entry.supervisor {
                 let known = self.supervisor.keys().map(String::as_str);
-                place
+                location
                     .at("supervisor")
                     .ensure(self.supervisor.contains_key(name), unknown("supervisor", name, known))?;
             }
             let Some(name) = &entry.name else { continue };
-            name::check(name).or_else(|fault| place.at("name").ensure(false, fault))?;
-            place.at("name").ensure(taken.insert(name), format_args!("two actors have the name `{name}`"))?;
+            name::check(name).or_else(|fault| location.at("name").ensure(false, fault))?;
+            location.at("name").ensure(taken.insert(name), format_args!("two actors have the name `{name}`"))?;
         }
         for name in self.supervisor.keys() {
             let is_used = self.actor.iter().any(|entry| entry.supervisor.as_ref() == Some(name));
@@ -154,14 +156,14 @@ impl Manifest {
         Ok(())
     }
 
-    fn check_grants(&self, granted: &Granted, place: Place<'_>) -> Result<(), Fault> {
+    fn check_grants(&self, granted: &Granted, location: Location<'_>) -> Result<(), Fault> {
         for folder in &granted.read {
             let is_there = !folder.as_os_str().is_empty() && self.folder.join(folder).is_dir();
-            place.at("read").ensure(is_there, format_args!("`{}` is not a folder", folder.display()))?;
+            location.at("read").ensure(is_there, format_args!("`{}` is not a folder", folder.display()))?;
         }
         granted.spawn.iter().filter(|pattern| !pattern.ends_with('*')).try_for_each(|module| {
             let known = self.module.keys().map(String::as_str);
-            place.at("spawn").ensure(self.module.contains_key(module), unknown("module", module, known))
+            location.at("spawn").ensure(self.module.contains_key(module), unknown("module", module, known))
         })
     }
 }

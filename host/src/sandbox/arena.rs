@@ -1,8 +1,8 @@
-//! Linear memories, carved out of a few large mappings. A mapping for each would stop at the kernel's
-//! limit of about 65,000.
+//! Linear memories, carved out of a few large mappings. One mapping for each memory would hit the kernel's limit of
+//! about 65,000 mappings.
 //!
-//! Neighbours touch, so compiled code must check every access: the creator refuses any setting under
-//! which it might not. A region that is handed out reads as zeros.
+//! Regions have no guard pages between them, so compiled code must check every access. The memory creator refuses any
+//! setting under which it might not. A region that is handed out reads as zeros.
 
 #![allow(unsafe_code)]
 
@@ -21,7 +21,7 @@ use super::pages::{PAGE, touched};
 use super::prefault::PrefaultPool;
 use crate::system;
 
-/// Each class of region is four times the last, up to the 4 GiB that a guest can address.
+/// The smallest region. Each size class is four times the last, up to the 4 GiB that a guest can address.
 const MIN_REGION: usize = 256 << 10;
 const CLASSES: usize = 8;
 
@@ -31,19 +31,19 @@ const SMALL_STEP: usize = 8 << 20;
 
 const TRIMMED_AT_ONCE: usize = 1024;
 
-/// A module whose data is spread wider than this gets no pages ahead of time.
+/// A module whose data is spread wider than this gets no prefaulted regions.
 const MAX_PREFAULTED: usize = 64 << 10;
 
-/// Its mappings last as long as the process, unless address space runs out.
+/// The allocator of regions. Its mappings last as long as the process, unless address space runs out.
 #[derive(Clone, Default)]
 pub struct Arena(Arc<Regions>);
 
 #[derive(Default)]
 struct Regions {
-    /// For each class, their addresses.
+    /// The start addresses of the free regions, for each size class.
     free: [Mutex<Vec<usize>>; CLASSES],
     prefaulted: PrefaultPool,
-    /// The bytes of address space that the arena has, and the most that it may have under `ulimit`.
+    /// `mapped` is the arena's address space in bytes, and `share` is the most that it may have under `ulimit`.
     mapped: AtomicUsize,
     share: OnceLock<usize>,
 }
@@ -52,7 +52,7 @@ struct Region {
     arena: Arena,
     start: usize,
     class: usize,
-    /// The part that the guest may touch. The rest is still zeros.
+    /// The length of the part that the guest may touch. The rest is still zeros.
     len: usize,
 }
 
@@ -81,7 +81,7 @@ impl Arena {
         }
     }
 
-    /// An instance has been made whose data is in these bytes.
+    /// Asks for prefaulted regions, after making an instance whose data lies in the range `data`.
     pub fn expect_more(&self, data: Range<usize>) {
         if data.end <= MIN_REGION && (1..=MAX_PREFAULTED).contains(&data.len()) {
             self.0.prefaulted.expect_more(data);
@@ -92,7 +92,7 @@ impl Arena {
         self.0.prefaulted.fill(|data| {
             let (region, skew) = (self.take_free(0).ok()?, data.start % rustix::param::page_size());
             let start = ptr::with_exposed_provenance_mut(region + data.start - skew);
-            // SAFETY: this advice changes no contents. A kernel that lacks it says no.
+            // SAFETY: this advice changes no contents. A kernel that lacks it returns an error.
             _ = unsafe { madvise(start, skew + data.len(), Advice::LinuxPopulateWrite) };
             Some(region)
         })
@@ -115,19 +115,20 @@ impl Arena {
         }
     }
 
-    /// Under `ulimit`, the node aborts if its heap cannot grow. Mail and hibernated actors can take a quarter of the `limit`
-    /// there, so the arena leaves that much of what was free at first, and an eighth more.
+    /// Whether the arena may map `size` more bytes. Under `ulimit`, the node aborts if its heap cannot grow. Mail and
+    /// hibernated actors can take a quarter of `limit` on the heap. So of the address space that was free at first, the
+    /// arena leaves that quarter and an eighth more.
     fn may_map(&self, size: usize, limit: usize) -> bool {
         let free = system::free_address_space().unwrap_or(usize::MAX);
         let share = *self.0.share.get_or_init(|| free.saturating_sub(limit / 8 * 3));
         self.0.mapped.load(Relaxed) + size <= share && free >= size + limit / 16
     }
 
-    /// Gives back what instances that are gone have left behind: the page tables of their regions, and the
-    /// C library's free heap.
+    /// Gives back what dropped instances have left behind: the page tables of their regions, and the C library's free
+    /// heap.
     pub fn trim(&self) {
         for (class, free) in self.0.free.iter().enumerate() {
-            // The regions that are next in turn stay, so nobody need map more meanwhile.
+            // The regions that will be used next stay in the list, so that no thread has to map more meanwhile.
             let mut spare: Vec<_> = {
                 let mut free = free.lock();
                 let count = free.len().saturating_sub(STEP / capacity(class));
@@ -159,7 +160,7 @@ pub fn limit_heap_reservations() {
     }
 }
 
-/// Words a failure to map memory as the node's, since the guest has kept to its limits.
+/// Describes a failure to map memory as the node's fault, since the guest has kept to its limits.
 fn explain(error: io::Error) -> io::Error {
     io::Error::other(match system::address_space_limit() {
         Some(limit) => {
@@ -173,7 +174,7 @@ fn map(size: usize) -> io::Result<usize> {
     let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
     // SAFETY: a new mapping at a place of the kernel's choosing overlaps nothing.
     let start = unsafe { mmap_anonymous(ptr::null_mut(), size, access, flags) }?;
-    // A huge page would make eight small memories wholly resident. A kernel without them says no.
+    // A huge page would make eight small memories wholly resident. A kernel without them returns an error.
     // SAFETY: this advice changes no contents.
     _ = unsafe { madvise(start, size, Advice::LinuxNoHugepage) };
     Ok(start.expose_provenance())

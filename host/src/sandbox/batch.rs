@@ -1,5 +1,5 @@
-//! A row of short messages in one entry into the guest, which saves a third of what each costs.
-//! `handle-batch` in `wit/actor.wit` has the layout.
+//! Delivers several short messages in one callback, which saves a third of the cost of each. `handle-batch` in
+//! `wit/actor.wit` has the layout.
 
 use crate::actor::envelope::{Body, Envelope, Kind};
 
@@ -35,7 +35,7 @@ impl Records<'_> {
 pub struct Buffer<'a>(pub &'a mut [u8]);
 
 impl Buffer<'_> {
-    /// Has `fill` write the messages of a new batch, and returns how many there are.
+    /// Calls `fill` to write the messages of a new batch, and returns how many there are.
     #[inline]
     pub fn start(self, fill: impl FnOnce(Records<'_>) -> usize) -> usize {
         let (head, records) = self.0.split_at_mut(HEAD);

@@ -14,13 +14,13 @@ use wasmtime::Engine;
 
 use super::compiler::Artifact;
 
-/// The oldest entries go when all together pass this size.
+/// The oldest entries are removed when the cache exceeds this size.
 const KEPT_BYTES: u64 = 256 << 20;
 
 /// The code that rewrites modules is part of each key, so no change to it can leave an outdated entry in use.
 const REWRITER: [&str; 2] = [include_str!("prepare.rs"), include_str!("checks.rs")];
 
-/// The place of one module in the cache. Its file holds an artifact, and then a hash of the key and that artifact.
+/// One module's entry in the cache. Its file holds an artifact, and then a hash of the key and that artifact.
 pub struct Entry {
     file: PathBuf,
     key: Sha256,

@@ -1,9 +1,9 @@
 //! Adds the preemption checks that wasmtime leaves out.
 //!
 //! Wasmtime looks for a tick at the start of each function and loop, and before each large bulk operation. It never
-//! looks while calls return, nor in straight-line code. An empty loop is a check, so this puts one wherever a guest could
-//! otherwise run for long. Between two checks, no instruction then runs twice, and at most about twice [`MAX_RUN`] bytes
-//! of code run at all.
+//! looks while calls return, nor in straight-line code. An empty loop is a check, so this puts one wherever a guest
+//! could otherwise run for long. Between two checks, no instruction then runs twice, and at most about twice
+//! [`MAX_RUN`] bytes of code run at all.
 
 use std::collections::HashSet;
 
@@ -81,8 +81,8 @@ impl<'a> Checks<'a> {
         Ok(rewritten)
     }
 
-    /// Returns `None` for a call that may be part of a recursion. Every cycle of calls has one that is indirect, goes to
-    /// a function that is not an earlier one, or goes to a function that makes a tail call.
+    /// Returns `None` for a call that may be part of a recursion. Every cycle of calls has one that is indirect, goes
+    /// to a function that is not an earlier one, or goes to a function that makes a tail call.
     fn run_before_return(&self, callee: u32) -> Option<usize> {
         self.unchecked.get(callee as usize).copied().filter(|_| !self.tail_callers.contains(&callee))
     }

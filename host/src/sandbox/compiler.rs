@@ -33,8 +33,8 @@ const EXECUTABLE: &str = "/proc/self/exe";
 /// This variable holds the child's [`Job`], as JSON. The module's file comes on standard input.
 const JOB_VARIABLE: &str = "WASPNEST_COMPILER_JOB";
 
-/// The child says how it has fared in the last words of its standard error. Its exit status would not do: that is lost
-/// in a program that ignores SIGCHLD. Its standard output is the artifact, or the cause of a refusal.
+/// The child ends its standard error with one of these verdicts. An exit status would not do, because it is lost in a
+/// program that ignores SIGCHLD. The child's standard output is the artifact, or the cause of a refusal.
 const COMPILED: &str = "waspnest-compiler: compiled";
 const REFUSED: &str = "waspnest-compiler: refused";
 const OUT_OF_MEMORY: &str = "waspnest-compiler: out of memory";
@@ -49,7 +49,7 @@ pub struct CompileLimits {
 
 #[derive(Serialize, Deserialize)]
 struct Job {
-    /// For errors in WebAssembly text.
+    /// The module's path, for errors in WebAssembly text.
     file: String,
     stack: usize,
     max_bytes: Option<u64>,
@@ -79,18 +79,18 @@ pub fn compile(file: &Path, source: &[u8], stack: usize, limits: Option<CompileL
     if !can_start_child() {
         return job.compile(source).map(|artifact| Artifact(artifact.into()));
     }
-    let Ended { status, output, last_words } = run_child(&job, source).context("cannot run the compiler process")?;
-    let is_out_of_memory = last_words.ends_with(OUT_OF_MEMORY);
+    let Ended { status, output, stderr_text } = run_child(&job, source).context("cannot run the compiler process")?;
+    let is_out_of_memory = stderr_text.ends_with(OUT_OF_MEMORY);
     match (limits, scarce) {
-        _ if last_words.ends_with(COMPILED) => Ok(Artifact(output.into())),
-        _ if last_words.ends_with(REFUSED) => bail!("{}", String::from_utf8_lossy(&output)),
+        _ if stderr_text.ends_with(COMPILED) => Ok(Artifact(output.into())),
+        _ if stderr_text.ends_with(REFUSED) => bail!("{}", String::from_utf8_lossy(&output)),
         (_, Some(free)) if is_out_of_memory => {
             bail!("compiling it takes too much memory: the node's container can spare only {}", Size(free))
         }
         (Some(limits), _) if is_out_of_memory => {
             bail!("compiling it takes too much memory: {}", Failure::limit("node.compile_memory", limits.memory))
         }
-        (Some(limits), _) if last_words.ends_with(OUT_OF_TIME) => {
+        (Some(limits), _) if stderr_text.ends_with(OUT_OF_TIME) => {
             bail!("compiling it takes too long: {}", Failure::limit("node.compile_time", limits.time))
         }
         _ if status.is_some_and(|status| status.signal() == Some(Signal::KILL.as_raw())) => {
@@ -98,16 +98,16 @@ pub fn compile(file: &Path, source: &[u8], stack: usize, limits: Option<CompileL
         }
         _ => {
             let status = status.map_or("no status".into(), |status| status.to_string());
-            bail!("the compiler crashed on it ({status}) {:.500}", last_words.trim())
+            bail!("the compiler crashed on it ({status}) {:.500}", stderr_text.trim())
         }
     }
 }
 
-/// What a child has left behind.
+/// The exit status and output of a child that has ended.
 struct Ended {
     status: Option<ExitStatus>,
     output: Vec<u8>,
-    last_words: String,
+    stderr_text: String,
 }
 
 fn run_child(job: &Job, source: &[u8]) -> io::Result<Ended> {
@@ -124,13 +124,13 @@ fn run_child(job: &Job, source: &[u8]) -> io::Result<Ended> {
         .stdout(Stdio::piped())
         .stderr(child_errors)
         .spawn()?;
-    // The child reads all of its input before it writes. If it ends early, its last words say why.
+    // The child reads all of its input before it writes. If it ends early, its standard error says why.
     _ = child.stdin.take().map(|mut input| input.write_all(source));
     let mut output = Vec::new();
     let read = child.stdout.take().map(|mut pipe| pipe.read_to_end(&mut output));
     let status = child.wait().ok();
     read.transpose()?;
-    Ok(Ended { status, output, last_words: listener.join().unwrap_or_default() })
+    Ok(Ended { status, output, stderr_text: listener.join().unwrap_or_default() })
 }
 
 /// Whether starting the executable would run [`serve_job`]. It would not if this code is in a shared library.
@@ -169,13 +169,13 @@ extern "C" fn serve_job() {
         Err(error) => (REFUSED, format!("{:.4000}", format!("{error:#}")).into_bytes()),
     };
     let written = io::stdout().write_all(&output).and_then(|()| io::stdout().flush());
-    exit_saying(if written.is_ok() { verdict } else { "it cannot write its output" });
+    exit_with(if written.is_ok() { verdict } else { "it cannot write its output" });
 }
 
 /// Ends the child. This is safe to call from a signal handler.
-fn exit_saying(last_words: &str) -> ! {
+fn exit_with(stderr_text: &str) -> ! {
     // SAFETY: the pointer and the length are those of one string.
-    unsafe { libc::write(libc::STDERR_FILENO, last_words.as_ptr().cast(), last_words.len()) };
+    unsafe { libc::write(libc::STDERR_FILENO, stderr_text.as_ptr().cast(), stderr_text.len()) };
     signal_hook::low_level::exit(0)
 }
 
@@ -193,11 +193,11 @@ impl Job {
         _ = std::fs::write("/proc/self/oom_score_adj", "1000");
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         // The standard library aborts when an allocation fails. A panic must not look like that.
-        std::panic::set_hook(Box::new(|panic| exit_saying(&panic.to_string())));
+        std::panic::set_hook(Box::new(|panic| exit_with(&panic.to_string())));
         // SAFETY: the handlers only write to a descriptor and exit. The set is initialised before it is read.
         unsafe {
-            signal_hook::low_level::register(libc::SIGXCPU, || exit_saying(OUT_OF_TIME))?;
-            signal_hook::low_level::register(libc::SIGABRT, || exit_saying(OUT_OF_MEMORY))?;
+            signal_hook::low_level::register(libc::SIGXCPU, || exit_with(OUT_OF_TIME))?;
+            signal_hook::low_level::register(libc::SIGABRT, || exit_with(OUT_OF_MEMORY))?;
             let mut none = std::mem::MaybeUninit::uninit();
             libc::sigemptyset(none.as_mut_ptr());
             libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());

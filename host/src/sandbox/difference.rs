@@ -1,7 +1,7 @@
 //! How a memory differs from its module's pristine one.
 //!
-//! A difference is a row of runs. Each is the number of words to skip and the number to copy, as
-//! little-endian `u16`s, and then those words. Checkpoints hold them, so this never changes.
+//! A difference is a sequence of runs. Each run is the number of words to skip and the number to copy, as little-endian
+//! `u16`s, and then those words. Checkpoints hold differences, so this format never changes.
 
 use std::ops::Range;
 

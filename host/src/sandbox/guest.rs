@@ -66,7 +66,8 @@ pub fn handle_tick<H: Host>(store: &mut impl AsContextMut<Data = Guest<H>>) -> R
     store.as_context_mut().data_mut().tick()
 }
 
-/// Wasmtime asks before it checks the maximum that the module declares, so that comes first here.
+/// Wasmtime asks the limiter before it checks the maximum that the module declares, so the limiter checks that maximum
+/// first.
 impl<H: Host> ResourceLimiter for Guest<H> {
     fn memory_growing(&mut self, _current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
         if desired > maximum.unwrap_or(1 << 32) {

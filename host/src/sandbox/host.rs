@@ -21,13 +21,14 @@ pub trait Host: Harmless + Send + Sized + 'static {
     /// is certain to be [`Harmless`].
     type Effects: Mail + Actors + Watches + Names + Topics + Timers + Sockets + Files + Upgrades;
 
-    /// The only way to those imports. It fails while an upgrade tries new code out, so no import needs a check of its own.
+    /// The only way to those imports. It fails while an upgrade tries new code out, so no import needs a check of its
+    /// own.
     fn effects(&mut self) -> Outcome<&mut Self::Effects>;
     /// Runs once in each slice of a long callback. It may block.
     fn tick(&mut self) -> Result<(), Exit>;
-    /// Says that the time so far was the host's own work, and counts toward no limit.
+    /// Marks the time so far as the host's own work, which counts toward no limit.
     fn excuse_time(&mut self);
-    /// Ends the stretch of work that the ticks so far belong to. It must follow any tick before the turn ends.
+    /// Ends the callback that the ticks so far belong to. After any tick, this must be called before the turn ends.
     fn end_callback(&mut self);
     /// Asks for a linear memory of this size.
     fn grow_memory(&mut self, bytes: usize) -> Outcome;
@@ -78,7 +79,7 @@ pub trait Sockets {
     fn open(&mut self, mode: u32, address: &str, timeout: u64) -> Outcome<u64>;
     fn check(&mut self, socket: u64) -> Outcome;
     fn accept(&mut self, listener: u64) -> Outcome<u64>;
-    /// Returns the count, and who sent them.
+    /// Returns the number of bytes read, and their sender.
     fn read(&mut self, socket: u64, buffer: &mut [u8]) -> Outcome<(usize, SocketAddr)>;
     fn write(&mut self, socket: u64, bytes: &[u8]) -> Outcome<usize>;
     fn send_to(&mut self, socket: u64, to: SocketAddr, bytes: &[u8]) -> Outcome<usize>;
@@ -99,7 +100,8 @@ pub trait Upgrades {
     fn saved(&mut self, state: Result<&[u8], &str>) -> Outcome;
 }
 
-/// The imports that only tell the guest something, log, or change how its own mail is handled. They work in any instance.
+/// The imports that only tell the guest something, log, or change how its own mail is handled. They work in any
+/// instance.
 pub trait Harmless {
     fn me(&self) -> Address;
     fn hold(&mut self, held: bool);

@@ -26,9 +26,9 @@ pub struct Instance<H: Host> {
     memory: Memory,
     instance: wasmtime::Instance,
     module: Arc<Module>,
-    /// Looked up when the first body does not fit the inbox.
+    /// The guest's `cabi_realloc`, looked up when a body first does not fit the inbox.
     realloc: Option<Box<Realloc>>,
-    /// Looked up for the first batch.
+    /// The guest's `handle-batch`, looked up for the first batch.
     handle_batch: Option<Box<TypedFunc<u32, ()>>>,
 }
 
@@ -150,7 +150,7 @@ impl<H: Host> Instance<H> {
         )
     }
 
-    /// Offers the guest the messages that `fill` writes. Returns how many it has begun, also if it has ended.
+    /// Offers the guest the messages that `fill` writes. Returns how many the guest has begun, even if it has ended.
     pub fn handle_batch(&mut self, fill: impl FnOnce(Records<'_>) -> usize) -> (usize, Result<(), Exit>) {
         let Some(export) = self.module.exports.handle_batch else { return (0, Ok(())) };
         let mut count = 0;
@@ -226,8 +226,8 @@ impl<H: Host> Instance<H> {
     }
 }
 
-/// The C library extends a thread's heap by just the pages that it lacks, with a system call each time. That
-/// is two for each instance, and they wait for the thread that prepares pages.
+/// Grows this thread's heap ahead of need. The C library extends a heap by just the pages that it lacks, with a system
+/// call each time. That makes two calls for each instance, and they wait for the prefault thread.
 fn widen_heap() {
     thread_local!(static MADE: Cell<u8> = const { Cell::new(0) });
     if MADE.replace((MADE.get() + 1) % 12) == 0 {

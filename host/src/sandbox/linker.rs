@@ -150,8 +150,8 @@ fn define_harmless<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
     Ok(())
 }
 
-/// Compiled code looks for a tick only at loops and at the start of its own functions, which a long
-/// row of imports has none of.
+/// Starts an import: handles any pending tick, and returns the guest's memory and data. Compiled code checks for a tick
+/// only at loops and at the start of its own functions, and a long sequence of import calls has neither.
 #[inline(always)]
 pub(super) fn enter<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> Result<(View<'a>, &'a mut Guest<H>), Exit> {
     if caller.data().ticks != ticks() {

@@ -26,21 +26,21 @@ type Identity = ([u8; 32], usize);
 
 /// A module to load.
 pub struct Source<'a> {
-    /// Its path, for errors.
+    /// The module's path, for errors.
     pub file: &'a Path,
     /// WebAssembly, as binary or text.
     pub bytes: Vec<u8>,
     pub stack: usize,
     /// `None` for a module that a node has accepted before, and so must accept again.
     pub limits: Option<CompileLimits>,
-    /// What pays for the code while it is loaded, if anything does.
+    /// The budget that pays for the code while it is loaded, if any.
     pub budget: Option<&'a Arc<Budget>>,
 }
 
 pub struct Sandbox {
     link: Link,
     arena: Arena,
-    /// One for each size of stack.
+    /// One engine for each stack size.
     engines: RwLock<HashMap<usize, Engine>>,
     modules: Mutex<HashMap<Identity, Weak<Module>>>,
     /// One compiler runs at a time, so its limit on memory holds for the node.
@@ -95,7 +95,7 @@ impl Sandbox {
         self.modules.lock().values().filter(|module| module.strong_count() > 0).count()
     }
 
-    /// Has every guest that is running call [`Host::tick`].
+    /// Makes every running guest call [`Host::tick`].
     pub fn tick(&self) {
         ticks::advance();
         self.engines.read().values().for_each(Engine::increment_epoch);

@@ -61,7 +61,7 @@ impl View<'_> {
         self.bytes(start, len).map(|body| Payload { format, body })
     }
 
-    /// Only the start of a long text is read. That is still longer than any name.
+    /// Reads text, or only its first [`TEXT_BYTES`] if it is longer. That is still longer than any name.
     pub fn text(&self, start: u32, len: u32) -> Result<&str, Exit> {
         let bytes = self.bytes(start, len)?;
         let is_boundary = |&end: &usize| bytes.get(end).is_none_or(|byte| byte & 0xc0 != 0x80);
@@ -78,7 +78,7 @@ impl View<'_> {
         }
     }
 
-    /// A `list<tuple<u32, u64>>`.
+    /// Reads a `list<tuple<u32, u64>>`.
     pub fn settings(&self, start: u32, count: u32) -> Result<Vec<(u32, u64)>, Exit> {
         const MAX: u32 = 256;
         if count > MAX {

@@ -18,11 +18,11 @@ use crate::actor::failure::Failure;
 /// The most that the host keeps in an instance for one of [`Facts::items`].
 const ITEM_BYTES: usize = 48;
 
-/// A module with more mutable globals stays awake: setting them cannot be preempted.
+/// A module with more mutable globals than this never hibernates, because setting them cannot be preempted.
 const MAX_GLOBALS: usize = 4096;
 
-/// Links compiled code to the imports of some [`Host`]. Modules do not name that type, so that the parts of the node that
-/// only pass them around need not either.
+/// Links compiled code to the imports of some [`Host`]. Modules do not name that type, so that the parts of the node
+/// that only pass them around need not either.
 pub(super) type Link = fn(&wasmtime::Module) -> Result<Box<dyn Any + Send + Sync>>;
 
 pub(super) fn link<H: Host>(module: &wasmtime::Module) -> Result<Box<dyn Any + Send + Sync>> {
@@ -33,15 +33,15 @@ pub(super) fn link<H: Host>(module: &wasmtime::Module) -> Result<Box<dyn Any + S
 }
 
 pub struct Module {
-    /// What [`link`] has made.
+    /// The result of [`link`].
     linked: Box<dyn Any + Send + Sync>,
     code_bytes: usize,
     arena: Arena,
     pub(super) exports: Exports,
     pub(super) stack: usize,
-    /// The lowest address that its data is put at.
+    /// The lowest address of the module's data.
     pub(super) first_data: Option<u32>,
-    /// Taken from its first instance.
+    /// The baseline, which is taken from the module's first instance.
     pub(super) baseline: OnceLock<Baseline>,
     /// What the node's budget pays for the code. The modules that a node starts with are free, as its binary is.
     charge: Option<Charge>,
@@ -67,7 +67,7 @@ pub(super) struct Exports {
     pub handle: ModuleExport,
     pub handle_batch: Option<ModuleExport>,
     pub start: Option<ModuleExport>,
-    /// That of a WASI reactor.
+    /// The `_initialize` export of a WASI reactor.
     pub initialize: Option<ModuleExport>,
     pub stop: Option<ModuleExport>,
     pub signal: Option<ModuleExport>,
@@ -76,7 +76,7 @@ pub(super) struct Exports {
     pub restore: Option<ModuleExport>,
     pub resume: Option<ModuleExport>,
     pub stack_pointer: Option<ModuleExport>,
-    /// The mutable ones.
+    /// The mutable globals.
     pub globals: Vec<ModuleExport>,
 }
 
@@ -146,7 +146,7 @@ impl Module {
         self.linked.downcast_ref().expect("a node has one type of host")
     }
 
-    /// Has `budget` pay for the code, for as long as anything uses the module.
+    /// Charges the code to `budget`, for as long as anything uses the module.
     pub(super) fn charge_to(&mut self, budget: &Arc<Budget>) -> Result<(), Failure> {
         let bytes = self.source.len() + self.methods.len() + self.code_bytes;
         Charge::new(budget, bytes).map(|charge| self.charge = Some(charge))
@@ -166,7 +166,7 @@ impl Module {
         &self.source
     }
 
-    /// The SHA-256 of its file, in hexadecimal.
+    /// The SHA-256 of the module's file, in hexadecimal.
     pub fn hash(&self) -> &str {
         &self.hash
     }
@@ -181,7 +181,7 @@ impl Module {
         self.instance_bytes
     }
 
-    /// Has memories prepared for more of its instances.
+    /// Asks the arena to prefault regions for more instances of this module.
     pub fn expect_more(&self) {
         if let Some(baseline) = self.baseline.get() {
             self.arena.expect_more(baseline.memory.span());

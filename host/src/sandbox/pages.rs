@@ -8,13 +8,13 @@ use std::sync::LazyLock;
 /// The unit in which memories are compared. The system's pages are this size or a multiple.
 pub const PAGE: usize = 4096;
 
-/// In an entry of the page map: in memory, or in swap.
+/// The bits of a page map entry which say that the page is in memory or in swap.
 const EXISTS: u64 = 0b11 << 62;
 
 static PAGE_MAP: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/pagemap").ok());
 
-/// The index and bytes of each page that may hold anything but zeros, or is `also` wanted. With no page
-/// map, that is all.
+/// The index and bytes of each page that may hold anything but zeros, or that `also` selects. Without a page map, this
+/// yields every page.
 pub fn touched(memory: &[u8], also: impl Fn(usize) -> bool) -> impl Iterator<Item = (usize, &[u8; PAGE])> {
     let (start, system_page) = (memory.as_ptr().addr(), rustix::param::page_size());
     let mut entries = vec![[0; 8]; memory.len().div_ceil(system_page)];

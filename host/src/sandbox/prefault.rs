@@ -26,7 +26,7 @@ impl PrefaultPool {
         self.state.lock().ready.pop()
     }
 
-    /// An instance has been made that touched these bytes.
+    /// Asks for a refill if the pool is low. `touched` is the range of bytes that a new instance has touched.
     pub fn expect_more(&self, touched: Range<usize>) {
         let mut state = self.state.lock();
         if state.ready.len() < REGIONS / 2 && state.wanted_bytes.is_empty() {

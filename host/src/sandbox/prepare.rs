@@ -29,13 +29,14 @@ pub struct Facts {
     pub mutable_globals: Vec<u32>,
     /// The global in which LLVM keeps the top of the stack that lies in linear memory.
     pub stack_pointer: Option<u32>,
-    /// The SDK's description of its methods, a line of JSON for each.
+    /// The SDK's description of the module's methods, a line of JSON for each.
     pub methods: String,
-    /// What each instance has a copy of: imports, exports, globals, tables, segments and their elements.
+    /// The number of things that each instance has a copy of: imports, exports, globals, tables, segments and their
+    /// elements.
     pub items: usize,
-    /// Whether it can change anything but its memory and its globals of numbers.
+    /// Whether the module can change any state other than its memory and its numeric globals.
     pub has_other_state: bool,
-    /// The lowest address that its data is put at.
+    /// The lowest address of the module's data.
     pub first_data: Option<u32>,
     start: Option<u32>,
     imports: u32,
@@ -144,7 +145,7 @@ fn read(wasm: &[u8]) -> Result<Facts> {
     Ok(facts)
 }
 
-/// A place that is computed counts as zero.
+/// The start address of an active data segment. A computed address counts as zero.
 fn data_start(kind: &DataKind<'_>) -> Option<u32> {
     let DataKind::Active { offset_expr, .. } = kind else { return None };
     let mut operators = offset_expr.get_operators_reader();

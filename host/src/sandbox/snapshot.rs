@@ -83,7 +83,8 @@ impl<'a, H: Host> Live<'a, H> {
         module.baseline.get_or_init(make)
     }
 
-    /// Returns `None` if the memory differs from the baseline by more than `max_bytes`, or the heap has no space for it.
+    /// Returns `None` if the memory differs from the baseline by more than `max_bytes`, or the heap has no space for
+    /// it.
     pub fn snapshot(mut self, max_bytes: usize) -> Option<Snapshot> {
         let mut memory = Vec::new();
         let keep = |part: &[u8]| {
@@ -122,7 +123,8 @@ impl<'a, H: Host> Live<'a, H> {
         })
     }
 
-    /// Gives a new instance the state of a snapshot. A large one can be preempted, and its time counts toward no limit.
+    /// Gives a new instance the state of a snapshot. Applying a large snapshot can be preempted, and the time counts
+    /// toward no limit.
     pub(super) fn apply(self, snapshot: Snapshot) -> Result<(), Exit> {
         let Self { store, instance, memory, module } = self;
         let misfit = || at_waking("its snapshot does not fit its module");
@@ -151,7 +153,8 @@ impl<'a, H: Host> Live<'a, H> {
         self.module.exports.globals.iter().map(read).collect()
     }
 
-    /// LLVM can put the stack before all data. Nothing below its pointer is then in use.
+    /// The number of bytes of unused stack at the start of memory. LLVM can put the stack before all data, and nothing
+    /// below the stack pointer is then in use.
     fn dead_stack(&mut self) -> usize {
         let top = globals::stack_pointer(self.store, self.instance, self.module.exports.stack_pointer).unwrap_or(0);
         if self.module.first_data.is_some_and(|first| top <= first) { top as usize } else { 0 }

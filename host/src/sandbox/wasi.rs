@@ -13,7 +13,7 @@ const WASI: &str = "wasi_snapshot_preview1";
 const BAD_DESCRIPTOR: i32 = 8;
 const NOT_SUPPORTED: i32 = 58;
 
-/// The most in one write. The library writes the rest with another.
+/// The most buffers and bytes that one write takes. The C library writes the rest with another call.
 const PARTS: u32 = 16;
 const BYTES: usize = 4096;
 

@@ -78,8 +78,8 @@ impl<T> Mailbox<T> {
         }
     }
 
-    /// Fills a mailbox that has just been opened, and charges its line to `budget`. Returns `None` if the image has a kind
-    /// or a reason that is not known.
+    /// Fills a mailbox that has just been opened, and charges its line to `budget`. Returns `None` if the image has a
+    /// kind or a reason that is not known.
     pub fn import(&self, image: MailboxImage, budget: &Arc<Budget>) -> Option<()> {
         let mut guard = self.0.lock();
         let open = guard.as_mut()?;

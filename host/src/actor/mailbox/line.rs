@@ -27,7 +27,8 @@ impl<T> Mailbox<T> {
         })
     }
 
-    /// Adds a notice or a stop from another node, whose messages may be in line, and so must come first.
+    /// Adds a notice or a stop from another node. It goes behind the line, because that node's earlier messages may be
+    /// waiting there.
     pub fn post_last(&self, to: Address, notice: Envelope, cost: Charge) -> Result<Woken<T>, Refusal> {
         self.with(to, |open| {
             open.take_one_stop(notice.kind)?;
@@ -42,8 +43,8 @@ impl<T> Mailbox<T> {
         })
     }
 
-    /// Takes a message out of line, and returns false if it has left already. What then comes to the
-    /// front is looked at when the actor next takes mail, which it has while there is a line.
+    /// Takes a message out of line, and returns false if it has already left. The new head of the line is considered
+    /// when the actor next takes mail. A mailbox with a line always has mail to take.
     pub fn leave_line(&self, to: Address, position: u64) -> bool {
         self.with(to, |open| Ok(open.rare.as_mut().and_then(|rare| rare.line.remove(&position)).is_some())) == Ok(true)
     }
@@ -55,7 +56,7 @@ impl<T> Open<T> {
         self.rare.as_ref().is_some_and(|rare| !rare.line.is_empty())
     }
 
-    /// If there is no room for its text, it goes without.
+    /// Queues a notice, without its text if there is no room for the text.
     fn push_notice(&mut self, mut notice: Envelope) {
         if self.make_room(notice.load()).is_err() {
             notice.body = Body::from(&[][..]);

@@ -1,12 +1,13 @@
-//! Published messages. Nobody waits for room for one: the subscriber gets a gap in its place, and nothing more of that
-//! topic until it has had the gap. So there is one gap at most for each topic, and none is missed.
+//! Published messages. A publisher never waits for room. A subscriber without room gets a gap instead of the message,
+//! and nothing more of that topic until it has received the gap. So each topic has at most one gap, and no gap is
+//! missed.
 
 use super::{Mailbox, Open, Refusal, Woken};
 use crate::actor::address::Address;
 use crate::actor::envelope::Envelope;
 
 impl<T> Mailbox<T> {
-    /// Posts a message, or else a gap. Also returns why the message is not in.
+    /// Posts a message, or else a gap. Also returns why the message was refused, if it was.
     pub fn post_published(&self, to: Address, topic: &str, message: Option<&Envelope>) -> (Woken<T>, Option<Refusal>) {
         let post = |open: &mut Open<T>| {
             if open.rare.as_ref().is_some_and(|rare| rare.gaps.contains(topic.as_bytes())) {
@@ -23,7 +24,7 @@ impl<T> Mailbox<T> {
         self.with(to, post).unwrap_or_else(|refusal| (Woken(None), Some(refusal)))
     }
 
-    /// How many gaps wait.
+    /// The number of gaps in the mailbox.
     pub fn gaps(&self) -> usize {
         self.0.lock().as_ref().and_then(|open| open.rare.as_ref()).map_or(0, |rare| rare.gaps.len())
     }
