@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::settings::Settings;
 
-/// The server drops a record of the live bucket at this age, so what the dead leave needs no cleaning.
+/// The server drops a record of the live bucket at this age, so dead nodes' records need no cleanup.
 pub const RECORD_LIFE: Duration = Duration::from_secs(300);
 
 /// NATS elects a leader well within this time.
@@ -18,9 +18,9 @@ const POLL: Duration = Duration::from_millis(100);
 pub struct Bucket {
     purpose: &'static str,
     max_age: Duration,
-    /// The size that it gets in an account that demands one. It is enough for the most that a cluster can write.
+    /// The bucket's size limit, if the NATS account demands one. It is enough for the most that a cluster can write.
     max_bytes: i64,
-    /// In a small account, it takes only one part in this many of the storage.
+    /// In a small account, the bucket takes only `1 / share` of the storage.
     share: i64,
 }
 
@@ -30,7 +30,8 @@ pub const LIVE: Bucket = Bucket { purpose: "live", max_age: RECORD_LIFE, max_byt
 /// Each node id that has ever been taken.
 pub const IDS: Bucket = Bucket { purpose: "ids", max_age: Duration::ZERO, max_bytes: 128 << 20, share: 16 };
 
-/// The library's errors repeat their sources, and some of its requests have no deadline.
+/// Adds a timeout to a request and flattens its error. Some requests of `async_nats` have no deadline, and its errors
+/// repeat their sources.
 pub async fn within<T, E: std::fmt::Display>(time: Duration, request: impl Future<Output = Result<T, E>>) -> Result<T> {
     tokio::time::timeout(time, request).await.ok().context("NATS does not answer")?.map_err(|error| anyhow!("{error}"))
 }
@@ -42,7 +43,7 @@ impl Bucket {
         if let Ok(found) = find().await {
             return Ok(found);
         }
-        // Another node may be making it.
+        // Another node may be making the bucket.
         let made = self.make(&name, jetstream, settings).await;
         find()
             .await
@@ -79,7 +80,8 @@ impl Bucket {
         within(settings.lease(), jetstream.create_stream(config)).await.map(drop)
     }
 
-    /// Returns -1, for no limit, unless the account demands one. `account` is the answer to `$JS.API.INFO`.
+    /// Returns the bucket's size limit: -1, for none, unless the account demands one. `account` is the answer to
+    /// `$JS.API.INFO`.
     fn size_in(&self, account: &Value, replicas: usize) -> i64 {
         let limits = account["tiers"][format!("R{replicas}")].get("limits").unwrap_or(&account["limits"]);
         if limits["max_bytes_required"] != true {
@@ -93,7 +95,8 @@ impl Bucket {
 
 /// Gives both buckets the replicas that the settings ask for, and waits until they take writes.
 ///
-/// A bucket answers nothing while it elects a leader, and another node may be raising it too. So this tries again and again.
+/// A bucket answers nothing while it elects a leader, and another node may be adding replicas too. So this tries again
+/// and again.
 pub async fn replicate(jetstream: &jetstream::Context, settings: &Settings) -> Result<()> {
     let began = Instant::now();
     for bucket in [LIVE, IDS].iter().filter(|_| settings.replicas() > 1) {

@@ -23,12 +23,14 @@ const AT_ONCE: usize = 32;
 /// The most changes that are settled together, and the most records that are written again beside them.
 const ROUND: usize = 256;
 
-/// What each change costs, and how far a node may run ahead. That bounds the records that its guests can leave.
+/// A rate limit: the time that each change costs, and how far a node may run ahead. It bounds the records that its
+/// guests can leave.
 const PACE: Duration = Duration::from_millis(1);
 const BURST: Duration = Duration::from_secs(60);
 
-/// News of an owner's death can outrun the release of its name, so a refusal is checked again after these.
-const SECOND_LOOKS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
+/// News of an owner's death can outrun the release of its name, so a refusal is checked again after each of these
+/// delays.
+const RECHECK_DELAYS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
 
 /// A record is trusted for this long, and written again when half of that is gone.
 const TRUST: Duration = Duration::from_secs(RECORD_LIFE.as_secs() * 4 / 5);
@@ -40,7 +42,7 @@ impl ClusterTask {
         loop {
             if Instant::now() >= review {
                 review = Instant::now() + TRUST / 16;
-                cluster.view.write().forget_the_old(Instant::now());
+                cluster.view.write().forget_expired(Instant::now());
                 let view = cluster.view();
                 aging =
                     view.written.iter().filter(|&(_, &until)| is_aging(until)).map(|(name, _)| name.clone()).collect();
@@ -58,7 +60,7 @@ impl ClusterTask {
         }
     }
 
-    /// No guest's names keep a singleton waiting.
+    /// Takes the next batch of names to settle. Singletons are always included, so guests' names cannot delay them.
     fn next_changes(&self) -> HashSet<Arc<str>> {
         let mut unsettled = self.cluster.unsettled.lock();
         let mut round: HashSet<_> =
@@ -95,7 +97,7 @@ impl ClusterTask {
             }
             _ => {
                 let mut claimed = self.claim(store, own, name).await?;
-                for pause in SECOND_LOOKS {
+                for pause in RECHECK_DELAYS {
                     if claimed.is_err() {
                         sleep(pause).await;
                         claimed = self.claim(store, own, name).await?;
@@ -106,11 +108,11 @@ impl ClusterTask {
             }
         };
         self.node.settle(name, outcome);
-        // Its owner may have ended before the name counted as written.
+        // The name's owner may have ended before the name counted as written.
         if self.node.wants(name) { Ok(()) } else { self.release(store, own, name).await }
     }
 
-    /// The inner error is the node that has it.
+    /// Claims a name for this node. The inner error is the other node that holds the name.
     pub(super) async fn claim(&self, store: &Store, own: Incarnation, name: &Arc<str>) -> Result<Result<(), Address>> {
         let key = name_key(name);
         loop {

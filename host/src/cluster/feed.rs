@@ -1,8 +1,8 @@
 //! Brings the store's changes to the node, each once and in order.
 //!
-//! They come from a watch, which lives on one of the NATS servers. If that one stops, the watch goes silent, and making a
-//! new one may have to wait for an election. So whenever the watch is behind, the changes are fetched one by one from the
-//! bucket's leader, and the lease depends on no other server.
+//! The changes come from a watch, which lives on one of the NATS servers. If that server stops, the watch goes silent,
+//! and making a new one may have to wait for an election. So whenever the watch is behind, the changes are fetched one
+//! by one from the bucket's leader, and the lease depends on no other server.
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -21,7 +21,7 @@ struct Feed<'a, F> {
     /// The revision of the last change that was applied.
     applied: AtomicU64,
     is_stalled: Notify,
-    /// How long the watch may be behind and bring nothing.
+    /// How long the watch may lag and deliver nothing before it counts as stalled.
     patience: Duration,
 }
 
@@ -63,7 +63,7 @@ impl<F: Fn(u64, Option<Change>)> Feed<'_, F> {
         }
     }
 
-    /// The node's own renewals keep raising the highest revision, so a silent watch shows within a beat.
+    /// The node's own renewals keep raising the highest revision, so a silent watch is noticed within a heartbeat.
     async fn fetch_while_stalled(&self) -> Infallible {
         loop {
             let (applied, highest) = (self.applied.load(Relaxed), self.store.revisions.highest());

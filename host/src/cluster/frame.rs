@@ -8,13 +8,13 @@ use crate::actor::address::{Address, Target};
 use crate::actor::envelope::Ticket;
 use crate::actor::failure::{Failure, Status};
 
-/// The most that one message can have between nodes, whatever its `message_size`.
+/// The largest body of a message between nodes, whatever its `message_size`.
 pub const BODY_BYTES: usize = 64 << 20;
 const FRAME_BYTES: usize = BODY_BYTES + (1 << 20);
 
 #[derive(Serialize, Deserialize)]
 pub enum Frame<'a> {
-    /// It is paid back by a `Credit` once it is in the mailbox.
+    /// The receiving node answers with a `Credit` once the message is in the mailbox.
     Message {
         from: Address,
         lane: u32,
@@ -38,7 +38,7 @@ pub enum Frame<'a> {
         source: Address,
         format: u32,
     },
-    /// The node answers this itself.
+    /// The receiving node answers this itself, not one of its actors.
     Query {
         from: Ticket,
         about: Target<'a>,
@@ -56,7 +56,7 @@ pub enum Frame<'a> {
     Unwatch {
         from: Ticket,
     },
-    /// With each layer of the sender's `kill` grants. An operator has none to meet.
+    /// `grants` has each layer of the sender's `kill` grants. An operator's command has no layers to satisfy.
     Command {
         from: Address,
         whom: Target<'a>,
@@ -64,12 +64,12 @@ pub enum Frame<'a> {
         grants: Vec<Vec<String>>,
     },
     Spawn(Spawn),
-    /// A `Spawn` has got its address, and is yet to start.
+    /// The child of a `Spawn` has got its address, and has yet to start.
     Spawned {
         to: Ticket,
         child: Address,
     },
-    /// Its parent has ended, or no longer waits for it to start.
+    /// The child's parent has ended, or no longer waits for it to start.
     EndChild {
         child: Address,
         is_late: bool,
@@ -83,7 +83,7 @@ pub enum Frame<'a> {
         topic: &'a str,
         format: u32,
     },
-    /// For a node that has asked for no more mail: all that was sent to it has come before this.
+    /// Tells a node that has asked for no more mail that all its mail from the sender came before this frame.
     Flushed,
 }
 
@@ -117,7 +117,7 @@ pub struct Spawn {
     pub name: Option<String>,
     pub format: u32,
     pub is_linked: bool,
-    /// The parent's family, limits and grants, as JSON. An operator's actor founds a family.
+    /// The parent's family, limits and grants, as JSON. An actor that an operator spawns starts a new family.
     pub heritage: Option<String>,
 }
 
@@ -136,7 +136,7 @@ pub fn check_size(body: &[u8]) -> Result<(), Failure> {
 }
 
 impl Frame<'_> {
-    /// The actor that it speaks for, which must be the sending node's.
+    /// The actor that the frame speaks for, which must belong to the sending node.
     pub fn sender(&self) -> Option<Address> {
         match self {
             Self::Message { from, .. } | Self::Command { from, .. } | Self::Publish { from, .. } => Some(*from),

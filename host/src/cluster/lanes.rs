@@ -1,5 +1,5 @@
-//! Credit for messages to another node. Each sender has a lane to each receiver, so one that is slow holds up
-//! only those who send to it. A message takes room in its lane, at its family's cost, until it is in the mailbox.
+//! Credit for messages to another node. Each sender has a lane to each receiver, so a slow receiver holds up
+//! only its own senders. A message counts against its lane, and is charged to its family, until it is in the mailbox.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -16,7 +16,7 @@ use crate::actor::envelope::{CallId, Envelope, Ticket};
 use crate::actor::failure::Failure;
 use crate::actor::mailbox::Refusal;
 
-/// An empty lane takes any one message.
+/// A lane's capacity. An empty lane accepts one message of any size.
 const LANE_BYTES: usize = 256 << 10;
 
 /// A message on its way out.
@@ -29,7 +29,8 @@ pub struct Letter<'a> {
     pub budget: &'a Arc<Budget>,
 }
 
-/// What the receiver owes for one message. While that waits in line at a full mailbox, this is its id there.
+/// What the receiver owes for one message. While the message waits in line at a full mailbox, its credit serves as its
+/// id there.
 #[derive(Clone, Copy)]
 pub struct Credit {
     pub lane: u32,
@@ -41,7 +42,7 @@ impl Credit {
         Self { lane, weight: weight(body) as u32 }
     }
 
-    /// No call has an id with the top bit set.
+    /// Packs the credit into an id. The top bit is set, which it never is in a call's id.
     pub fn id(self) -> u64 {
         1 << 63 | u64::from(self.lane) << 32 | u64::from(self.weight)
     }
@@ -64,19 +65,19 @@ struct Waiting {
 
 struct Lane {
     under_way: Charge,
-    /// By the sender's call, whose numbers rise.
+    /// Messages that wait for credit. Call ids rise, so the messages are in the order of sending.
     waiting: BTreeMap<CallId, Waiting>,
 }
 
 impl Lane {
-    fn has_room(under_way: &Charge, body: &[u8]) -> bool {
+    fn has_capacity(under_way: &Charge, body: &[u8]) -> bool {
         under_way.bytes() == 0 || under_way.bytes() + weight(body) <= LANE_BYTES
     }
 }
 
 #[derive(Default)]
 pub struct Lanes {
-    /// A lane's number is a hash of its target. Two that collide only share their room.
+    /// A lane's number is a hash of its target. Two targets that collide only share one lane's capacity.
     numbers: RandomState,
     open: FxHashMap<(Address, u32), Lane>,
 }
@@ -86,12 +87,12 @@ impl Lanes {
         (self.numbers.hash_one(to) >> 33) as u32
     }
 
-    /// Whether a request would pass messages that wait.
+    /// Whether a request would overtake messages that wait in the lane.
     pub(super) fn has_line(&self, from: Address, to: Target<'_>) -> bool {
         !self.open.is_empty() && self.open.get(&(from, self.number(to))).is_some_and(|lane| !lane.waiting.is_empty())
     }
 
-    /// In a full lane, a message with a call waits, and the lane's number comes back.
+    /// Sends a message. If the lane is full, a message with a `call` waits, and the lane's number is returned.
     pub(super) fn send(
         &mut self,
         letter: Letter<'_>,
@@ -101,9 +102,9 @@ impl Lanes {
         let Letter { from, to, format, body, budget } = letter;
         let (number, charge) = (self.number(to), Charge::new(budget, weight(body)));
         match self.open.entry((from, number)) {
-            Entry::Vacant(place) => _ = place.insert(Lane { under_way: charge?, waiting: BTreeMap::new() }),
+            Entry::Vacant(entry) => _ = entry.insert(Lane { under_way: charge?, waiting: BTreeMap::new() }),
             Entry::Occupied(mut lane) => match (lane.get_mut(), call) {
-                (lane, _) if lane.waiting.is_empty() && Lane::has_room(&lane.under_way, body) => {
+                (lane, _) if lane.waiting.is_empty() && Lane::has_capacity(&lane.under_way, body) => {
                     lane.under_way.absorb(&mut charge?)
                 }
                 (lane, Some(call)) => {
@@ -118,12 +119,12 @@ impl Lanes {
         Ok(None)
     }
 
-    /// Returns the senders whose messages have now gone.
+    /// Applies credit to a lane, and returns the senders whose waiting messages have now been sent.
     pub(super) fn credit(&mut self, from: Address, number: u32, weight: u64, link: &mut Link) -> Vec<Ticket> {
         let Entry::Occupied(mut entry) = self.open.entry((from, number)) else { return Vec::new() };
         let (Lane { under_way, waiting }, mut gone) = (entry.get_mut(), Vec::new());
         under_way.shrink(under_way.bytes().min(weight as usize));
-        while let Some(first) = waiting.first_entry().filter(|first| Lane::has_room(under_way, &first.get().body)) {
+        while let Some(first) = waiting.first_entry().filter(|first| Lane::has_capacity(under_way, &first.get().body)) {
             let (call, Waiting { to, format, body, mut charge }) = first.remove_entry();
             link.push(&Frame::Message { from, lane: number, to: Target::parse(&to), format }, &body, None);
             under_way.absorb(&mut charge);
@@ -135,7 +136,7 @@ impl Lanes {
         gone
     }
 
-    /// Returns false if the message has gone.
+    /// Removes a waiting message. Returns false if it has already been sent.
     pub fn withdraw(&mut self, ticket: Ticket, number: u32) -> bool {
         self.open.get_mut(&(ticket.caller, number)).is_some_and(|lane| lane.waiting.remove(&ticket.call).is_some())
     }

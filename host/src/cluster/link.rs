@@ -1,7 +1,7 @@
 //! A stream of bytes each way between two nodes, cut into packets. It has no I/O and no clock.
 //!
 //! Nothing is sent twice. Each packet says where in the stream it starts, so a gap shows, at the latest with the
-//! next empty packet. The end that sees one starts a new epoch, and the other follows when it hears of that.
+//! next empty packet. The end that sees a gap starts a new epoch, and the other follows when it hears of that.
 
 use std::collections::VecDeque;
 
@@ -14,16 +14,16 @@ use crate::actor::budget::Charge;
 const MAGIC: &[u8] = b"wasp";
 pub const VERSION: u8 = 1;
 
-/// No header is longer.
+/// The maximum length of a header.
 pub const HEADER_BYTES: usize = 80;
 
-/// The most that is on its way to one node. It keeps the server from dropping a node as a slow consumer.
+/// The most unacknowledged bytes to one node. This limit keeps the server from dropping a node as a slow consumer.
 const WINDOW: u64 = 4 << 20;
 
-/// A queue up to this size keeps its room when it empties.
+/// A queue up to this size keeps its allocation when it empties.
 const KEPT_BYTES: usize = 1 << 20;
 
-/// A packet is [`MAGIC`], [`VERSION`], this in postcard, and a part of the stream.
+/// A packet is [`MAGIC`], [`VERSION`], this header in postcard, and a part of the stream.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Header {
     pub from: Incarnation,
@@ -37,7 +37,7 @@ pub struct Header {
 pub struct Position {
     epoch: u64,
     offset: u64,
-    /// How much of the other stream has come.
+    /// How many bytes of the opposite stream have been received.
     received: u64,
 }
 
@@ -50,7 +50,7 @@ impl Header {
         packet
     }
 
-    /// The error has the version, if that is what is wrong.
+    /// Parses a packet. If the packet's version is what is wrong, the error holds that version.
     pub fn read(packet: &[u8]) -> Result<(Self, &[u8]), Option<u8>> {
         match packet.strip_prefix(MAGIC) {
             Some([VERSION, rest @ ..]) => postcard::take_from_bytes(rest).map_err(|_| None),
@@ -63,9 +63,9 @@ impl Header {
 #[derive(Debug, PartialEq)]
 #[must_use]
 pub enum Arrival {
-    /// It is next in the stream.
+    /// The packet is next in the stream.
     Next,
-    /// It is of an earlier epoch, or has come before.
+    /// The packet is from an earlier epoch, or is a duplicate.
     Stale,
     /// The link must start over in this epoch, and then look at the packet again.
     Break(u64),
@@ -74,10 +74,10 @@ pub enum Arrival {
 #[derive(Default)]
 pub struct Link {
     pub epoch: u64,
-    /// It is unsent from `start` on.
+    /// Outgoing bytes. Those from `start` on have not been sent yet.
     queue: Vec<u8>,
     start: usize,
-    /// Each lasts until the stream has been sent up to its offset.
+    /// Each charge is held until the stream has been sent up to its offset.
     charges: VecDeque<(u64, Charge)>,
     sent: u64,
     acknowledged: u64,
@@ -105,7 +105,7 @@ impl Link {
         self.unsent().min((WINDOW - (self.sent - self.acknowledged)) as usize)
     }
 
-    /// Whether a packet is due before the next beat.
+    /// Whether a packet is due before the next heartbeat.
     pub fn is_due(&self) -> bool {
         self.sendable() > 0 || self.received - self.told >= WINDOW / 4
     }

@@ -1,7 +1,7 @@
 //! A node's terms in the cluster: joining, renewing the lease, ending the leases of the dead, and joining again.
 //!
 //! No two clocks are compared. A node counts its lease from before it sent a renewal, and keeps three quarters
-//! of it. Another counts from when it saw that renewal, waits for all of it, and then writes over that very
+//! of it. Another node counts from when it saw that renewal, waits for the whole lease, and then writes over that very
 //! revision. So the holder has given up before anyone can act on its end.
 
 use std::convert::Infallible;
@@ -23,7 +23,7 @@ use crate::actor::address::Address;
 use crate::actor::failure::Status;
 use crate::log::Level;
 
-/// Whoever waits for the first term to begin.
+/// Wakes the caller of `join`, which waits for the first term to begin.
 type Joiner = Option<oneshot::Sender<Result<()>>>;
 
 /// During an election, NATS drops requests without an answer. A renewal is given up after this long, and sent again.
@@ -42,7 +42,7 @@ struct Memory {
     must_outwait_leases: bool,
 }
 
-/// A record cannot have this node wait for longer than a manifest could.
+/// The lease's length, capped so that a record cannot make this node wait longer than a manifest could.
 fn length(lease: &Lease) -> Duration {
     lease.length.min(Duration::from_nanos(MAX_LEASE.0))
 }
@@ -51,7 +51,7 @@ fn still_lives(node: Address) -> anyhow::Error {
     anyhow!("the node {node} still runs, and has the same actors: a checkpoint and its original cannot both be members")
 }
 
-/// Waits until no node answers for `origin`, and fails if one shows that it lives.
+/// Waits until no node answers for `origin`, and fails if that node renews its lease meanwhile.
 pub async fn outlast(store: &Store, origin: Address) -> Result<()> {
     let (Some(Incarnation { node, term }), _) = store.read(&name_key(&origin.to_string())).await? else {
         return Ok(());
@@ -132,7 +132,7 @@ impl ClusterTask {
         }
     }
 
-    /// If this fails, the others wait for the lease to run out.
+    /// Marks this node's lease as over. If the write fails, the other nodes wait for the lease to run out.
     async fn resign(&self, own: Incarnation) {
         let (cluster, key) = (&self.cluster, node_key(own.node));
         let resign = async {
@@ -156,7 +156,7 @@ impl ClusterTask {
         }
     }
 
-    /// One term.
+    /// Runs one term of membership, and returns the error that ended it.
     async fn serve(self: &Arc<Self>, own: Incarnation, memory: &mut Memory, joiner: &mut Joiner) -> Result<Infallible> {
         let (cluster, settings) = (&self.cluster, &self.cluster.settings);
         let is_connected = cluster.client.connection_state() == async_nats::connection::State::Connected;
@@ -201,7 +201,7 @@ impl ClusterTask {
     }
 
     async fn expire(&self) -> Result<Infallible> {
-        // The first look at a large store takes a while.
+        // The first read of a large store takes a while.
         let first = Instant::now() + 4 * self.cluster.settings.lease();
         loop {
             let (until, now) = (self.cluster.view().until.unwrap_or(first), Instant::now());
@@ -287,7 +287,7 @@ impl ClusterTask {
         self.cluster.seen.send_replace(revision);
     }
 
-    /// Returns whether it is more than a renewal.
+    /// Applies a node's lease to the view. Returns whether the change is more than a renewal.
     fn note_lease(self: &Arc<Self>, own: Incarnation, node: Address, lease: Lease, revision: u64) -> bool {
         let (mut view, renewed, incarnation) =
             (self.cluster.view.write(), Instant::now(), Incarnation { node, term: lease.term });

@@ -1,8 +1,8 @@
 //! One node's part in a cluster. NATS carries the bytes, and its key-value store decides who is a member and
 //! who has a name. `docs/cluster.md` has the rules.
 //!
-//! All that waits for NATS is tasks, which one thread at a time runs. Others read the [`View`], and queue frames at a [`Peer`].
-//! Neither lock is held while the node is called.
+//! Everything that waits for NATS runs in async tasks, which one thread at a time drives. Other threads read the
+//! [`View`], and queue frames at a [`Peer`]. Neither lock is held while the node is called.
 
 mod buckets;
 mod claims;
@@ -44,20 +44,20 @@ use crate::actor::budget::Budget;
 use crate::actor::failure::Failure;
 use crate::log::Level;
 
-/// What the cluster needs from its node. None of it may block.
+/// What the cluster needs from its node. No method may block.
 pub trait Handler: Send + Sync {
-    /// An error breaks the link.
+    /// Handles a frame from `peer`. An error breaks the link.
     fn receive(&self, peer: &Arc<Peer>, frame: Frame<'_>, body: &[u8]) -> Result<(), Failure>;
-    /// A link has broken, with all this under way.
+    /// The link to `peer` has broken. `in_flight` holds everything that was under way on it.
     fn lose(&self, peer: &Peer, in_flight: InFlight, cause: &Failure);
     /// A link works again. What was sent since it broke is lost.
     fn resume(&self);
     /// The global names that actors here have, or wait for.
     fn wanted(&self) -> Vec<Arc<str>>;
     fn wants(&self, name: &str) -> bool;
-    /// The global names in its manifest.
+    /// The global names in the node's manifest.
     fn singletons(&self) -> Vec<String>;
-    /// This node has a name that it wants, or cannot have it.
+    /// Reports whether this node has got a global name that it wants.
     fn settle(&self, name: &str, outcome: Result<(), Failure>);
     /// The lease is over, and with it this node's hold on every name.
     fn isolate(&self, cause: &Failure);
@@ -67,20 +67,20 @@ pub trait Handler: Send + Sync {
 pub struct Cluster {
     /// The origin of the addresses that this start of the node makes.
     pub id: Address,
-    /// That, and those of the addresses that it has restored.
+    /// `id`, and the origins of the addresses that this node has restored.
     origins: Vec<Address>,
     settings: Settings,
     client: Client,
     pub driver: Arc<Driver>,
     view: RwLock<View>,
-    /// The store's revision as far as the view has it.
+    /// The latest revision of the store that has been applied to the view.
     seen: watch::Sender<u64>,
     /// The latest revision, as far as is known here, that changed a member or a name.
     changed: AtomicU64,
     /// Names on which the store may not agree with the node.
     unsettled: Mutex<HashSet<Arc<str>>>,
     has_unsettled: Notify,
-    /// Dropping them wakes the threads that wait for the view to be current.
+    /// Dropping these senders wakes the threads that wait for the view to be current.
     catching_up: Mutex<Vec<SyncSender<()>>>,
     events: Arc<Events>,
     refuses_mail: AtomicBool,
@@ -88,7 +88,7 @@ pub struct Cluster {
     has_left: watch::Sender<bool>,
 }
 
-/// A cluster with its node, which is what the tasks share.
+/// The state that the cluster's tasks share: the cluster and its node.
 struct ClusterTask {
     cluster: Arc<Cluster>,
     node: &'static dyn Handler,
@@ -137,7 +137,7 @@ impl Cluster {
         wait(&runtime, connect).map_err(|error| reported.explain(error)).context(refusal)
     }
 
-    /// Returns once the node is a member, and has or has lost each name that it wants. Mail that waits for room
+    /// Returns once the node is a member, and each name that it wants is claimed or refused. Mail that waits for room
     /// here is charged to `memory`.
     pub fn join(self: &Arc<Self>, node: &'static dyn Handler, memory: Arc<Budget>) -> Result<()> {
         let task = Arc::new(ClusterTask { cluster: self.clone(), node, memory });
@@ -146,7 +146,8 @@ impl Cluster {
             .context(self.settings.refusal())
     }
 
-    /// Asks the other nodes to refuse mail for this one, and blocks until all that they have accepted has come.
+    /// Asks the other nodes to refuse mail for this one, and blocks until all the mail that they have already accepted
+    /// has arrived.
     pub fn refuse_new_mail(&self) {
         /// A node that is frozen, or of an older release, never answers.
         const PATIENCE: Duration = Duration::from_secs(2);
@@ -171,13 +172,13 @@ impl Cluster {
         self.view.read()
     }
 
-    /// All other members. It fails if this node is cut off.
+    /// Returns all other members. Fails if this node is cut off.
     pub fn peers(&self) -> Result<Vec<Arc<Peer>>, Failure> {
         let view = self.view();
         view.check_standing().map(|()| view.peers().cloned().collect())
     }
 
-    /// Whether an address is this node's to answer for.
+    /// Whether this node is responsible for `address`.
     pub fn answers_for(&self, address: Address) -> bool {
         address.origin_of() == Address::NOBODY || self.origins.contains(&address.origin_of())
     }
@@ -192,10 +193,10 @@ impl Cluster {
         }
     }
 
-    /// The node has come to want a name, or has ceased to.
+    /// Call this when the node starts or stops wanting a global name.
     pub fn review(&self, name: &str, is_wanted: impl FnOnce() -> bool) {
         let mut unsettled = self.unsettled.lock();
-        // A name that has come and gone unwritten must take no room, since a guest can make them without end.
+        // A name that was dropped before it was written must use no memory, since a guest can make any number.
         if is_wanted() || self.view().written.contains_key(name) {
             unsettled.insert(name.into());
             self.has_unsettled.notify_one();

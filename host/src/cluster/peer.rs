@@ -1,4 +1,4 @@
-//! Another node: the link to it, and all that is under way on that. One lock covers both, so whatever is begun
+//! Another node: the link to it, and the in-flight state of that link. One lock covers both, so whatever is begun
 //! on a link is either ended by the other node or found when the link breaks. No other lock is taken under it.
 
 use std::collections::HashMap;
@@ -24,7 +24,7 @@ use crate::actor::mailbox::Refusal;
 /// The most that is queued for one node, and the most that it has waiting here. Families meet their own limits first.
 pub const BUFFER_BYTES: usize = 1 << 30;
 
-/// An actor of this node's making on the other.
+/// An actor that this node has spawned on the other node.
 pub struct RemoteChild {
     pub parent: Address,
     pub name: Option<String>,
@@ -34,7 +34,7 @@ pub struct RemoteChild {
 
 pub enum PendingCall {
     Reply,
-    /// A spawn that has no address yet, and then one that has.
+    /// A spawn whose child has no address yet. It becomes `Start` once the child has one.
     Spawn(Box<RemoteChild>),
     Start(Address),
 }
@@ -49,7 +49,7 @@ pub struct InFlight {
     pub children: HashMap<Address, RemoteChild>,
     /// The children that were spawned with a global name.
     pub names: HashMap<String, Address>,
-    /// Actors here that end with a parent there.
+    /// Local actors that end when their parent on the other node ends.
     pub dependents: FxHashSet<Address>,
 }
 
@@ -57,25 +57,25 @@ pub struct InFlight {
 struct State {
     link: Link,
     in_flight: InFlight,
-    /// Credit is summed up until a packet goes.
+    /// Credit owed to the other node, summed by sender and lane until the next packet is sent.
     owed: HashMap<(Address, u32), u64>,
     has_heard: bool,
     is_closed: bool,
     /// Whether the other node has asked for no more mail.
     refuses_mail: bool,
-    /// Whether it has answered the same wish of this node.
+    /// Whether the other node has answered this node's request for no more mail.
     has_flushed: bool,
 }
 
 pub struct Peer {
     pub(super) incarnation: Incarnation,
-    /// For what the other node has waiting here.
+    /// Pays for the other node's mail that waits here.
     pub budget: Arc<Budget>,
     state: Mutex<State>,
     /// Only the cluster's tasks take this.
     pub(super) reassembly: Mutex<Reassembly>,
     pub(super) is_due: Notify,
-    /// Whether the next packet that comes follows a time in which the two nodes were apart.
+    /// Whether the next packet that comes follows a time in which the two nodes were disconnected.
     pub(super) is_resuming: AtomicBool,
 }
 
@@ -110,7 +110,8 @@ impl Peer {
         done
     }
 
-    /// Notes what a frame begins and queues it, unless `note` fails. `budget` pays until it is sent.
+    /// Has `note` update the in-flight state, and queues the frame unless that fails. `budget` pays until the frame is
+    /// sent.
     pub fn begin(
         &self,
         frame: &Frame<'_>,
@@ -149,7 +150,7 @@ impl Peer {
         Ok(())
     }
 
-    /// Begins what an answer ends.
+    /// Queues a frame that expects an answer, and records `call` as pending until the answer arrives.
     pub fn ask(
         &self,
         from: Ticket,
@@ -167,12 +168,12 @@ impl Peer {
         })
     }
 
-    /// For a short frame that follows from another, and so is never refused.
+    /// Queues a short frame that results from an earlier one, and so is never refused.
     pub fn tell(&self, frame: &Frame<'_>, body: &[u8]) {
         self.push(frame, body, None);
     }
 
-    /// A peer that is gone takes nothing.
+    /// Queues a frame, or drops it if the peer is gone.
     fn push(&self, frame: &Frame<'_>, body: &[u8], charge: Option<Charge>) {
         _ = self.change(|state| {
             state.link.push(frame, body, charge);
@@ -180,7 +181,7 @@ impl Peer {
         });
     }
 
-    /// With a call, the message may wait for room. It then returns its lane.
+    /// Sends a message. With a `call`, the message may wait in a full lane, and the lane's number is then returned.
     pub fn send(&self, letter: Letter<'_>, call: Option<CallId>) -> Result<Option<u32>, Failure> {
         frame::check_size(letter.body)?;
         self.change(|state| {
@@ -188,7 +189,7 @@ impl Peer {
         })
     }
 
-    /// A message of the other node's has left the way.
+    /// Gives the other node credit for one of its messages that is no longer in flight.
     pub fn pay(&self, to: Address, Credit { lane, weight }: Credit) {
         _ = self.change(|state| {
             *state.owed.entry((to, lane)).or_default() += u64::from(weight);
@@ -196,7 +197,7 @@ impl Peer {
         });
     }
 
-    /// Returns the senders who have waited for this credit.
+    /// Applies credit from the other node, and returns the senders whose waiting messages it has released.
     pub fn collect(&self, from: Address, lane: u32, weight: u64) -> Vec<Ticket> {
         let release = |state: &mut State| {
             // Messages that wait for a node that is stopping never go, and fail once it has left.
@@ -210,9 +211,9 @@ impl Peer {
     }
 }
 
-/// The side of the cluster's tasks.
+/// Methods that the cluster's tasks call.
 impl Peer {
-    /// Returns nothing if no packet is due and none is `forced`.
+    /// Makes the next packet. Returns `None` if no packet is due and none is `forced`.
     pub(super) fn cut<T>(&self, most: usize, forced: bool, write: impl FnOnce(Position, &[u8]) -> T) -> Option<T> {
         let mut state = self.state.lock();
         for ((to, lane), weight) in std::mem::take(&mut state.owed) {
@@ -230,7 +231,8 @@ impl Peer {
         self.change(arrive).unwrap_or(Arrival::Stale)
     }
 
-    /// Whether a packet has come since this was last asked, and how much is queued. Nothing, once it is closed.
+    /// Returns whether a packet has arrived since the last call, and how many bytes are queued. Returns `None` once the
+    /// peer is closed.
     pub(super) fn look(&self) -> Option<(bool, usize)> {
         self.change(|state| Ok((std::mem::take(&mut state.has_heard), state.link.unsent()))).ok()
     }
@@ -250,7 +252,7 @@ impl Peer {
         self.state.lock().link.unsent() == 0
     }
 
-    /// Starts over, in the next epoch unless the other node has named one.
+    /// Resets the link, in the next epoch unless the other node has named one.
     pub(super) fn restart(&self, epoch: Option<u64>) -> InFlight {
         *self.reassembly.lock() = Reassembly::default();
         let mut state = self.state.lock();
@@ -277,7 +279,7 @@ impl Frame<'_> {
         Charge::new(budget, lanes::weight(body) + self.extra_bytes())
     }
 
-    /// What it has beyond numbers.
+    /// The bytes of the frame's strings.
     fn extra_bytes(&self) -> usize {
         let text = |target: &Target<'_>| if let Target::Name(name) = target { name.len() } else { 0 };
         match self {

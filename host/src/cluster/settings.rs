@@ -20,9 +20,10 @@ pub const MAX_LEASE: Time = Time(60 * SECOND);
 /// What the connection to NATS reports by itself.
 #[derive(Default)]
 pub struct Events {
-    /// The server's last complaint, such as a violation of permissions. No request fails with it: they only time out.
+    /// The server's last error, such as a permission violation. No request fails with it: requests only time out.
     pub server_error: watch::Sender<Option<String>>,
-    /// Has the lease renewed ahead of its time. After a reconnect, that finds out whether the store is still the same.
+    /// Triggers an early renewal of the lease. After a reconnect, the renewal finds out whether the store is still the
+    /// same.
     pub renew_now: Notify,
 }
 
@@ -37,7 +38,7 @@ impl Events {
         }
     }
 
-    /// Adds the server's last complaint, which is likely the cause of the error.
+    /// Adds the server's last error, which is likely the cause of `error`.
     pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         match &*self.server_error.borrow() {
             Some(complaint) => error.context(format!("NATS says \"{complaint}\"")),
@@ -68,7 +69,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// A key whose value cannot be, and why.
+    /// Returns the first key whose value is invalid, and the reason.
     pub fn fault(&self) -> Option<(&'static str, String)> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
         if !(1..=64).contains(&self.name.len()) || !self.name.chars().all(is_plain) {
@@ -84,8 +85,8 @@ impl Settings {
         }
     }
 
-    /// As the environment changes them, and with paths that start from `folder`. Returns nothing for a node
-    /// that runs alone.
+    /// Returns the settings with the environment's overrides, and with paths resolved against `folder`. Returns `None`
+    /// for a node that runs alone.
     pub fn in_force(&self, folder: &Path) -> Result<Option<Self>> {
         let mut settings = self.clone();
         for (variable, setting) in [("WASPNEST_NATS", &mut settings.nats), ("WASPNEST_CLUSTER", &mut settings.name)] {
@@ -110,7 +111,7 @@ impl Settings {
         self.replicas.0
     }
 
-    /// How often the lease is renewed, and a link shows that it lives.
+    /// The heartbeat interval: how often the lease is renewed, and how often an idle link sends a packet.
     pub(super) fn beat(&self) -> Duration {
         self.lease() / 8
     }

@@ -18,7 +18,7 @@ use super::revisions::Revisions;
 use super::settings::Settings;
 use crate::actor::address::Address;
 
-/// One node, from a join until its lease ends. A term that is over never goes on.
+/// One node, from a join until its lease ends. A term that is over never resumes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Incarnation {
     pub node: Address,
@@ -43,7 +43,7 @@ impl Lease {
         Self { term, is_over: true, ..Self::default() }
     }
 
-    /// However old this record is, it says so only of a term that is over.
+    /// Whether `term` is over. A `true` is reliable even if this record is out of date.
     pub fn has_ended(&self, term: u64) -> bool {
         self.term > term || (self.term == term && self.is_over)
     }
@@ -55,7 +55,7 @@ pub enum Change {
 }
 
 impl Change {
-    /// Returns nothing for a key or a record that is not understood.
+    /// Returns `None` for a key or a record that is not understood.
     pub fn read(key: &str, record: &[u8]) -> Option<Self> {
         match key.split_once('.')? {
             ("node", id) => Some(Self::Node(Address(u64::from_str_radix(id, 16).ok()?), decode(record)?)),
@@ -83,13 +83,13 @@ pub struct Store {
     /// When the server made the bucket. If that changes, all records have been lost.
     pub created: i128,
     pub revisions: Arc<Revisions>,
-    /// The key and revision of this node's latest claim, until a renewal has found it to be there still.
+    /// The key and revision of this node's latest claim, until a renewal has confirmed that the store still has it.
     unconfirmed: Mutex<Option<(String, u64)>>,
     patience: Duration,
 }
 
 impl Store {
-    /// Makes the buckets, unless they are there.
+    /// Makes the buckets, unless they exist.
     pub async fn open(client: &async_nats::Client, settings: &Settings) -> Result<Self> {
         let jetstream = jetstream::new(client.clone());
         buckets::replicate(&jetstream, settings).await?;
@@ -99,7 +99,7 @@ impl Store {
         Ok(Self { live, ids, created, revisions: Arc::default(), unconfirmed: Mutex::default(), patience })
     }
 
-    /// Draws an id that no node of this cluster has had.
+    /// Picks a random id that no node of this cluster has had.
     pub async fn take_id(&self, unfit: &[Address]) -> Result<Address> {
         for _ in 0..1000 {
             let id = Address::origin(getrandom::u64()?);
@@ -110,12 +110,12 @@ impl Store {
         bail!("nearly all node ids have been used: give the cluster a new name")
     }
 
-    /// Returns whether it was new.
+    /// Records a node id as taken, and returns whether it was unused.
     pub async fn mark_id(&self, id: Address) -> Result<bool> {
         Ok(self.replace(&self.ids, &node_key(id), Vec::new(), 0).await?.is_some())
     }
 
-    /// Every record that is newer than `revision`, and then every change.
+    /// Watches every record that is newer than `revision`, and then every change.
     pub async fn watch_after(&self, revision: u64) -> Result<kv::Watch> {
         within(self.patience, self.live.watch_all_from_revision(revision + 1)).await
     }
@@ -130,7 +130,7 @@ impl Store {
         }))
     }
 
-    /// The record, and the revision to write over. Both may be out of date.
+    /// Returns the record, and the revision to write over. Both may be out of date.
     pub async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<(Option<T>, u64)> {
         let subject = format!("{}{key}", self.live.prefix);
         let found = self.fetch(self.live.stream.get_last_raw_message_by_subject(&subject)).await?;
@@ -151,7 +151,7 @@ impl Store {
         within(self.patience, found).await
     }
 
-    /// Returns the new revision, or nothing if `revision` was not the latest.
+    /// Returns the new revision, or `None` if `revision` was not the latest.
     pub async fn write(&self, key: &str, record: &impl Serialize, revision: u64) -> Result<Option<u64>> {
         let highest = self.revisions.highest();
         match self.replace(&self.live, key, serde_json::to_vec(record)?, revision).await? {
@@ -170,7 +170,8 @@ impl Store {
         Ok(written)
     }
 
-    /// Like [`write`](Self::write), for this node's lease. It also fails if the store has lost one of the node's claims.
+    /// Like [`write`](Self::write), for this node's lease. It also fails if the store has lost one of the node's
+    /// claims.
     ///
     /// A store loses only its latest writes. So if the last claim is there after this renewal, all are, and none can be
     /// lost later unless this renewal is lost too, which the next one notices.

@@ -21,13 +21,13 @@ use crate::log::{Allowed, Level, Rate};
 
 const PACKET_BYTES: usize = 256 << 10;
 
-/// The most that waits for the view. What is beyond it is dropped, and so shows as a gap.
+/// The most bytes of packets that wait for the view to catch up. Further packets are dropped, and show as a gap.
 const EARLY_BYTES: usize = 32 << 20;
 
 /// Packets from senders who know more of the store than this node does yet.
 #[derive(Default)]
 struct Early {
-    /// With when each sender's first came.
+    /// Each sender's packets, and when the first of them arrived.
     senders: HashMap<Incarnation, (Instant, VecDeque<Vec<u8>>)>,
     bytes: usize,
 }
@@ -40,7 +40,7 @@ impl Early {
         }
     }
 
-    /// Drops those that `take` has taken, and all of a sender that has waited for `patience`.
+    /// Drops the packets that `take` accepts, and all packets of a sender that has waited for `patience`.
     fn retry(&mut self, patience: Duration, mut take: impl FnMut(&[u8]) -> bool) {
         self.senders.retain(|_, (since, packets)| {
             while let Some(packet) = packets.pop_front_if(|packet| take(packet) || since.elapsed() > patience) {
@@ -58,7 +58,9 @@ impl ClusterTask {
             let packet = tokio::select! {
                 biased;
                 _ = seen.changed(), if !early.senders.is_empty() => {
-                    let take = |packet: &[u8]| Header::read(packet).is_ok_and(|(header, bytes)| self.take(&header, bytes));
+                    let take = |packet: &[u8]| {
+                        Header::read(packet).is_ok_and(|(header, bytes)| self.take(&header, bytes))
+                    };
                     early.retry(self.cluster.settings.lease(), take);
                     continue;
                 }
@@ -82,7 +84,7 @@ impl ClusterTask {
         }
     }
 
-    /// Returns false if the packet is early.
+    /// Handles a packet. Returns false if the packet must wait for the view to catch up.
     fn take(&self, header: &Header, bytes: &[u8]) -> bool {
         let view = self.cluster.view();
         if header.to_term != view.own.term {

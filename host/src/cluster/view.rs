@@ -1,4 +1,4 @@
-//! What this node knows of the cluster: a copy of the store, and its own standing in it.
+//! What this node knows of the cluster: a copy of the store, and whether this node is a member.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -19,21 +19,21 @@ pub struct Member {
     pub(super) revision: u64,
     /// When this node first saw that revision.
     pub(super) renewed: Instant,
-    /// This node has no link to itself.
+    /// `None` for this node, which has no link to itself.
     pub(super) peer: Option<Arc<Peer>>,
 }
 
 #[derive(Default)]
 pub struct View {
     pub(super) own: Incarnation,
-    /// The end of the lease, a margin before any other node may end it.
+    /// When this node treats its lease as over. That is a safety margin before any other node may end it.
     pub(super) until: Option<Instant>,
     /// Whether the store says that this node's addresses are its own.
     pub(super) is_member: bool,
     /// Whether the node has left of its own accord.
     pub(super) has_left: bool,
     pub(super) members: BTreeMap<Address, Member>,
-    /// Each with when its record was seen.
+    /// The holder of each global name, and when its record was seen. `origins` has the same for origins.
     names: HashMap<String, (Incarnation, Instant)>,
     origins: HashMap<Address, (Incarnation, Instant)>,
     /// The names whose records may be this node's, and until when each certainly is.
@@ -41,7 +41,8 @@ pub struct View {
 }
 
 impl View {
-    /// It reads the clock, so it fails at once on a node that thaws after its lease has run out.
+    /// Fails unless this node is a member with a valid lease. It reads the clock, so it fails at once on a frozen node
+    /// that resumes after its lease has run out.
     pub fn check_standing(&self) -> Result<(), Failure> {
         if self.is_member && self.until > Some(Instant::now()) {
             return Ok(());
@@ -60,7 +61,7 @@ impl View {
         self.peer(self.names.get(name)?.0)
     }
 
-    /// The other node that answers for an address. There is none until this node is a member: that one would take a
+    /// The other node that answers for an address. There is none until this node is a member: the other would accept a
     /// call, and know no way back for the reply.
     pub fn home(&self, address: Address) -> Option<&Arc<Peer>> {
         self.peer(self.origins.get(&address.origin_of())?.0).filter(|_| self.is_member)
@@ -90,11 +91,11 @@ impl View {
         self.names.len()
     }
 
-    /// An origin is claimed as a name is, under its text.
+    /// Records the holder of a name or an origin. An origin is claimed like a name, with its text as the name.
     pub(super) fn set_name(&mut self, name: String, holder: Option<Incarnation>, now: Instant) {
         // Nodes that count at the same time can pass the limit by a little.
-        let has_room = self.names.len() + self.origins.len() < 2 * MAX_NAMES;
-        match (Target::parse(&name), holder.filter(|_| has_room)) {
+        let is_below_limit = self.names.len() + self.origins.len() < 2 * MAX_NAMES;
+        match (Target::parse(&name), holder.filter(|_| is_below_limit)) {
             (Target::Address(origin), Some(holder)) => _ = self.origins.insert(origin, (holder, now)),
             (Target::Address(origin), None) => _ = self.origins.remove(&origin),
             (Target::Name(_), Some(holder)) => _ = self.names.insert(name, (holder, now)),
@@ -107,8 +108,8 @@ impl View {
         self.retain_names(|holder, _| holder.node != node || !lease.has_ended(holder.term));
     }
 
-    /// The server drops old records without a word.
-    pub(super) fn forget_the_old(&mut self, now: Instant) {
+    /// Drops expired names, since the server deletes old records without notice.
+    pub(super) fn forget_expired(&mut self, now: Instant) {
         self.retain_names(|_, seen| now - seen < RECORD_LIFE);
     }
 

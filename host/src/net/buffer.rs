@@ -1,4 +1,4 @@
-//! Bytes that the host keeps for a socket. Their room is charged, and freed when the last is taken.
+//! Bytes that the host keeps for a socket. Their allocation is charged, and freed when the last byte is taken.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -6,7 +6,8 @@ use std::sync::Arc;
 use crate::actor::budget::{Budget, Charge};
 use crate::actor::failure::Failure;
 
-/// This much is part of a socket's own price, so peers that use up the budget cannot stop small frames.
+/// This many bytes are not charged, since they count as part of the socket, so peers that use up the budget cannot stop
+/// small frames.
 const FREE_BYTES: usize = 1024;
 
 pub struct Buffer {
@@ -24,9 +25,9 @@ impl Buffer {
         self.bytes.drain(..std::mem::take(&mut self.taken));
         let needed = self.bytes.len() + more.len();
         if needed > self.bytes.capacity() {
-            let room = if needed <= FREE_BYTES { needed } else { needed.max(self.bytes.capacity() * 3 / 2) };
-            self.charge.grow(room.saturating_sub(FREE_BYTES + self.charge.bytes()))?;
-            self.bytes.reserve_exact(room - self.bytes.len());
+            let capacity = if needed <= FREE_BYTES { needed } else { needed.max(self.bytes.capacity() * 3 / 2) };
+            self.charge.grow(capacity.saturating_sub(FREE_BYTES + self.charge.bytes()))?;
+            self.bytes.reserve_exact(capacity - self.bytes.len());
         }
         self.bytes.extend_from_slice(more);
         Ok(())

@@ -11,17 +11,17 @@ use crate::actor::budget::Charge;
 use crate::actor::endpoint::canonical;
 use crate::actor::failure::Failure;
 
-/// It remembers at least this many of the latest senders, and at most twice as many.
+/// A socket remembers at least this many of the latest senders, and at most twice as many.
 const SENDERS: usize = 1 << 16;
 
-/// A sender's price: its room in a table that may be half empty, in each of two generations.
+/// The bytes charged for each sender: its entry in a table that may be half empty, in each of two generations.
 const SENDER_BYTES: usize = 4 * size_of::<SocketAddr>();
 
 pub struct Datagrams {
     pub udp: UdpSocket,
     pub ready: Readiness,
     is_ipv6: bool,
-    /// Peers choose the keys, so these keep the standard library's keyed hash.
+    /// Peers choose the keys, so these sets keep the standard library's keyed hash.
     recent: HashSet<SocketAddr>,
     older: HashSet<SocketAddr>,
     charge: Charge,
@@ -37,9 +37,9 @@ impl Datagrams {
         self.charge.move_to(&account.buffers)
     }
 
-    /// What does not fit in `room` is lost.
-    pub fn receive(&mut self, room: &mut [u8]) -> Result<(usize, SocketAddr), Failure> {
-        let received = attempt(&mut self.ready.readable, || self.udp.recv_from(room));
+    /// Receives one datagram. The part that does not fit in `buffer` is lost.
+    pub fn receive(&mut self, buffer: &mut [u8]) -> Result<(usize, SocketAddr), Failure> {
+        let received = attempt(&mut self.ready.readable, || self.udp.recv_from(buffer));
         let (count, sender) = received.map_err(|error| explain("receive", &error))?.ok_or_else(not_ready)?;
         self.remember(canonical(sender));
         Ok((count, canonical(sender)))
@@ -60,7 +60,7 @@ impl Datagrams {
         self.recent.contains(&peer) || self.older.contains(&peer)
     }
 
-    /// With no address, it goes to the one that the socket is connected to.
+    /// With no address, the datagram goes to the peer that the socket is connected to.
     pub fn send(&mut self, bytes: &[u8], to: Option<SocketAddr>) -> Result<usize, Failure> {
         let send = || match to.map(|to| (to, to.ip())) {
             Some((to, IpAddr::V4(ip))) if self.is_ipv6 => {

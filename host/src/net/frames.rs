@@ -6,15 +6,15 @@ use crate::actor::failure::{Failure, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Framing {
-    /// Each ends with `\n` or `\r\n`.
+    /// Each frame ends with `\n` or `\r\n`.
     Lines,
-    /// Each follows its length, big-endian in this many bytes.
+    /// Each frame follows its length, big-endian in this many bytes.
     Length(usize),
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Cut {
-    /// Where its contents are, and how many bytes it takes in all.
+    /// The range of the frame's contents, and the frame's total length.
     Frame(Range<usize>, usize),
     Incomplete,
     TooLong,
@@ -45,7 +45,7 @@ impl Framing {
         }
     }
 
-    /// The parts to write for `frame`. One that the peer would read as something else is refused.
+    /// The parts to write for `frame`. A frame that the peer would read as something else is refused.
     pub fn wrap<'a>(self, frame: &'a [u8], head: &'a mut [u8; 8]) -> Result<[&'a [u8]; 2], Failure> {
         match self {
             Self::Lines if frame.contains(&b'\n') => Err(Status::INVALID.because("a line cannot hold a line end")),
@@ -100,16 +100,22 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn any_bytes_give_the_same_frames_however_they_arrive(framing in framing(), bytes in bytes(60), step in 1..9_usize) {
+        fn any_bytes_give_the_same_frames_however_they_arrive(
+            framing in framing(), bytes in bytes(60), step in 1..9_usize
+        ) {
             prop_assert_eq!(frames(framing, &bytes, step), frames(framing, &bytes, 60));
         }
 
         #[test]
         fn what_is_wrapped_is_cut_back(framing in framing(), sent in prop::collection::vec(bytes(MOST), 0..8)) {
-            let wrap = |frame: Vec<u8>| framing.wrap(&frame, &mut [0; 8]).ok().map(|parts| (frame.clone(), parts.concat()));
+            let wrap = |frame: Vec<u8>| {
+                framing.wrap(&frame, &mut [0; 8]).ok().map(|parts| (frame.clone(), parts.concat()))
+            };
             let (sent, wire): (Vec<_>, Vec<_>) = sent.into_iter().filter_map(wrap).unzip();
             prop_assert_eq!(frames(framing, &wire.concat(), 3), (sent, false));
         }

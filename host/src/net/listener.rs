@@ -15,7 +15,7 @@ use crate::actor::endpoint::canonical;
 use crate::actor::failure::Failure;
 use crate::clock::{self, MILLISECOND};
 
-/// When the system is out of descriptors or memory, the listener rests for this long.
+/// When the system is out of descriptors or memory, the listener stops accepting for this long.
 const REST: u64 = 50 * MILLISECOND;
 
 pub struct Listener {
@@ -25,9 +25,9 @@ pub struct Listener {
     pub rules: Rules,
     pub readable: bool,
     pub rests_until: Option<u64>,
-    /// The last value of each of its settings, by their numbers in `wit/`.
+    /// The last value of each setting, by its number in `wit/`.
     pub settings: BTreeMap<u32, u64>,
-    /// Counts its connections until they close, whoever has them.
+    /// Counts the listener's connections until they close, whichever actor owns them.
     connections: Option<Arc<Budget>>,
 }
 
@@ -60,7 +60,7 @@ impl Listener {
         self.readable && self.rests_until.is_none() && self.tcp.is_some()
     }
 
-    /// No error of `accept` is the owner's fault or the listener's end, so each is only "not now".
+    /// No error of `accept` is the owner's fault or fatal to the listener, so each is reported as "not ready".
     pub fn accept(&mut self) -> Result<Accepted, Failure> {
         let tcp = self.tcp.as_ref().filter(|_| self.rests_until.is_none()).ok_or_else(not_ready)?;
         match attempt(&mut self.readable, || tcp.accept()) {
@@ -81,7 +81,7 @@ impl Listener {
 
 impl Accepted {
     pub(super) fn into_stream(self, account: &Account) -> Result<Stream, Failure> {
-        let place = self.connections.map(|connections| Charge::new(&connections, 1)).transpose()?;
-        Ok(Stream::new(self.tcp, self.peer, self.rules, account, place))
+        let count_charge = self.connections.map(|connections| Charge::new(&connections, 1)).transpose()?;
+        Ok(Stream::new(self.tcp, self.peer, self.rules, account, count_charge))
     }
 }

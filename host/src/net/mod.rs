@@ -44,7 +44,7 @@ use crate::timer::Key;
 /// Descriptors that sockets leave to the rest of the node, at most a quarter of all.
 const RESERVED_DESCRIPTORS: u64 = 1024;
 
-/// It is never given to another socket.
+/// A socket's id, which is never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct SocketId(pub u64);
 
@@ -60,7 +60,7 @@ pub trait Notifier {
     fn cancel_alarm(&self, key: Key);
 }
 
-/// What the sockets of one family draw on.
+/// The budgets and the resolver that the sockets of one family share.
 pub struct Account {
     sockets: Arc<Budget>,
     buffers: Arc<Budget>,
@@ -85,7 +85,7 @@ pub struct Net {
 }
 
 impl Net {
-    /// Also raises the process's limit on descriptors as far as it may.
+    /// This also raises the process's soft limit on descriptors to the hard limit.
     pub fn new(most: usize) -> io::Result<Self> {
         let hard = getrlimit(Resource::Nofile).maximum;
         _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
@@ -106,7 +106,7 @@ impl Net {
         self.sockets.read().get(&id).cloned()
     }
 
-    /// Acts on a socket, and then does what follows from its new state.
+    /// Acts on a socket, and then updates the table, the waiters and the alarm to match its new state.
     pub fn with<T>(&self, socket: &Shared, notifier: &impl Notifier, act: impl FnOnce(&mut Socket) -> T) -> T {
         let mut socket = socket.lock();
         let result = act(&mut socket);
@@ -129,8 +129,8 @@ impl Net {
     }
 
     fn add_as(&self, id: SocketId, io: Io, owner: Address, account: &Arc<Account>) -> Result<Shared, Failure> {
-        let place = Charge::new(&account.sockets, 1)?;
-        let socket = Arc::new(Mutex::new(Socket::new(id, io, owner, account.clone(), place)));
+        let count_charge = Charge::new(&account.sockets, 1)?;
+        let socket = Arc::new(Mutex::new(Socket::new(id, io, owner, account.clone(), count_charge)));
         self.sockets.write().insert(id, socket.clone());
         Ok(socket)
     }
@@ -152,7 +152,7 @@ impl Net {
         Ok((id, socket))
     }
 
-    /// Makes a socket of a connection that has come in.
+    /// Makes a socket from an accepted connection.
     pub fn adopt(
         &self,
         accepted: Accepted,
@@ -181,7 +181,7 @@ impl Net {
         self.budget.used()
     }
 
-    /// Closes the descriptor of every listener. To its owner, it only has no more connections.
+    /// Closes the descriptor of every listener. A listener's owner sees no error, only no more connections.
     pub fn stop_listening(&self, notifier: &impl Notifier) {
         self.visit_all(notifier, Socket::stop_listening);
     }

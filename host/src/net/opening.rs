@@ -44,7 +44,7 @@ pub struct Opening {
 
 pub enum Progress {
     Waiting,
-    /// There is a new descriptor, which epoll must be told of.
+    /// There is a new descriptor, which must be registered with epoll.
     Trying,
     Open(Io),
     Failed(Failure),
@@ -177,8 +177,7 @@ impl Opening {
     }
 
     fn failed(&self) -> Progress {
-        let permission =
-            if matches!(self.mode, OpenMode::Listen | OpenMode::BindUdp) { "listen on" } else { "connect to" };
-        Progress::Failed(explain(format_args!("{permission} {}", self.endpoint), &self.last_error))
+        let action = if matches!(self.mode, OpenMode::Listen | OpenMode::BindUdp) { "listen on" } else { "connect to" };
+        Progress::Failed(explain(format_args!("{action} {}", self.endpoint), &self.last_error))
     }
 }

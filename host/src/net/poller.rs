@@ -1,6 +1,6 @@
-//! Who asks epoll. The socket thread does, while events are far apart. When they come close together
-//! it leaves that to the workers, which ask between turns: waking two threads for each event would cost
-//! more than the event itself. It takes over again after a pause in the events, or in their asking.
+//! Decides which thread polls epoll. The socket thread does, while events are far apart. When they come close together
+//! it leaves that to the workers, which poll between turns: waking two threads for each event would cost
+//! more than the event itself. The socket thread takes over again when the events pause, or the workers stop polling.
 
 use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,16 +12,16 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::clock::{self, MICROSECOND};
 
-/// Events are close together if no pause is longer. An idle worker keeps asking for this long.
+/// Events are close together if no pause is longer than this. An idle worker keeps polling for this long.
 const PAUSE: u64 = 100 * MICROSECOND;
 
-/// The workers are taken to be busy if none has asked for this long.
-const NEGLECT: Duration = Duration::from_millis(1);
+/// The workers are taken to be busy if none has polled for this long.
+const TAKEOVER_DELAY: Duration = Duration::from_millis(1);
 
 pub struct Poller {
     epoll: Mutex<Epoll>,
     is_left_to_workers: AtomicBool,
-    /// Whether a worker has asked since the socket thread last looked.
+    /// Whether a worker has polled since the socket thread last checked.
     was_asked: Mutex<bool>,
     given_back: Condvar,
 }
@@ -33,7 +33,7 @@ struct Epoll {
 }
 
 impl Epoll {
-    /// Returns how long it is since the events before these.
+    /// Polls once. Returns the time since the last poll that found events.
     fn ask(&mut self, timeout: Option<Duration>, notice: impl FnMut(&Event)) -> u64 {
         if let Err(error) = self.poll.poll(&mut self.events, timeout) {
             assert_eq!(error.kind(), ErrorKind::Interrupted, "epoll failed: {error}");
@@ -59,25 +59,26 @@ impl Poller {
         }
     }
 
-    /// For the socket thread: waits for events, and returns whether they are close together.
+    /// The socket thread calls this to wait for events. Returns whether they are close together.
     pub fn wait(&self, notice: impl FnMut(&Event)) -> bool {
         self.epoll.lock().ask(None, notice) < PAUSE
     }
 
-    /// For the socket thread: runs `wake_a_worker`, and returns when the workers no longer ask.
+    /// The socket thread calls this to leave polling to the workers. Runs `wake_a_worker`, and returns when the workers
+    /// stop polling.
     pub fn stand_back(&self, wake_a_worker: impl FnOnce()) {
         self.is_left_to_workers.store(true, Relaxed);
         wake_a_worker();
         let mut was_asked = self.was_asked.lock();
         while self.is_left_to_workers.load(Relaxed) {
             *was_asked = false;
-            if self.given_back.wait_for(&mut was_asked, NEGLECT).timed_out() && !*was_asked {
+            if self.given_back.wait_for(&mut was_asked, TAKEOVER_DELAY).timed_out() && !*was_asked {
                 self.is_left_to_workers.store(false, Relaxed);
             }
         }
     }
 
-    /// For a worker: takes the events that are there. Returns whether to ask again before it sleeps.
+    /// A worker calls this to poll without blocking. Returns whether to poll again before sleeping.
     #[inline]
     pub fn look(&self, notice: impl FnMut(&Event)) -> bool {
         let epoll = if self.is_left_to_workers.load(Relaxed) { self.epoll.try_lock() } else { None };

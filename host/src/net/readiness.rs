@@ -1,4 +1,4 @@
-//! What epoll has said about a socket. It speaks only of changes, so a direction counts as ready
+//! What epoll has said about a socket. Epoll is edge-triggered, so a direction counts as ready
 //! until a system call finds that it is not.
 
 use std::io::{self, ErrorKind};
@@ -12,7 +12,7 @@ pub struct Readiness {
     pub readable: bool,
     pub writable: bool,
     /// A read that does not fill its buffer has emptied the kernel's, unless it stopped at the end of
-    /// input, an error or urgent data. This says that one of those has been seen.
+    /// input, an error or urgent data. This flag says that one of those has been seen.
     pub irregular: bool,
     /// The connection is over in both directions.
     pub hung_up: bool,
@@ -33,7 +33,7 @@ impl Readiness {
     }
 }
 
-/// Makes a system call if `ready` allows, and again if it is interrupted. `None` is "not now".
+/// Makes a system call if `ready` allows, and again if it is interrupted. `None` means that it would block.
 pub fn attempt<T>(ready: &mut bool, mut call: impl FnMut() -> io::Result<T>) -> io::Result<Option<T>> {
     while *ready {
         match call() {
@@ -49,7 +49,7 @@ pub fn not_ready() -> Failure {
     Status::NOT_READY.because("the socket is not ready")
 }
 
-/// `what` names the permission and the address.
+/// Turns an I/O error into a failure. `what` names the operation and the address.
 pub fn explain(what: impl std::fmt::Display, error: &io::Error) -> Failure {
     let status = match error.kind() {
         ErrorKind::ConnectionRefused => Status::REFUSED,

@@ -23,12 +23,12 @@ struct State {
 }
 
 impl Resolver {
-    /// The socket has closed.
+    /// Drops the queued lookup of a socket that has closed.
     pub fn forget(&self, id: SocketId) {
         self.0.lock().waiting.remove(&id);
     }
 
-    /// If there is no more to do, the caller's thread is counted out.
+    /// Takes the next lookup. If there is none, the calling thread is no longer counted, and must end.
     fn next(&self) -> Option<(SocketId, (String, u16))> {
         let mut state = self.0.lock();
         state.threads -= usize::from(state.waiting.is_empty());
@@ -50,6 +50,6 @@ pub fn look_up(account: &Arc<Account>, id: SocketId, name: (String, u16), notifi
             net.visit(id, notifier, |socket| socket.resolved(found, &net.registry));
         }
     };
-    // With no thread to be had, the lookup waits for another's, or for its deadline.
+    // If no thread can be started, the lookup waits for another lookup's thread, or for its deadline.
     state.threads += usize::from(std::thread::Builder::new().name("resolver".into()).spawn(work).is_ok());
 }

@@ -31,7 +31,8 @@ pub enum Io {
     Listener(Box<Listener>),
     Stream(Box<Stream>),
     Datagrams(Box<Datagrams>),
-    /// Its users are done with it. The peer lacked this many bytes when this deadline was set.
+    /// The socket's users are done with it. Holds the stream, the bytes that the peer had yet to acknowledge when the
+    /// deadline was set, and that deadline.
     Closing(Box<Stream>, usize, u64),
     Closed,
 }
@@ -62,35 +63,35 @@ struct Waiter {
 struct Offer {
     secret: u64,
     deadline: u64,
-    /// By this, the giver counts its offers.
+    /// The giver counts its open offers by this reference count.
     _giver: Option<Arc<()>>,
 }
 
 pub struct Socket {
     pub id: SocketId,
     io: Io,
-    /// Nobody while it is being handed over.
+    /// `NOBODY` while the socket is being handed over.
     owner: Address,
-    /// The owner, or the actor that its input is forwarded to. Nobody while either is on offer.
+    /// The owner, or the actor that input is forwarded to. `NOBODY` while the socket or its input is on offer.
     reader: Address,
     offer: Option<Offer>,
-    /// What its users are told once it is closing.
+    /// The error that the socket's users get once it is closing.
     ended: Option<Failure>,
-    /// At most one for each user and interest.
+    /// At most one waiter for each user and interest.
     waiters: Vec<Waiter>,
     alarm: Option<(u64, Key)>,
-    /// Whether it is bound to a port that the guest chose.
+    /// Whether the socket is bound to a port that the guest chose.
     has_fixed_port: bool,
     account: Arc<Account>,
-    /// Its place among its family's sockets, until it has closed.
-    place: Option<Charge>,
+    /// Counts the socket against its family's limit on sockets, until it has closed.
+    count_charge: Option<Charge>,
 }
 
 fn wrong_kind() -> Failure {
     Status::INVALID.because("this kind of socket cannot do that")
 }
 
-/// What the actors that hold it can do.
+/// Operations for the actors that hold the socket.
 impl Socket {
     /// Fails unless the socket is open, and `actor` may use it.
     pub fn check(&self, actor: Address) -> Result<(), Failure> {
@@ -127,11 +128,11 @@ impl Socket {
         if let Io::Listener(listener) = self.readable(actor)? { listener.accept() } else { Err(wrong_kind()) }
     }
 
-    /// Returns the count, and who sent them.
-    pub fn read(&mut self, actor: Address, room: &mut [u8]) -> Result<(usize, SocketAddr), Failure> {
+    /// Returns the number of bytes read, and their sender's address.
+    pub fn read(&mut self, actor: Address, buffer: &mut [u8]) -> Result<(usize, SocketAddr), Failure> {
         let read = match self.readable(actor)? {
-            Io::Stream(stream) => stream.read(room).map(|count| (count, stream.peer)),
-            Io::Datagrams(datagrams) => datagrams.receive(room),
+            Io::Stream(stream) => stream.read(buffer).map(|count| (count, stream.peer)),
+            Io::Datagrams(datagrams) => datagrams.receive(buffer),
             _ => Err(wrong_kind()),
         };
         self.close_if_faulty();
@@ -148,7 +149,7 @@ impl Socket {
         written
     }
 
-    /// `granted` is asked about a peer that the socket has not heard from.
+    /// Sends a datagram. `granted` checks the permission if the socket has not heard from that peer.
     pub fn send_to(
         &mut self,
         actor: Address,
@@ -206,7 +207,8 @@ impl Socket {
         Ok(())
     }
 
-    /// Has `actor` told of `wait` once the socket is ready. An earlier wait for the same is told now.
+    /// Sends `actor` the event `wait` once the socket is ready. The actor's earlier wait for the same interest ends
+    /// now.
     pub fn notify(&mut self, actor: Address, interest: Interest, wait: u64) {
         for earlier in self.waiters.iter_mut().filter(|waiter| (waiter.actor, waiter.interest) == (actor, interest)) {
             earlier.interest = Interest::Nothing;
@@ -227,13 +229,13 @@ impl Socket {
         Ok(())
     }
 
-    /// Returns false unless it is on offer under that secret.
+    /// Takes an offered socket. Returns false unless the socket is on offer under `secret`.
     pub fn claim(&mut self, actor: Address, secret: u64, account: &Arc<Account>) -> Result<bool, Failure> {
         if self.offer.as_ref().is_none_or(|offer| offer.secret != secret) {
             return Ok(false);
         }
         if self.owner == Address::NOBODY {
-            self.place.as_mut().map(|place| place.move_to(&account.sockets)).transpose()?;
+            self.count_charge.as_mut().map(|count_charge| count_charge.move_to(&account.sockets)).transpose()?;
             match &mut self.io {
                 Io::Stream(stream) => stream.move_to(account)?,
                 Io::Datagrams(datagrams) => datagrams.move_to(account)?,
@@ -245,7 +247,7 @@ impl Socket {
         Ok(true)
     }
 
-    /// `actor` is done with it, or has ended.
+    /// Closes the socket if `actor` is one of its users. Call this when the actor is done with it, or has ended.
     pub fn release(&mut self, actor: Address) {
         if self.serves(actor) {
             self.close(Status::CLOSED.because("the socket is closed"));
@@ -253,10 +255,10 @@ impl Socket {
     }
 }
 
-/// What happens to it.
+/// The socket's lifecycle, which events and deadlines drive.
 impl Socket {
-    pub(super) fn new(id: SocketId, io: Io, owner: Address, account: Arc<Account>, place: Charge) -> Self {
-        let (waiters, place) = (Vec::new(), Some(place));
+    pub(super) fn new(id: SocketId, io: Io, owner: Address, account: Arc<Account>, count_charge: Charge) -> Self {
+        let (waiters, count_charge) = (Vec::new(), Some(count_charge));
         let has_fixed_port = matches!(&io, Io::Opening(opening) if opening.has_fixed_port());
         Self {
             has_fixed_port,
@@ -269,7 +271,7 @@ impl Socket {
             waiters,
             alarm: None,
             account,
-            place,
+            count_charge,
         }
     }
 
@@ -323,7 +325,7 @@ impl Socket {
                 if stream.linger() == 0 {
                     self.io = Io::Closed;
                 } else if stream.ready.readable && !stream.ready.irregular {
-                    // There is more to throw away. This has epoll say so again, after the others.
+                    // There is more input to discard. This makes epoll report it again, after other sockets.
                     _ = registry.reregister(&mut stream.tcp, event.token(), EVERYTHING);
                 }
             }
@@ -384,12 +386,12 @@ impl Socket {
         }
     }
 
-    /// Says yes once.
+    /// Returns true exactly once, after the socket has closed.
     pub(super) fn has_just_closed(&mut self) -> bool {
-        matches!(self.io, Io::Closed) && self.place.take().is_some()
+        matches!(self.io, Io::Closed) && self.count_charge.take().is_some()
     }
 
-    /// Tells those whose wait is over, and sees that the alarm is set for the next deadline.
+    /// Notifies the waiters whose wait is over, and sets the alarm for the next deadline.
     pub(super) fn settle(&mut self, notifier: &impl Notifier) {
         let mut waiters = mem::take(&mut self.waiters);
         waiters
@@ -406,7 +408,7 @@ impl Socket {
         };
         let next = own.into_iter().chain(self.offer.as_ref().map(|offer| offer.deadline)).min();
         let is_sooner = next.is_some_and(|next| self.alarm.is_none_or(|(at, _)| next < at));
-        if let Some((_, key)) = self.alarm.take_if(|_| is_sooner || self.place.is_none()) {
+        if let Some((_, key)) = self.alarm.take_if(|_| is_sooner || self.count_charge.is_none()) {
             notifier.cancel_alarm(key);
         }
         if let Some(next) = next.filter(|_| is_sooner) {
@@ -414,7 +416,7 @@ impl Socket {
         }
     }
 
-    /// A socket is ready for whatever would fail, too.
+    /// A socket also counts as ready for an operation that would fail.
     fn is_ready_for(&self, &Waiter { actor, interest, .. }: &Waiter) -> bool {
         match (&self.io, interest) {
             (Io::Closing(..) | Io::Closed, _) | (_, Interest::Nothing) => true,

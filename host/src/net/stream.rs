@@ -19,10 +19,10 @@ use crate::actor::budget::Charge;
 use crate::actor::failure::{Failure, Status};
 use crate::clock;
 
-/// The most in one read for frames.
+/// The most bytes in one read of a framed stream.
 const CHUNK: usize = 16 << 10;
 
-/// The most in one read or write of plain bytes, which bounds its time.
+/// The most bytes in one unframed read or write, which bounds how long the call takes.
 const MAX_AT_ONCE: usize = 256 << 10;
 
 /// What a connection inherits from its listener.
@@ -30,7 +30,7 @@ const MAX_AT_ONCE: usize = 256 << 10;
 pub struct Rules {
     pub framing: Option<Framing>,
     pub frame_size: usize,
-    /// How long the peer may keep a reader or a writer waiting. Zero is for ever.
+    /// How long the peer may keep a reader or a writer waiting. Zero means no limit.
     pub idle: u64,
 }
 
@@ -46,25 +46,31 @@ pub struct Stream {
     searched: usize,
     outbox: Buffer,
     output: Output,
-    /// The kernel reports a reset once. If a write hears it, a read must not take it for a clean end.
+    /// The kernel reports a reset once. If a write gets that error, a read must not take it for a clean end.
     reset: bool,
     reader_waits_since: Option<u64>,
-    /// With how much the peer lacked then.
+    /// When the writer began to wait, and how many bytes the peer had yet to acknowledge then.
     writer_waits_since: Option<(u64, usize)>,
-    /// Its place among its listener's connections.
-    _place: Option<Charge>,
+    /// Counts this connection against its listener's limit.
+    _count_charge: Option<Charge>,
 }
 
 #[derive(PartialEq)]
 enum Output {
     Open,
-    /// It ends once the outbox is empty.
+    /// The output ends once the outbox is empty.
     Ending,
     Ended,
 }
 
 impl Stream {
-    pub fn new(tcp: TcpStream, peer: SocketAddr, rules: Rules, account: &Account, place: Option<Charge>) -> Self {
+    pub fn new(
+        tcp: TcpStream,
+        peer: SocketAddr,
+        rules: Rules,
+        account: &Account,
+        count_charge: Option<Charge>,
+    ) -> Self {
         Self {
             tcp,
             peer,
@@ -78,7 +84,7 @@ impl Stream {
             reset: false,
             reader_waits_since: None,
             writer_waits_since: None,
-            _place: place,
+            _count_charge: count_charge,
         }
     }
 
@@ -99,34 +105,34 @@ impl Stream {
         self.ready.writable
     }
 
-    /// Returns the count of bytes, or the length of a frame. A frame that does not fit is left.
-    pub fn read(&mut self, room: &mut [u8]) -> Result<usize, Failure> {
+    /// Returns the count of bytes, or the length of a frame. A frame that does not fit stays unread.
+    pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Failure> {
         let read = match self.rules.framing {
-            Some(framing) => self.read_frame(framing, room),
-            None => self.read_bytes(room),
+            Some(framing) => self.read_frame(framing, buffer),
+            None => self.read_bytes(buffer),
         };
         let waits = matches!(read, Ok(None)) && self.rules.idle > 0;
         self.reader_waits_since = waits.then(|| self.reader_waits_since.unwrap_or_else(clock::now));
         read?.ok_or_else(not_ready)
     }
 
-    fn read_bytes(&mut self, room: &mut [u8]) -> Result<Option<usize>, Failure> {
-        if self.inbox.is_empty() && !room.is_empty() {
-            let most = room.len().min(MAX_AT_ONCE);
-            return self.receive(&mut room[..most]);
+    fn read_bytes(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Failure> {
+        if self.inbox.is_empty() && !buffer.is_empty() {
+            let most = buffer.len().min(MAX_AT_ONCE);
+            return self.receive(&mut buffer[..most]);
         }
-        let count = self.inbox.len().min(room.len());
-        room[..count].copy_from_slice(&self.inbox[..count]);
+        let count = self.inbox.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&self.inbox[..count]);
         self.inbox.take(count);
         Ok(Some(count))
     }
 
-    fn read_frame(&mut self, framing: Framing, room: &mut [u8]) -> Result<Option<usize>, Failure> {
+    fn read_frame(&mut self, framing: Framing, buffer: &mut [u8]) -> Result<Option<usize>, Failure> {
         loop {
             match framing.cut(&self.inbox, self.searched, self.rules.frame_size) {
                 Cut::Frame(contents, all) => {
-                    if let Some(room) = room.get_mut(..contents.len()) {
-                        room.copy_from_slice(&self.inbox[contents.clone()]);
+                    if let Some(buffer) = buffer.get_mut(..contents.len()) {
+                        buffer.copy_from_slice(&self.inbox[contents.clone()]);
                         self.inbox.take(all);
                         self.searched = 0;
                     }
@@ -154,12 +160,12 @@ impl Stream {
         }
     }
 
-    fn receive(&mut self, room: &mut [u8]) -> Result<Option<usize>, Failure> {
-        let error = match attempt(&mut self.ready.readable, || self.tcp.read(room)) {
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Failure> {
+        let error = match attempt(&mut self.ready.readable, || self.tcp.read(buffer)) {
             Ok(Some(0)) if self.reset => io::ErrorKind::ConnectionReset.into(),
             Ok(Some(0)) => return Err(Status::END_OF_INPUT.because("the peer has no more to send")),
             Ok(count) => {
-                self.ready.readable &= count == Some(room.len()) || self.ready.irregular;
+                self.ready.readable &= count == Some(buffer.len()) || self.ready.irregular;
                 return Ok(count);
             }
             Err(error) => error,
@@ -168,7 +174,7 @@ impl Stream {
         Err(explain(format_args!("read from {}", self.peer), &error))
     }
 
-    /// Returns how many bytes it took. A frame is taken whole, or not at all.
+    /// Returns how many bytes were accepted. A frame is taken whole, or not at all.
     pub fn write(&mut self, bytes: &[u8]) -> Result<usize, Failure> {
         if self.output != Output::Open {
             return Err(Status::CLOSED.because("this side of the connection has been shut down"));
@@ -240,15 +246,15 @@ impl Stream {
         self.flush()
     }
 
-    /// A peer whose bytes have not been looked at yet keeps no reader waiting.
+    /// When the connection times out as idle. A reader does not count as waiting while there may be unread input.
     pub fn idle_deadline(&self) -> Option<u64> {
         let reader = self.reader_waits_since.filter(|_| !self.ready.readable);
         let since = reader.into_iter().chain(self.writer_waits_since.map(|(since, _)| since)).min();
         since.filter(|_| self.rules.idle > 0).map(|since| since.saturating_add(self.rules.idle))
     }
 
-    /// The deadline may have come. Epoll tells of room only once there is much, so a peer that has
-    /// taken a little shows only here.
+    /// Checks the idle deadline. Epoll reports a socket as writable only once much of its buffer is free, so a peer
+    /// that has read only a little is noticed only here.
     pub fn check_idle(&mut self, now: u64) {
         if let Some((since, lacked)) = &mut self.writer_waits_since
             && let lacks = unsent(&self.tcp)
@@ -261,7 +267,7 @@ impl Stream {
         }
     }
 
-    /// One step of closing: returns how much the peer still lacks, or zero if it never will have it.
+    /// One step of closing: returns how many bytes the peer has yet to acknowledge, or zero if it never will.
     ///
     /// The descriptor is kept until then, because closing one with unread input resets the connection
     /// and drops its output. Input is thrown away, since the peer may not read until it has written.
@@ -276,7 +282,7 @@ impl Stream {
         self.outbox.len() + usize::from(self.output == Output::Ending) + unsent(&self.tcp)
     }
 
-    /// Has the close reset the connection, so the peer cannot take a part for the whole.
+    /// Makes the close reset the connection, so the peer cannot mistake truncated output for complete output.
     pub fn cut_off(&self) {
         _ = SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
     }

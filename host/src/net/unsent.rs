@@ -1,4 +1,4 @@
-//! The one question about a socket for which no crate that we use has a safe function.
+//! The one socket query for which no crate that we use has a safe function.
 
 #![allow(unsafe_code)]
 

@@ -1,7 +1,7 @@
 //! Runs jobs on a fixed number of workers. It does not know that a job is an actor.
 //!
-//! A worker is a index: a run queue and a weight. One thread at a time sits in it, and a job that
-//! runs long gives the index to a spare thread.
+//! A worker is a run queue and a weight, identified by its index. One thread at a time runs a worker, and a job that
+//! runs long hands the worker over to a spare thread.
 
 mod pool;
 mod sleep;

@@ -25,14 +25,14 @@ pub const SLICE: u64 = 2 * MILLISECOND;
 
 const CHAIN: u64 = 50 * MICROSECOND;
 
-/// How often a worker that has work gathers more.
+/// How often a busy worker calls [`Job::gather`].
 const GATHERING: u64 = 200 * MICROSECOND;
 
 /// The watchdog sleeps once it has found every worker asleep this many times in a row.
 const IDLE_TICKS: u32 = 4;
 
 pub trait Job: Sized + Send + 'static {
-    /// What every turn needs, the scheduler among it.
+    /// The shared state that every turn needs, including the scheduler.
     type World: AsRef<Scheduler<Self>> + Sync + 'static;
 
     /// Looks for jobs that nobody will submit, without blocking. Returns whether to look again before
@@ -42,17 +42,17 @@ pub trait Job: Sized + Send + 'static {
     /// Runs between two chains of turns, with a recent time. It must be brief.
     fn tend(world: &Self::World, now: u64);
 
-    /// For an idle worker. If the world has a index for it to sleep, `sleep` gets the way to wait there and the waker
-    /// that ends the wait.
+    /// An idle worker calls this. If the world has somewhere else for it to sleep, `sleep` gets a function that waits
+    /// there and the waker that ends the wait.
     fn host(world: &Self::World, sleep: impl FnOnce(&dyn Fn(), Waker)) -> bool;
 
-    /// Takes one turn. If the job has more to do, it comes back.
+    /// Takes one turn. Returns the job if it has more to do.
     fn turn(self, world: &Self::World, worker: &mut WorkerContext<Self>) -> Option<Self>;
 }
 
 struct Worker<J> {
     queue: Mutex<VecDeque<J>>,
-    /// The queue's length, for those who only look.
+    /// The queue's length, which can be read without the lock.
     len: AtomicUsize,
     weight: Weight,
 }
@@ -70,10 +70,11 @@ pub struct Scheduler<J> {
 
 impl<J> Scheduler<J> {
     pub fn new(weights: impl Iterator<Item = Weight>, most_aside: usize) -> Self {
-        let index = |weight| CachePadded::new(Worker { queue: Mutex::default(), len: AtomicUsize::new(0), weight });
+        let new_worker =
+            |weight| CachePadded::new(Worker { queue: Mutex::default(), len: AtomicUsize::new(0), weight });
         Self {
             global: SegQueue::new(),
-            workers: weights.map(index).collect(),
+            workers: weights.map(new_worker).collect(),
             aside: SegQueue::new(),
             most_aside,
             reserve: Reserve::default(),
@@ -88,7 +89,7 @@ impl<J> Scheduler<J> {
         self.idle.wake_one();
     }
 
-    /// Has a job run right after this turn. One that had that spot goes to the queue.
+    /// Schedules a job to run right after this turn. A job that was already next goes to the queue.
     #[inline]
     pub fn follow(&self, worker: &mut WorkerContext<J>, job: J) {
         if let Some(earlier) = worker.next.replace(job) {
@@ -102,10 +103,10 @@ impl<J> Scheduler<J> {
     }
 
     fn with_queue<T>(&self, index: usize, act: impl FnOnce(&mut VecDeque<J>) -> T) -> T {
-        let index = &self.workers[index];
-        let mut queue = index.queue.lock();
+        let worker = &self.workers[index];
+        let mut queue = worker.queue.lock();
         let result = act(&mut queue);
-        index.len.store(queue.len(), Relaxed);
+        worker.len.store(queue.len(), Relaxed);
         result
     }
 }
@@ -115,14 +116,15 @@ impl<J: Job> Scheduler<J> {
         (0..self.workers.len()).try_for_each(|index| self.engage(world).map(|thread| thread.give(index)))
     }
 
-    /// For a scheduler of one worker that has not been started: has a job take a turn on this thread.
+    /// Runs one turn of a job on this thread. The scheduler must have one worker, and not have been started.
     pub fn run_here(&self, world: &J::World, job: J) {
         let mut worker = WorkerContext::default();
         worker.take(0);
         job.turn(world, &mut worker).into_iter().chain(worker.next.take()).for_each(|job| self.global.push(job));
     }
 
-    /// For the same: takes all jobs that wait.
+    /// Takes all waiting jobs. Like [`run_here`](Self::run_here), this is for a scheduler of one worker that has not
+    /// been started.
     pub fn take_all(&self) -> impl Iterator<Item = J> {
         std::iter::from_fn(|| self.find(0, true))
     }
@@ -141,34 +143,35 @@ impl<J: Job> Scheduler<J> {
         self.workers[worker.index()].weight
     }
 
-    /// For a turn that goes on for long: lets other workers have the job that was to follow it, and any others.
+    /// A long turn calls this to let other workers take the job that was to follow it, and any others.
     pub fn release_next(&self, worker: &mut WorkerContext<J>) {
         if let Some(job) = worker.next.take() {
             self.enqueue(worker.index(), job);
         }
-        self.call_for_help();
+        self.wake_if_work_waits();
     }
 
-    /// A worker that slept elsewhere has taken the wake-ups of all the jobs that came meanwhile.
-    fn call_for_help(&self) {
+    /// Wakes a worker if jobs wait. A worker that slept elsewhere has absorbed the wake-ups of all the jobs that came
+    /// meanwhile.
+    fn wake_if_work_waits(&self) {
         if self.idle.sleepers() > 0 && self.has_work() {
             self.idle.wake_one();
         }
     }
 
-    /// If others wait, gives the index to a spare thread, and blocks until this job's next slice. With
-    /// no thread to be had, the job keeps its index.
+    /// If other jobs wait, hands the worker to a spare thread, and blocks until this job's next slice. If
+    /// no thread is available, the job keeps its worker.
     pub fn step_aside(&self, world: &'static J::World, worker: &mut WorkerContext<J>) {
         if !self.has_work() || self.idle.sleepers() > 0 || self.aside.len() >= self.most_aside {
             return;
         }
         let Ok(spare) = self.engage(world) else { return };
-        let (handover, index) = Handover::new();
+        let (handover, receiver) = Handover::new();
         self.aside.push(handover);
         spare.give(worker.index());
         worker.stepped_aside = true;
         self.idle.wake_one();
-        worker.take(index.recv().expect("a worker hands its index to each thread that it takes from the queue"));
+        worker.take(receiver.recv().expect("a worker hands its index to each thread that it takes from the queue"));
     }
 
     /// Calls `tick` once a slice, for as long as any worker is awake.
@@ -197,7 +200,7 @@ impl<J: Job> Scheduler<J> {
         })
     }
 
-    /// Returns once the thread has given its index away.
+    /// The worker loop. Returns once this thread has handed its worker to another thread.
     fn work(&self, world: &J::World, index: usize) {
         let mut worker = WorkerContext::default();
         worker.take(index);
@@ -206,7 +209,7 @@ impl<J: Job> Scheduler<J> {
         loop {
             if worker.now >= gathered + GATHERING {
                 self.gather(world, worker.index(), &mut found);
-                self.call_for_help();
+                self.wake_if_work_waits();
                 gathered = worker.now;
             }
             J::tend(world, worker.now);
@@ -278,11 +281,11 @@ impl<J: Job> Scheduler<J> {
     fn steal(&self, thief: usize) -> Option<J> {
         let others = (1..self.workers.len()).map(|step| (thief + step) % self.workers.len());
         others.filter(|&victim| self.workers[victim].len.load(Relaxed) > 0).find_map(|victim| {
-            let mut loot: VecDeque<_> =
+            let mut stolen: VecDeque<_> =
                 self.with_queue(victim, |queue| queue.drain(..queue.len().div_ceil(2)).collect());
-            let first = loot.pop_front()?;
-            if !loot.is_empty() {
-                self.with_queue(thief, |queue| queue.append(&mut loot));
+            let first = stolen.pop_front()?;
+            if !stolen.is_empty() {
+                self.with_queue(thief, |queue| queue.append(&mut stolen));
                 self.idle.wake_one();
             }
             Some(first)

@@ -11,47 +11,48 @@ use crate::sync::{AtomicUsize, Condvar, Mutex, Ordering, fence};
 pub struct Sleep {
     /// Sleepers that nobody has woken yet. It changes only under the lock.
     sleepers: AtomicUsize,
-    beds: Mutex<Beds>,
+    state: Mutex<State>,
     woken: Condvar,
 }
 
 #[derive(Default)]
-struct Beds {
+struct State {
     /// Wake-ups that no sleeper has taken yet.
     wakeups: usize,
-    /// Whether one sleeps elsewhere, or is getting up from there, and its waker until that is used.
+    /// Whether a thread is in the wait of `sleep_elsewhere_unless`, or is returning from it. `waker` holds that
+    /// thread's waker until it is used.
     is_one_elsewhere: bool,
     waker: Option<Waker>,
 }
 
 impl Sleep {
     pub fn sleep_unless(&self, has_work: impl FnOnce() -> bool) {
-        let mut beds = self.beds.lock();
-        if self.lie_down(has_work) {
-            while beds.wakeups == 0 {
-                self.woken.wait(&mut beds);
+        let mut state = self.state.lock();
+        if self.register_sleeper(has_work) {
+            while state.wakeups == 0 {
+                self.woken.wait(&mut state);
             }
-            beds.wakeups -= 1;
+            state.wakeups -= 1;
         }
     }
 
     /// Sleeps in `wait`, which `waker` ends, and which may end by itself. One thread at a time may do so.
     ///
-    /// It takes all wake-ups until it is back, and must wake others if that proves too much work for one.
+    /// That thread absorbs all wake-ups until it returns, and must wake others if that proves too much work for one.
     pub fn sleep_elsewhere_unless(&self, has_work: impl FnOnce() -> bool, wait: impl FnOnce(), waker: Waker) {
-        let mut beds = self.beds.lock();
-        if self.lie_down(has_work) {
-            (beds.is_one_elsewhere, beds.waker) = (true, Some(waker));
-            drop(beds);
+        let mut state = self.state.lock();
+        if self.register_sleeper(has_work) {
+            (state.is_one_elsewhere, state.waker) = (true, Some(waker));
+            drop(state);
             wait();
-            let mut beds = self.beds.lock();
-            (beds.is_one_elsewhere, beds.waker) = (false, None);
+            let mut state = self.state.lock();
+            (state.is_one_elsewhere, state.waker) = (false, None);
             self.sleepers.fetch_sub(1, Ordering::Relaxed);
         }
     }
 
-    /// Under the lock: counts a sleeper, unless there is work.
-    fn lie_down(&self, has_work: impl FnOnce() -> bool) -> bool {
+    /// Counts the caller as a sleeper, unless there is work. The caller must hold the lock.
+    fn register_sleeper(&self, has_work: impl FnOnce() -> bool) -> bool {
         self.sleepers.fetch_add(1, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         let has_work = has_work();
@@ -72,15 +73,15 @@ impl Sleep {
 
     #[cold]
     fn wake_a_sleeper(&self) {
-        let mut beds = self.beds.lock();
-        if beds.is_one_elsewhere {
-            let waker = beds.waker.take();
-            drop(beds);
+        let mut state = self.state.lock();
+        if state.is_one_elsewhere {
+            let waker = state.waker.take();
+            drop(state);
             waker.into_iter().for_each(Waker::wake);
         } else if self.sleepers() > 0 {
             self.sleepers.fetch_sub(1, Ordering::Relaxed);
-            beds.wakeups += 1;
-            drop(beds);
+            state.wakeups += 1;
+            drop(state);
             self.woken.notify_one();
         }
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, de};
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Weight {
     shift: i8,
-    /// The most in any turn.
+    /// The most envelopes in any turn.
     throughput: usize,
 }
 

@@ -45,7 +45,7 @@ impl<T> Timers<T> {
         self.state.lock().wheel.cancel(key).is_some()
     }
 
-    /// For a virtual clock: the next time at which [`pop`](Self::pop) has anything to do.
+    /// The next time at which [`pop`](Self::pop) has anything to do. A virtual clock uses this.
     pub fn next_time(&self) -> Option<u64> {
         self.state.lock().wheel.next_tick().map(|tick| tick.saturating_mul(TICK))
     }

@@ -12,7 +12,7 @@ const SLOTS: usize = 1 << BITS;
 const LEVELS: usize = u64::BITS.div_ceil(BITS) as usize;
 const NONE: u32 = u32::MAX;
 
-/// Names one entry, and no later one.
+/// Identifies one entry. It does not match a later entry that reuses the same index.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Key {
     index: u32,
@@ -60,7 +60,7 @@ impl<T> Wheel<T> {
         Key { index, serial: self.serial }
     }
 
-    /// Returns nothing if the entry has fired.
+    /// Returns `None` if the entry has fired.
     pub fn cancel(&mut self, key: Key) -> Option<T> {
         self.entries.get(key.index as usize).filter(|entry| entry.serial == key.serial)?;
         Some(self.remove(key.index))
@@ -100,13 +100,13 @@ impl<T> Wheel<T> {
         Some((level, slot as usize, (above | u64::from(slot)) << shift))
     }
 
-    fn place(&self, deadline: u64) -> (usize, usize) {
+    fn level_and_slot(&self, deadline: u64) -> (usize, usize) {
         let level = ((deadline ^ self.present) | 1).ilog2() / BITS;
         (level as usize, (deadline >> (level * BITS)) as usize % SLOTS)
     }
 
     fn link(&mut self, index: u32) {
-        let (level, slot) = self.place(self.entries[index as usize].deadline);
+        let (level, slot) = self.level_and_slot(self.entries[index as usize].deadline);
         let list = &mut self.lists[level][slot];
         let previous = std::mem::replace(&mut list.last, index);
         match previous {
@@ -120,7 +120,7 @@ impl<T> Wheel<T> {
 
     fn remove(&mut self, index: u32) -> T {
         let Entry { deadline, previous, next, value, .. } = self.entries.remove(index as usize);
-        let (level, slot) = self.place(deadline);
+        let (level, slot) = self.level_and_slot(deadline);
         let list = &mut self.lists[level][slot];
         match previous {
             NONE => list.first = next,
@@ -177,9 +177,11 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
-        /// Large steps of time stand for a timer thread that was held up.
+        /// Large steps of time simulate a timer thread that was delayed.
         #[test]
-        fn the_wheel_agrees_with_a_sorted_list(steps in prop::collection::vec((0..4, any::<u64>(), 20..64u32), 0..300)) {
+        fn the_wheel_agrees_with_a_sorted_list(
+            steps in prop::collection::vec((0..4, any::<u64>(), 20..64u32), 0..300)
+        ) {
             let (mut wheel, mut model, mut keys, mut now) = (Wheel::default(), BTreeSet::new(), Vec::new(), 0);
             for (action, number, shift) in steps {
                 match action {

@@ -26,9 +26,9 @@ pub struct Port {
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub enum PortKind {
-    /// With the numbers and values that were given to `sockets.configure`.
+    /// Holds the setting numbers and values that were given to `sockets.configure`.
     Listener(Vec<(u32, u64)>),
-    /// With the peer that the socket is connected to.
+    /// Holds the peer that the socket is connected to.
     Udp(Option<SocketAddr>),
 }
 
@@ -62,13 +62,13 @@ impl Socket {
         {
             self.close(explain(format_args!("connect to {peer}"), &error));
         }
-        // A port that the system chose is not worth the whole node.
+        // Failing to reopen a port that the system chose must not fail the whole node's restore.
         if port.is_fixed { self.check(self.owner) } else { Ok(()) }
     }
 }
 
 impl Net {
-    /// A listener has yet to get its settings.
+    /// Restores a socket from a checkpoint. The caller must then apply a listener's settings.
     pub fn import(
         &self,
         id: SocketId,
@@ -81,7 +81,7 @@ impl Net {
         let Some(port) = port else {
             let closed = Socket::new(id, Io::Closed, owner, account.clone(), Charge::none(&account.sockets));
             let ended = Some(Status::CLOSED.because("the connection ended when the node was restored"));
-            return Ok(Arc::new(Mutex::new(Socket { ended, place: None, ..closed })));
+            return Ok(Arc::new(Mutex::new(Socket { ended, count_charge: None, ..closed })));
         };
         let mode = if let PortKind::Listener(_) = port.kind { OpenMode::Listen } else { OpenMode::BindUdp };
         let opening = Opening::new(mode, Endpoint::Numeric(canonical(port.address)), u64::MAX, frame_size);
