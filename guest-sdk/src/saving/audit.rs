@@ -9,6 +9,9 @@ use super::cbor::{Token, Tokens};
 
 pub type Fields = &'static [&'static str];
 
+/// For an experiment: the name of a stray, and the field to read it as.
+pub type Rename = (String, &'static str);
+
 /// A field that a struct writes and does not read. Either the user has said to skip it, or it is read under another name.
 pub struct Stray {
     pub name: String,
@@ -25,15 +28,14 @@ pub struct Audit {
     pub strays: Vec<Stray>,
     /// How many bytes were left after the last item that has been noted. All before that is accounted for.
     covered: usize,
-    /// For an experiment: the name of a stray, and the field to read it as.
-    rename: Option<(String, &'static str)>,
+    renames: Vec<Rename>,
     /// The name to show in place of the next key.
     pub next_key: Option<&'static str>,
 }
 
 impl Audit {
-    pub fn new(rename: Option<(String, &'static str)>) -> Self {
-        Self { guesses: 0, strays: Vec::new(), covered: usize::MAX, rename, next_key: None }
+    pub fn new(renames: Vec<Rename>) -> Self {
+        Self { guesses: 0, strays: Vec::new(), covered: usize::MAX, renames, next_key: None }
     }
 
     /// Notes the item that `rest` starts with, unless it is part of one that has been noted.
@@ -53,7 +55,7 @@ impl Audit {
         if fields.contains(&&*name) {
             return Ok(());
         }
-        let renamed = self.rename.as_ref().filter(|(stray, field)| *stray == name && fields.contains(field));
+        let renamed = self.renames.iter().find(|(stray, field)| *stray == name && fields.contains(field));
         self.next_key = renamed.map(|&(_, field)| field);
         let hash = rest.skip()?;
         self.covered = self.covered.min(rest.0.len());
@@ -64,8 +66,8 @@ impl Audit {
         Ok(())
     }
 
-    /// Whether this reading has met the same values of that field.
-    pub fn has(&self, Stray { name, fields, sum }: &Stray) -> bool {
-        self.strays.iter().any(|own| own.name == *name && own.fields == *fields && own.sum == *sum)
+    /// The sum of the values that this reading has met of that field.
+    pub fn sum_of(&self, Stray { name, fields, .. }: &Stray) -> Option<u64> {
+        self.strays.iter().find(|own| own.name == *name && own.fields == *fields).map(|own| own.sum)
     }
 }

@@ -255,7 +255,17 @@ fn a_field_that_serde_would_make_up_or_drop_fails() {
             Unknown,
         }
 
+        #[derive(Default)]
+        #[serde(default, rename_all(serialize = "camelCase"))]
+        struct Inner {
+            max_size: u8,
+        }
+
         enum Field {
+            Nested {
+                #[serde(rename(serialize = "c"), default)]
+                config: Inner,
+            },
             Variant(Colour),
             FlatOption {
                 #[serde(flatten)]
@@ -282,6 +292,7 @@ fn a_field_that_serde_would_make_up_or_drop_fails() {
     for (kept, changed) in [
         (FlatOption { page: Some(Page { limit: None }) }, FlatOption { page: None }),
         (Variant(Colour::Unknown), Variant(Colour::Red)),
+        (Nested { config: Inner { max_size: 0 } }, Nested { config: Inner { max_size: 7 } }),
         (Renamed { number: 0 }, Renamed { number: 7 }),
         (OtherDefault { on: true }, OtherDefault { on: false }),
         (Alias { a: None, rest: rest("c") }, Alias { a: None, rest: rest("b") }),
