@@ -98,8 +98,13 @@ impl Bucket {
 /// A bucket answers nothing while it elects a leader, and another node may be adding replicas too. So this tries again
 /// and again.
 pub async fn replicate(jetstream: &jetstream::Context, settings: &Settings) -> Result<()> {
-    let began = Instant::now();
-    for bucket in [LIVE, IDS].iter().filter(|_| settings.replicas() > 1) {
+    if settings.replicas() == 1 {
+        return Ok(());
+    }
+    let account = within(settings.lease(), jetstream.request::<_, _, Value>("INFO", &Value::Null)).await;
+    account.context("cannot reach JetStream (is it on, with -js?)")?;
+    for bucket in [LIVE, IDS] {
+        let began = Instant::now();
         while let Err(error) = bucket.try_to_replicate(jetstream, settings).await {
             if began.elapsed() > ELECTION {
                 return Err(

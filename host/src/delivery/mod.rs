@@ -99,7 +99,7 @@ impl<T> Delivery<T> {
     }
 
     /// Tries `act` on a target. If that finds the actor gone because its name has just passed on, the next owner is tried.
-    fn follow_name<R>(&self, target: Target<'_>, mut act: impl FnMut(Address) -> Option<R>) -> Outcome<R> {
+    pub fn follow_name<R>(&self, target: Target<'_>, mut act: impl FnMut(Address) -> Option<R>) -> Outcome<R> {
         let mut tried = Address::NOBODY;
         while let Some(address) = self.resolve_here(target).filter(|&address| address != tried) {
             match act(address) {

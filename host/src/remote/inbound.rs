@@ -133,17 +133,21 @@ impl Link<'_> {
     fn take_watch(&self, from: Ticket, whom: Target<'_>) -> Outcome {
         let (delivery, peer) = (self.runtime.delivery(), self.peer);
         let charge = Charge::new(&peer.budget, WATCH_BYTES)?;
-        // The link's entry comes first, because the notice is sent only if that is there.
-        let address = delivery.resolve_here(whom).unwrap_or_default();
-        if peer.with(|in_flight| in_flight.watchers.insert(from, (address, charge))).flatten().is_some() {
+        let entry = (Address::NOBODY, charge);
+        if peer.with(|in_flight| in_flight.watchers.insert(from, entry)).flatten().is_some() {
             return Err(Status::INVALID.because("it set one watch twice"));
         }
-        if !delivery.registry().add_watcher(address, from) {
+        let watched = delivery.follow_name(whom, |address| {
+            // The link's entry comes first, because the notice is sent only if that is there.
+            peer.with(|in_flight| in_flight.watchers.get_mut(&from).map(|entry| entry.0 = address));
+            delivery.registry().add_watcher(address, from).then_some(address)
+        });
+        if watched.is_err() {
             let source = if let Target::Address(address) = whom { address } else { Address::NOBODY };
             delivery
                 .local
                 .wake(delivery.answer(from.caller, Envelope::notice(source, from.call, &Reason::Absent.because(""))));
-        } else if let Target::Name(_) = whom {
+        } else if let (Target::Name(_), Ok(address)) = (whom, watched) {
             peer.tell(&Frame::Watching { to: from, whom: address }, &[]);
         }
         Ok(())
