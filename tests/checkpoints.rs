@@ -21,7 +21,7 @@ fn bank(settings: &str) -> Node {
     node
 }
 
-/// The CLI does not wait at a full mailbox.
+/// Retries a command, since the CLI does not wait at a full mailbox.
 fn insist(node: &Node, words: &str) -> Value {
     wait_for("room", || serde_json::from_slice(&node.begin(&format!("call {words} --timeout 1min")).output().1).ok())
 }

@@ -14,7 +14,7 @@ pub fn wired(names: &str, more: &str) -> Node {
     probes_with(names, &format!("{GRANTS}{more}"))
 }
 
-/// The same, with the resolver and the kernel of `faults.c`.
+/// Like `wired`, with the resolver and the kernel of `faults.c`.
 pub fn wired_with_faults(names: &str) -> Node {
     let node = prepare(names, GRANTS);
     let library = node.path("faults.so");
@@ -83,7 +83,7 @@ impl Peer {
         line.strip_suffix('\n').expect("the input has ended").into()
     }
 
-    /// All up to an orderly end.
+    /// Reads all bytes up to an orderly close.
     #[track_caller]
     pub fn rest(&mut self) -> Vec<u8> {
         let mut bytes = Vec::new();

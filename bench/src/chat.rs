@@ -18,14 +18,14 @@ const MEMBERS: usize = 100;
 
 struct Client {
     socket: WebSocket<TcpStream>,
-    /// How many of its room's messages it has had.
+    /// How many of its room's messages this client has received.
     count: usize,
 }
 
 #[derive(Default)]
 struct Room {
     sent: Vec<Instant>,
-    /// The messages as its first member to get each has got them, and how many have had each.
+    /// The messages in the order of their first delivery, each with its number and how many members have received it.
     order: Vec<(Message, usize, usize)>,
     complete: usize,
 }

@@ -10,7 +10,7 @@ use waspnest_harness::{Node, Server, wait_until};
 use crate::speed::{RUNS, rate};
 use crate::{Bench, median};
 
-/// With this in place of the binary, the benchmark is the other process.
+/// With this argument in place of the binary's path, the benchmark runs as the responding process.
 pub const RESPONDER: &str = "--respond";
 
 /// One thread is faster here than several.

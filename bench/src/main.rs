@@ -29,7 +29,7 @@ impl Bench {
         self.only.is_empty() || self.only.iter().any(|wanted| wanted == part)
     }
 
-    /// A place for a node that has yet to run.
+    /// Prepares a folder for a node that is not running yet.
     fn place(&self) -> Node {
         Node::new(&self.binary)
     }

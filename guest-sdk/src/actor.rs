@@ -38,13 +38,13 @@ pub trait Actor: Sized + 'static {
     }
 }
 
-/// How far an actor is on its way out.
+/// How far the actor has got in stopping.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Leaving {
     No,
-    /// It has called [`exit`].
+    /// The actor has called [`exit`].
     Wanted,
-    /// Its `stop` has begun.
+    /// The actor's `stop` has begun.
     Begun,
 }
 

@@ -1,4 +1,4 @@
-//! Whom a message is for: an address, or a name.
+//! The recipient of a message: an address, or a name.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Error, ErrorKind};
 
-/// One actor, for ever: an address is never given to another. As text it is `:` and 16 hex digits.
+/// Identifies one actor, and is never reused for another. As text, an address is `:` and 16 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address(pub(crate) u64);
 

@@ -17,11 +17,11 @@ use crate::{Error, ErrorKind, Result, Target, codec, executor};
 /// still runs it.
 #[must_use = "nothing is sent until this is awaited, or sent"]
 pub struct Call<T> {
-    /// `None` once it is under way.
+    /// The request, or `None` once it has been sent.
     unsent: Option<Result<Unsent>>,
     timeout: u64,
     operation: Option<Operation>,
-    /// For a raw call, in which `T` is the bytes.
+    /// Set for a raw call, where `T` is the reply's bytes.
     raw: Option<fn(Vec<u8>) -> T>,
 }
 
@@ -30,14 +30,14 @@ struct Unsent {
     body: Vec<u8>,
 }
 
-/// What a typed reference's methods do.
+/// Builds a call. The methods of a typed reference expand to this.
 #[inline(always)]
 pub fn call<A: Serialize, T: DeserializeOwned>(to: &Target, method: u64, args: A) -> Call<T> {
     Call::new(codec::encode_request(method, args).map(|body| Unsent { to: to.clone(), body }), None)
 }
 
 impl Call<Vec<u8>> {
-    /// Bytes as they are, for a guest that does not use the SDK.
+    /// A call whose body is plain bytes, for a guest that does not use the SDK.
     pub fn raw(to: impl Into<Target>, body: impl Into<Vec<u8>>) -> Self {
         Self::new(Ok(Unsent { to: to.into(), body: body.into() }), Some(|bytes| bytes))
     }
@@ -49,7 +49,7 @@ impl<T> Call<T> {
         Self { unsent: Some(unsent), timeout: abi::DEFAULT_TIMEOUT, operation: None, raw }
     }
 
-    /// Sets how long to wait for the answer, or for room, in place of the actor's `call_timeout`.
+    /// Sets how long to wait for the answer, or for room in the mailbox, in place of the actor's `call_timeout`.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = abi::timeout(timeout);
         self
@@ -61,15 +61,15 @@ impl<T> Call<T> {
         self.take_unsent().and_then(|unsent| abi::check(self.offer(&unsent)))
     }
 
-    /// Puts the message in the mailbox. At a full one, it waits in line until the deadline. Once it
-    /// is in line, dropping this future does not take it out.
+    /// Puts the message in the mailbox. If the mailbox is full, the message waits in line until the deadline. Once the
+    /// message is in line, dropping this future does not withdraw it.
     #[inline(always)]
     pub fn send(self) -> impl Future<Output = Result<()>> {
         Sending(self)
     }
 
-    /// Takes the reference's name as a [topic](crate::topics), and sends the message to all its subscribers. It waits for
-    /// none of them.
+    /// Sends the message to all subscribers of the [topic](crate::topics) that has the reference's name. Does not wait
+    /// for any of them.
     pub fn publish(mut self) -> Result<()> {
         let Unsent { to: Target::Name(topic), body } = self.take_unsent()? else {
             return Err(Error::new(ErrorKind::Invalid, "a topic is a name, and this reference has an address"));
@@ -94,7 +94,7 @@ impl<T> Call<T> {
     }
 }
 
-/// For a simulation.
+/// Methods that a simulation uses.
 #[cfg(not(target_family = "wasm"))]
 impl<T> Call<T> {
     pub(crate) fn take_as_json(&mut self) -> Result<serde_json::Value> {
@@ -167,7 +167,8 @@ impl<T: DeserializeOwned + 'static> Future for Call<T> {
     }
 }
 
-/// A `T` that came back by value would make the short way go through the stack too.
+/// Decodes an answer. The result is boxed, since returning a `T` by value would force the fast path through the stack
+/// too.
 #[inline(never)]
 fn read<T: DeserializeOwned>(raw: Option<fn(Vec<u8>) -> T>, answer: Answer) -> Result<Box<T>> {
     match raw {

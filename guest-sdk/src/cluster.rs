@@ -1,5 +1,5 @@
-//! The nodes of the cluster. A node is known by an address that takes no mail, and one that runs alone is a
-//! cluster of one. [`Spawn::on`](crate::Spawn::on) starts an actor on one.
+//! The nodes of the cluster. A node is identified by an address that takes no mail. A node that runs alone is a cluster
+//! of one. [`Spawn::on`](crate::Spawn::on) starts an actor on a given node.
 
 use crate::Address;
 use crate::abi::raw;
@@ -13,7 +13,7 @@ pub fn nodes() -> Vec<Address> {
     std::iter::successors(some(raw::next_node(0)), |node| some(raw::next_node(node.0))).collect()
 }
 
-/// The node that an actor is on, unless that cannot be reached.
+/// The node that an actor is on, or `None` if that node cannot be reached.
 pub fn node_of(actor: Address) -> Option<Address> {
     some(raw::node_of(actor.0))
 }

@@ -13,12 +13,12 @@ use crate::{Error, ErrorKind, Result, nesting};
 #[cold]
 fn bad(cause: &dyn std::fmt::Display) -> Error {
     let text = cause.to_string();
-    // The position is in JSON that the user never saw.
+    // Drop the error's position, which refers to JSON that the user never saw.
     let end = text.rfind(" at line 1 column").unwrap_or(text.len());
     Error::new(ErrorKind::BadArguments, &text[..end])
 }
 
-/// Where a short reply is written. At a constant address, that needs no bounds checks.
+/// The buffer for short replies. Its address is a constant, so writing to it needs no bounds checks.
 static OUTBOX: Local<RefCell<[u8; SHORT_BYTES]>> = Local::new(RefCell::new([0; SHORT_BYTES]));
 
 /// Lends the encoded `value` to `send`.
@@ -73,7 +73,7 @@ pub fn decode_binary<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T>
     whole(nesting::take_from_bytes(body))
 }
 
-/// For a binary body of at most [`SHORT_BYTES`].
+/// Decodes a binary body of at most [`SHORT_BYTES`].
 #[inline(always)]
 pub fn decode_short<T: DeserializeOwned + 'static>(body: &[u8]) -> Result<T> {
     whole(short::take_from_bytes(body))
@@ -96,8 +96,8 @@ fn whole<T>(decoded: postcard::Result<(T, &[u8])>) -> Result<T> {
     }
 }
 
-/// Reads the arguments of `init`. In JSON they are a list: none stands for `()` or `None`, one for
-/// itself, and several for a tuple.
+/// Decodes the arguments of `init`. In JSON they are a list: an empty list reads as `()` or `None`, a single item as
+/// itself, and several items as a tuple.
 pub fn decode_args<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T> {
     if format != format::JSON {
         return decode_binary(format, body);

@@ -10,7 +10,7 @@ use crate::{Actor, Address, Error, codec, executor, net, topics, upgrading};
 
 /// What `#[actor]` knows about a module.
 pub trait Module: 'static {
-    /// Its state.
+    /// The type of the actor's state.
     type Actor: Actor;
     /// For each protocol, its methods' names.
     const NAMES: &'static [&'static str];
@@ -21,7 +21,7 @@ pub trait Module: 'static {
     fn dispatch<const IS_SHORT: bool>(request: &Request<'_, IS_SHORT>) -> bool;
 }
 
-/// The first thing in a new instance.
+/// Sets up the SDK. This runs first in a new instance.
 pub fn set_up() {
     std::panic::set_hook(Box::new(|panic| {
         let text = panic.payload_as_str().unwrap_or("no message");
@@ -51,7 +51,7 @@ pub fn init<M: Module>(format: u32, args: &[u8]) {
     settle::<M::Actor>();
 }
 
-/// The `handle` export. Short binary bodies have a way of their own, on which nothing is copied.
+/// The `handle` export. Short binary bodies take a fast path, which copies nothing.
 #[inline(always)]
 pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u8]) {
     let (source, len) = (Address(source), body.len());

@@ -38,7 +38,7 @@ kinds! {
     NoSuchActor = 1,
     /// The callee ended before it answered.
     Died = 2,
-    /// The receiver has no room.
+    /// The receiver's mailbox has no room.
     MailboxFull = 3,
     /// The deadline passed.
     TimedOut = 4,
@@ -54,13 +54,13 @@ kinds! {
     Failed = 9,
     /// The manifest does not grant this.
     Denied = 10,
-    /// This would pass a limit, which the text names.
+    /// The operation would exceed a limit, which the error's text names.
     Limit = 11,
     /// Another actor has that name.
     NameTaken = 12,
     /// The manifest has no such module.
     NoSuchModule = 13,
-    /// A name, an address or a setting means nothing here.
+    /// A name, an address or a setting is not valid here.
     Invalid = 14,
     /// An exclusive handler waits for its own actor's mail.
     Deadlock = 15,
@@ -160,7 +160,7 @@ impl From<io::Error> for Error {
     }
 }
 
-/// The error is kept inside, and comes back whole.
+/// The `io::Error` wraps the SDK's error, so converting it back loses nothing.
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind() {

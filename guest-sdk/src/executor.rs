@@ -30,7 +30,7 @@ struct Task {
     is_handler: bool,
 }
 
-/// What every message touches comes first, and shares a cache line.
+/// The fields that every message touches come first, and share a cache line.
 #[repr(C, align(64))]
 struct Executor {
     /// Whether `ready` may have any task.
@@ -57,7 +57,8 @@ static EXECUTOR: Local<Executor> = Local::new(Executor {
     tasks: RefCell::new(Slab::new()),
 });
 
-/// Waking a finished task polls whichever has its index now, which a future must tolerate.
+/// Wakes a task. If it has finished, whichever task now has its index gets a spurious poll, which futures must
+/// tolerate.
 #[inline(always)]
 pub fn wake(index: usize) {
     if index == EXCLUSIVE { EXECUTOR.exclusive_woken.set(true) } else { make_ready(index) }
@@ -72,7 +73,7 @@ fn make_ready(index: usize) {
     }
 }
 
-/// Starts a handler that runs alone. No other is pending, or the host would have held its request.
+/// Starts an exclusive handler. No other is pending, or the host would have held this request.
 #[inline(always)]
 pub fn exclusive(handler: impl Future<Output = ()> + 'static) {
     if abi::exclusive::start(handler).is_pending() {

@@ -18,8 +18,8 @@ pub async fn read(path: &str) -> Result<Vec<u8>> {
     }
 }
 
-/// Reads at most `most` bytes from `offset` on, and no more than the actor's `message_size`. At the end of
-/// the file there are none.
+/// Reads at most `most` bytes from `offset` on, and no more than the actor's `message_size`. At the end of the file,
+/// the result is empty.
 pub async fn read_at(path: &str, offset: u64, most: usize) -> Result<Vec<u8>> {
     let read = |tag| raw::read_file(path.as_ptr(), path.len(), offset, most, tag, DEFAULT_TIMEOUT);
     Ok(Operation::start(read)?.await?.body)

@@ -36,7 +36,7 @@
 
 #![warn(missing_docs)]
 
-// For the protocols of the pools.
+// Lets `#[protocol]` expand inside this crate, for the protocols of the pools.
 extern crate self as waspnest_sdk;
 
 mod abi;

@@ -1,10 +1,10 @@
-//! The node's log. `println!` writes nowhere in a guest: use [`info!`](crate::info) and its kin.
+//! The node's log. `println!` writes nowhere in a guest: use [`info!`](crate::info) and the related macros.
 
 use std::fmt::Arguments;
 
 use crate::abi::raw;
 
-/// How much a line matters.
+/// The severity of a log line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Level {

@@ -5,7 +5,8 @@ use postcard::de_flavors::{Flavor, Slice};
 use postcard::{Deserializer, Error, Result};
 use serde::de::DeserializeOwned;
 
-/// A reader's error must be one of postcard's, and postcard never gives this one when it reads.
+/// The error for too deep a value. A reader must return one of postcard's errors, and postcard never returns this one
+/// when it reads.
 pub const TOO_DEEP: Error = Error::NotYetImplemented;
 
 struct Guarded<'a> {
@@ -13,7 +14,7 @@ struct Guarded<'a> {
     floor: usize,
 }
 
-/// The stack grows down, toward address zero.
+/// The bytes of stack that are left. The stack grows down, toward address zero.
 #[inline(always)]
 fn stack_left() -> usize {
     let mark = 0_u8;

@@ -1,6 +1,7 @@
-//! What the actor has asked of the host and still waits for. The tag of each is its index here.
+//! The actor's pending operations: requests to the host that it still waits for. An operation's tag is its index in the
+//! table here.
 //!
-//! The host ends each with exactly one envelope, so a tag stays taken until that has come, even if
+//! The host ends each operation with exactly one envelope, so a tag stays taken until that envelope has come, even if
 //! the future that waited for it is gone.
 //!
 //! Nearly always that future is polled in the callback that brings the envelope, and reads it from
@@ -24,56 +25,56 @@ pub struct Answer<B = Vec<u8>> {
     pub body: B,
 }
 
-enum Slot {
-    /// With the next free one.
+enum TagState {
+    /// The tag is unused. Holds the next free tag.
     Free(usize),
     Unpolled,
-    /// A task waits for it, which takes no call through a table to wake.
+    /// A task waits for the answer. Waking it by index avoids a call through a waker's vtable.
     Task(usize),
     Combinator(Waker),
     Abandoned,
     Done(Box<Result<Answer>>),
 }
 
-static SLOTS: Local<RefCell<Vec<Slot>>> = Local::new(RefCell::new(Vec::new()));
+static TAG_STATES: Local<RefCell<Vec<TagState>>> = Local::new(RefCell::new(Vec::new()));
 
-/// The first free slot. The chain ends at the length of `SLOTS`.
+/// The first free tag. The free list ends at the length of `TAG_STATES`.
 static FREE: Local<Cell<usize>> = Local::new(Cell::new(0));
 
-/// The tag of the answer that is in the inbox, and the rest of it. Its body is its length.
+/// The tag of the answer that is in the inbox. `ARRIVAL` has the rest of that answer, with the body's length as `body`.
 static ARRIVED: Local<Cell<Option<usize>>> = Local::new(Cell::new(None));
 static ARRIVAL: Local<RefCell<Answer<usize>>> =
     Local::new(RefCell::new(Answer { source: Address(0), format: 0, body: 0 }));
 
-fn replace(tag: usize, slot: Slot) -> Slot {
-    mem::replace(&mut SLOTS.borrow_mut()[tag], slot)
+fn replace(tag: usize, state: TagState) -> TagState {
+    mem::replace(&mut TAG_STATES.borrow_mut()[tag], state)
 }
 
-/// For a slot that is known to own nothing.
+/// Sets a tag's state without dropping the old state, which must own nothing.
 #[inline(always)]
-fn overwrite(tag: usize, slot: Slot) {
-    mem::forget(mem::replace(&mut SLOTS.borrow_mut()[tag], slot));
+fn overwrite(tag: usize, state: TagState) {
+    mem::forget(mem::replace(&mut TAG_STATES.borrow_mut()[tag], state));
 }
 
 #[inline(always)]
 fn take_tag() -> usize {
     let tag = FREE.get();
-    let next = if let Some(&Slot::Free(next)) = SLOTS.borrow().get(tag) { Some(next) } else { None };
-    FREE.set(next.unwrap_or_else(add_slot));
-    overwrite(tag, Slot::Unpolled);
+    let next = if let Some(&TagState::Free(next)) = TAG_STATES.borrow().get(tag) { Some(next) } else { None };
+    FREE.set(next.unwrap_or_else(add_tag));
+    overwrite(tag, TagState::Unpolled);
     tag
 }
 
 #[cold]
 #[inline(never)]
-fn add_slot() -> usize {
-    let mut slots = SLOTS.borrow_mut();
-    slots.push(Slot::Unpolled);
-    slots.len()
+fn add_tag() -> usize {
+    let mut states = TAG_STATES.borrow_mut();
+    states.push(TagState::Unpolled);
+    states.len()
 }
 
 fn free(tag: usize) {
-    drop(replace(tag, Slot::Free(FREE.replace(tag))));
+    drop(replace(tag, TagState::Free(FREE.replace(tag))));
 }
 
 /// A future for the envelope that ends one operation.
@@ -103,7 +104,7 @@ impl Operation {
         }
     }
 
-    /// Has `short` read an answer that is in the inbox, and `kept` any other.
+    /// Polls for the answer, and decodes it with `short` if it is in the inbox, or else with `kept`.
     #[inline(always)]
     pub fn poll_with<T>(
         &mut self,
@@ -114,12 +115,12 @@ impl Operation {
         let tag = self.tag.expect("polled after it ended");
         if take_arrival(tag) {
             self.tag = None;
-            overwrite(tag, Slot::Free(FREE.replace(tag)));
+            overwrite(tag, TagState::Free(FREE.replace(tag)));
             return Poll::Ready(read_arrival(short));
         }
-        let is_plain = matches!(SLOTS.borrow()[tag], Slot::Unpolled | Slot::Task(_));
+        let is_plain = matches!(TAG_STATES.borrow()[tag], TagState::Unpolled | TagState::Task(_));
         if is_plain && let Some(task) = abi::task_of(context.waker()) {
-            overwrite(tag, Slot::Task(task));
+            overwrite(tag, TagState::Task(task));
             return Poll::Pending;
         }
         let Some(result) = take_or_wait(tag, context.waker()) else { return Poll::Pending };
@@ -149,7 +150,7 @@ fn read_arrival<T>(read: impl FnOnce(Answer<&[u8]>) -> T) -> T {
 
 #[inline(never)]
 fn take_or_wait(tag: usize, waker: &Waker) -> Option<Box<Result<Answer>>> {
-    let Slot::Done(result) = replace(tag, Slot::Combinator(waker.clone())) else { return None };
+    let TagState::Done(result) = replace(tag, TagState::Combinator(waker.clone())) else { return None };
     free(tag);
     Some(result)
 }
@@ -179,7 +180,7 @@ impl Drop for Operation {
 
 #[inline(never)]
 fn abandon(tag: usize) {
-    if matches!(replace(tag, Slot::Abandoned), Slot::Done(_)) || take_arrival(tag) {
+    if matches!(replace(tag, TagState::Abandoned), TagState::Done(_)) || take_arrival(tag) {
         free(tag);
     }
 }
@@ -189,10 +190,10 @@ fn abandon(tag: usize) {
 pub fn arrive(tag: usize, answer: Answer<usize>) {
     *ARRIVAL.borrow_mut() = answer;
     ARRIVED.set(Some(tag));
-    let task = if let Slot::Task(task) = SLOTS.borrow()[tag] { Some(task) } else { None };
+    let task = if let TagState::Task(task) = TAG_STATES.borrow()[tag] { Some(task) } else { None };
     match task {
         Some(task) => executor::wake(task),
-        None => wake(tag, Slot::Unpolled),
+        None => wake(tag, TagState::Unpolled),
     }
 }
 
@@ -201,7 +202,7 @@ pub fn keep_unread() {
     #[inline(never)]
     fn keep(tag: usize) {
         ARRIVED.set(None);
-        drop(replace(tag, Slot::Done(Box::new(read_arrival(|answer| answer.keep())))));
+        drop(replace(tag, TagState::Done(Box::new(read_arrival(|answer| answer.keep())))));
     }
     if let Some(tag) = ARRIVED.get() {
         keep(tag);
@@ -210,15 +211,15 @@ pub fn keep_unread() {
 
 /// Ends an operation with an answer that is not in the inbox.
 pub fn complete(tag: usize, result: Result<Answer>) {
-    wake(tag, Slot::Done(Box::new(result)));
+    wake(tag, TagState::Done(Box::new(result)));
 }
 
 #[inline(never)]
-fn wake(tag: usize, then: Slot) {
+fn wake(tag: usize, then: TagState) {
     match replace(tag, then) {
-        Slot::Task(task) => executor::wake(task),
-        Slot::Combinator(waker) => waker.wake(),
-        Slot::Abandoned => Operation { tag: Some(tag) }.forget(),
+        TagState::Task(task) => executor::wake(task),
+        TagState::Combinator(waker) => waker.wake(),
+        TagState::Abandoned => Operation { tag: Some(tag) }.forget(),
         _ => {}
     }
 }

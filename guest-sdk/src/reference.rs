@@ -14,7 +14,7 @@ pub trait Reference: Sized {
     /// Refers to an address or a name. Nothing checks that an actor is there until it is used.
     fn at(target: impl Into<Target>) -> Self;
 
-    /// Whom it refers to.
+    /// The address or name that this refers to.
     fn target(&self) -> &Target;
 
     /// Starts an actor from a module that the manifest grants. `args` is that actor's `Args`.

@@ -11,9 +11,9 @@ use crate::abi::{format, raw};
 use crate::codec::{self, Method};
 use crate::{Error, ErrorKind};
 
-/// A message or request whose method is yet to be found. A short one is binary.
+/// A message or request that is not yet matched to a method. `IS_SHORT` implies the binary format.
 pub struct Request<'a, const IS_SHORT: bool> {
-    /// `None` for a message.
+    /// The ticket to answer, or `None` for a message.
     ticket: Option<NonZeroU64>,
     format: u32,
     method: Method,
@@ -44,7 +44,7 @@ impl<'a> Request<'a, false> {
 }
 
 impl<const IS_SHORT: bool> Request<'_, IS_SHORT> {
-    /// Whether it is for this method.
+    /// Whether the request is for the method with this hash or name.
     #[inline(always)]
     pub fn is(&self, hash: u64, name: &str) -> bool {
         match &self.method {
@@ -82,7 +82,7 @@ fn refuse_arguments(ticket: Option<NonZeroU64>, method: &str, error: Error) {
     refuse(ticket, error.kind(), &["wrong arguments for ", method, ": ", error.text()].concat());
 }
 
-/// Fails a request. A message has nobody to tell, so the log is told.
+/// Fails a request. A message has no caller to tell, so its error is logged.
 #[cold]
 fn refuse(ticket: Option<NonZeroU64>, kind: ErrorKind, text: &str) {
     match ticket {

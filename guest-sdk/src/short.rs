@@ -23,7 +23,7 @@ impl<T, F: ser_flavors::Flavor> ser_flavors::Flavor for For<T, F> {
         self.0.try_push(byte)
     }
 
-    /// A number comes this way too, and a copy of a length that is not constant calls the host.
+    /// Numbers are written through this too, and a copy whose length is not constant calls the host.
     #[inline(always)]
     fn try_extend(&mut self, bytes: &[u8]) -> Result<()> {
         match *bytes {
@@ -41,8 +41,8 @@ impl<T, F: ser_flavors::Flavor> ser_flavors::Flavor for For<T, F> {
 }
 
 #[inline]
-pub fn write<'a, T: Serialize>(value: &T, room: &'a mut [u8]) -> Option<&'a mut [u8]> {
-    serialize_with_flavor(value, For::<T, _>(ser_flavors::Slice::new(room), PhantomData)).ok()
+pub fn write<'a, T: Serialize>(value: &T, buf: &'a mut [u8]) -> Option<&'a mut [u8]> {
+    serialize_with_flavor(value, For::<T, _>(ser_flavors::Slice::new(buf), PhantomData)).ok()
 }
 
 struct Capped(Vec<u8>);

@@ -59,8 +59,8 @@ impl<R> Spawn<R> {
         self
     }
 
-    /// Starts the child on the node of this address, which takes the grant `spawn_remote`. It cannot be supervised
-    /// from here, and the reference goes by its address unless its name is global.
+    /// Starts the child on the node with this address, which needs the grant `spawn_remote`. The child cannot be
+    /// supervised from here, and the reference uses its address unless its name is global.
     pub fn on(mut self, node: Address) -> Self {
         self.settings.push(Setting(NODE, node.0));
         self

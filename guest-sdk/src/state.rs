@@ -10,11 +10,11 @@ use std::task::{Poll, Waker};
 use crate::abi::Local;
 use crate::{Actor, executor, task};
 
-/// The place of an actor's state, and the tasks that wait for it.
+/// Holds an actor's state, and the tasks that wait for it.
 pub struct Home<A>(Local<Contents<A>>);
 
 struct Contents<A> {
-    /// Empty during `init`.
+    /// The state, or `None` during `init`.
     state: RefCell<Option<A>>,
     wanted: Cell<bool>,
     waiting: RefCell<Vec<Waker>>,
@@ -43,11 +43,11 @@ pub fn put<A: Actor>(state: A) {
     A::__state().wake_all();
 }
 
-/// Sole use of the state, until it is dropped.
+/// A guard that gives exclusive access to the state until it is dropped.
 pub struct Alone<A: Actor>(RefMut<'static, A>);
 
 impl<A: Actor> Alone<A> {
-    /// For an exclusive handler, which starts only when the state is free.
+    /// Takes the state for an exclusive handler, which starts only when the state is free.
     #[inline(always)]
     pub fn enter() -> Self {
         Self::try_enter().expect("the state is in use")

@@ -5,16 +5,16 @@ use std::time::Duration;
 use crate::Result;
 use crate::abi::{self, Setting, raw};
 
-/// When a supervised child is started again, with the same name and arguments. It never is if its
-/// first start fails, or if its parent kills or stops it.
+/// When a supervised child is restarted, with the same name and arguments. A child is never restarted if its first
+/// start fails, or if its parent kills or stops it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Restart {
-    /// Never, but under one-for-all it ends with its group.
+    /// Never restart the child. Under one-for-all, it still ends with its group.
     Never = 0,
-    /// Unless it has exited or been stopped.
+    /// Restart the child unless it has exited or been stopped.
     OnFailure = 1,
-    /// However it ends.
+    /// Restart the child however it ends.
     Always = 2,
 }
 
@@ -41,7 +41,7 @@ impl Supervisor {
         self
     }
 
-    /// Restarts however often.
+    /// Removes the limit on restarts.
     pub fn unlimited_restarts(mut self) -> Self {
         self.0.push(Setting(2, u64::MAX));
         self
@@ -54,7 +54,8 @@ impl Supervisor {
         self
     }
 
-    /// It gets the children that this actor spawns with [`restart`](crate::Spawn::restart) from now on.
+    /// Installs the supervisor for the children that this actor spawns with [`restart`](crate::Spawn::restart) from now
+    /// on.
     pub fn install(self) -> Result<()> {
         abi::check(raw::supervise(self.0.as_ptr(), self.0.len()))
     }

@@ -51,7 +51,7 @@ pub(crate) fn prepare<T>(future: impl Future<Output = T>) -> (impl Future<Output
 }
 
 impl<T> Task<T> {
-    /// Ends the task where it awaits.
+    /// Cancels the task at its current await point.
     pub fn cancel(self) {
         let mut shared = self.0.borrow_mut();
         shared.cancelled = true;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::operation::Answer;
 use crate::{Address, Call, Error, Reference, Result};
 
-/// A node in which nothing happens but while one of these methods runs. Each panics if the node has failed.
+/// A simulated node, which runs only during calls of these methods. Each method panics if the node has failed.
 pub struct Simulation {
     process: Child,
     answers: BufReader<ChildStdout>,
@@ -62,7 +62,7 @@ impl Simulation {
 
     #[track_caller]
     fn take(&mut self, step: Value) -> Result<Vec<u8>> {
-        // If the node has ended, so have its answers.
+        // A write error can be ignored: if the node has ended, reading its answer fails too.
         _ = self.process.stdin.as_ref().expect("it is piped").write_all(format!("{step}\n").as_bytes());
         self.answer()
     }
@@ -76,7 +76,7 @@ impl Simulation {
     }
 }
 
-/// The end of its input ends the node.
+/// Closing the node's standard input ends the node.
 impl Drop for Simulation {
     fn drop(&mut self) {
         _ = self.process.wait();

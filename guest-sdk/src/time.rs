@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Result};
 pub struct Instant(u64);
 
 impl Instant {
-    /// The present.
+    /// The current instant.
     pub fn now() -> Self {
         Self(raw::monotonic_time())
     }
@@ -39,7 +39,7 @@ impl Add<Duration> for Instant {
     }
 }
 
-/// Zero if `earlier` is in truth later.
+/// The difference is zero if `earlier` is in fact the later instant.
 impl Sub for Instant {
     type Output = Duration;
 

@@ -1,6 +1,6 @@
-//! Topics: one message for many actors. [`Call::publish`](crate::Call::publish) sends it, and each subscriber's
-//! handler runs as for any other. A topic is written as a [name](crate::names) is, and is apart from those. One that
-//! starts with `@` spans the cluster.
+//! Topics: one message for many actors. [`Call::publish`](crate::Call::publish) sends the message, and each
+//! subscriber's handler runs as for any other. Topics have the syntax of [names](crate::names), but their own
+//! namespace. A topic that starts with `@` spans the cluster.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -18,7 +18,8 @@ static ON_GAP: Local<Cell<Listener>> = Local::new(Cell::new(|_| ()));
 
 type Listener = fn(&[u8]);
 
-/// Has this actor get what is published from now on, until it unsubscribes or ends. Twice is the same as once.
+/// Subscribes this actor to what is published from now on, until it unsubscribes or ends. Subscribing again has no
+/// effect.
 pub fn subscribe(topic: &str) -> Result<()> {
     abi::check(raw::subscribe(topic.as_ptr(), topic.len()))
 }
@@ -28,8 +29,8 @@ pub fn unsubscribe(topic: &str) -> Result<()> {
     abi::check(raw::unsubscribe(topic.as_ptr(), topic.len()))
 }
 
-/// Waits until this actor may have missed messages of a topic, and returns that: its mailbox was full, or a node was
-/// out of reach. It ends in order, after the messages before the gap and ahead of those behind it.
+/// Waits until this actor may have missed messages of a topic, because its mailbox was full or a node was unreachable,
+/// and returns the topic. The future completes in order: after the messages before the gap, and before those after it.
 ///
 /// Gaps are kept from the first wait on. They come with the mail, so wait in a task.
 pub async fn gap() -> String {

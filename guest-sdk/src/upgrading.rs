@@ -1,7 +1,7 @@
 //! Carrying an actor's state over to new code.
 //!
-//! What crosses starts with a byte for its version. The two sides may have different SDKs, so a later one must read every
-//! version. In version 1, the ids of the sockets follow in postcard, and then the state in the first [`Form`]. In
+//! The saved bytes start with a version byte. The old and new code may have different SDKs, so a later SDK must read
+//! every version. In version 1, the ids of the sockets follow in postcard, and then the state in the first [`Form`]. In
 //! version 2, the state comes first, so that it need not be copied, and a list of the ids follows in the same form.
 
 use std::cell::Cell;
@@ -16,8 +16,8 @@ use crate::{Actor, Error, Result, entry, executor, net};
 
 /// An actor whose code `waspnest upgrade` can swap. Mark the `impl` with [`upgrade`](macro@crate::upgrade).
 ///
-/// The state crosses with the names of its fields. Fields that the new code lacks are dropped, and those that it adds need
-/// `#[serde(default)]` or an `Option`. Sockets can be part of it. Tasks do not cross.
+/// The state is saved with the names of its fields. Fields that the new code lacks are dropped, and fields that it adds
+/// need `#[serde(default)]` or an `Option`. The state can hold sockets. Tasks do not survive an upgrade.
 #[allow(async_fn_in_trait)]
 pub trait Upgrade: Actor + Serialize + DeserializeOwned {
     /// Makes the state from what the old code saved. It cannot send, call or use sockets. If it fails, the
@@ -35,7 +35,7 @@ pub trait Upgrade: Actor + Serialize + DeserializeOwned {
 
 const VERSION: u8 = 2;
 
-/// Those that the old code had, until `resume`.
+/// The ids of the old code's sockets, kept until `resume`.
 static SOCKETS: Local<Cell<Vec<u64>>> = Local::new(Cell::new(Vec::new()));
 
 /// The state of the old code.
@@ -43,7 +43,7 @@ static SOCKETS: Local<Cell<Vec<u64>>> = Local::new(Cell::new(Vec::new()));
 pub struct Saved<'a>(&'a [u8], Form);
 
 impl Saved<'_> {
-    /// Reads it as a `T`, which may be an earlier form of the state. Several can be tried.
+    /// Reads the saved state as a `T`, which may be an earlier form of the state. Several types can be tried in turn.
     pub fn read<T: DeserializeOwned>(self) -> Result<T> {
         let read = net::crossing::during(|| saving::read(self.0, self.1)).0;
         read.map_err(|error| Error::failed(format_args!("cannot read the state: {error}")))
@@ -61,7 +61,8 @@ pub fn save<A: Upgrade>() {
     entry::settle::<A>();
 }
 
-/// The last thing in each callback, so that nothing changes the state once it is saved.
+/// Saves the state if an upgrade waits for it. This runs last in each callback, so nothing changes the state
+/// afterwards.
 #[inline(always)]
 pub fn save_if_wanted() {
     if let Some(try_to_save) = PENDING.get() {
@@ -79,7 +80,7 @@ fn try_to_save<A: Upgrade>() {
         net::crossing::check_all_saved(&sockets)?;
         saving::write(state, &sockets).map_err(Error::failed)
     });
-    // The host says no if it has given the upgrade up meanwhile.
+    // The host returns an error if it has cancelled the upgrade meanwhile.
     _ = match whole {
         Ok(state) => raw::saved(state.as_ptr(), state.len()),
         Err(error) => raw::refuse(error.text().as_ptr(), error.text().len()),

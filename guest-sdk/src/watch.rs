@@ -14,33 +14,33 @@ use crate::{Address, Error, ErrorKind, Result, Target, executor};
 pub enum Reason {
     /// A reason that is newer than this SDK.
     Other,
-    /// It called [`exit`](crate::exit).
+    /// The actor called [`exit`](crate::exit).
     Exited,
-    /// It was asked to stop.
+    /// The actor was asked to stop.
     Stopped,
-    /// It was killed.
+    /// The actor was killed.
     Killed,
-    /// It called [`fail`](crate::fail), or its `init` returned an error.
+    /// The actor called [`fail`](crate::fail), or its `init` returned an error.
     Failed,
-    /// It panicked.
+    /// The actor panicked.
     Panicked,
-    /// WebAssembly or the host stopped it.
+    /// WebAssembly or the host stopped the actor.
     Trapped,
-    /// It passed a limit.
+    /// The actor exceeded a limit.
     Limit,
-    /// Its parent ended.
+    /// The actor's parent ended.
     ParentEnded,
-    /// It had ended before the watch began, or never was.
+    /// The actor had ended before the watch began, or never existed.
     Absent,
-    /// Its supervisor restarted its group, or gave up.
+    /// The actor's supervisor restarted its group, or gave up.
     GroupEnded,
-    /// Its children were restarted too often.
+    /// The actor's children were restarted too often.
     Escalated,
-    /// Its node cannot be reached. It may well live, and can be watched again.
+    /// The actor's node cannot be reached. The actor may still be alive, and can be watched again.
     NodeDown,
 }
 
-/// In the order of their numbers in `wit/`.
+/// The reasons, in the order of their numbers in `wit/`.
 const REASONS: &[Reason] = {
     use Reason::*;
     &[
@@ -64,7 +64,7 @@ const REASONS: &[Reason] = {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Death {
-    /// `None` for a name that nobody had.
+    /// The actor's address, or `None` if no actor had the watched name.
     pub address: Option<Address>,
     /// The kind of end, to branch on.
     pub reason: Reason,

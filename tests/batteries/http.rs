@@ -8,7 +8,7 @@ use proptest::sample::select;
 
 use super::*;
 
-/// A node with a server whose time limits are this, and its address.
+/// Returns a node with a server whose time limits are `time_ms`, and the server's address.
 pub(super) fn server(time_ms: u64) -> (Node, String) {
     let node = prepare_users("").run("--workers 2");
     let address = text(&node, &format!("a serve {time_ms}"));

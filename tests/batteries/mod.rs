@@ -13,10 +13,10 @@ use tungstenite::Message;
 use crate::peer::{GRANTS, Peer};
 use crate::setup::*;
 
-/// No wait is this long, in milliseconds.
+/// A timeout in milliseconds that no test reaches.
 const EVER: u64 = 600_000;
 
-/// A place for the actors `a` and `b` of `tests/guests/batteries`, after whatever `more` starts.
+/// Prepares a node with the actors `a` and `b` of `tests/guests/batteries`, after whatever `more` starts.
 fn prepare_users(more: &str) -> Node {
     let (node, file) = (place(), guest("batteries"));
     let actors = ["a", "b"].map(|name| format!("[[actor]]\nname = '{name}'\nmodule = 'user'\n")).concat();
@@ -24,7 +24,7 @@ fn prepare_users(more: &str) -> Node {
     node
 }
 
-/// The same with a pool, which has these further settings.
+/// Like `prepare_users`, with a pool that has these extra settings.
 fn prepare_pool(kind: &str, url: &str, settings: &str) -> Node {
     let module = format!(
         "[module.{kind}]\nfile = '{}'\nlimits.memory = '256 MiB'\n{GRANTS}",
@@ -69,7 +69,7 @@ impl Socket {
         self.0.read().unwrap()
     }
 
-    /// Skips all before the close frame.
+    /// Returns the code of the close frame, and skips all frames before it.
     #[track_caller]
     fn close_code(&mut self) -> u16 {
         loop {

@@ -10,10 +10,10 @@ mod topics;
 
 use crate::setup::*;
 
-/// No node loses this on a busy machine, so what a test sees has come without waiting for a lease.
+/// A lease that no node loses even on a busy machine, so nothing that a test sees comes from an expired lease.
 const LONG_LEASE: &str = "[cluster]\nlease = '1min'";
 
-/// A place for a node that will join by way of `server`.
+/// Prepares a node that will join the cluster through `server`.
 fn member(server: &str, names: &str, more: &str) -> Node {
     prepare(names, more).with("WASPNEST_NATS", format!("nats://{server}"))
 }

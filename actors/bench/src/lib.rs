@@ -8,7 +8,7 @@ use waspnest_sdk::cluster;
 use waspnest_sdk::prelude::*;
 use waspnest_sdk::time::Instant;
 
-/// How many counters `populate` and `verify` have in hand at once.
+/// How many counters `populate` and `verify` work on concurrently.
 const AT_ONCE: usize = 16;
 
 #[protocol]
@@ -92,7 +92,7 @@ impl Race {
 #[derive(Default)]
 struct Driver {
     race: Option<(Race, Reply<Run>)>,
-    /// Each holds its index.
+    /// The counters that `populate` spawned. Each holds its own index.
     counters: Vec<CounterRef>,
 }
 

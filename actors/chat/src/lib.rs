@@ -7,7 +7,7 @@ use waspnest_sdk::net::{TcpListener, TcpStream};
 use waspnest_sdk::prelude::*;
 use waspnest_sdk::{Target, names};
 
-const MOST_CONNECTIONS: usize = 10_000;
+const MAX_CONNECTIONS: usize = 10_000;
 
 struct Server(SocketAddr);
 
@@ -16,7 +16,7 @@ impl Actor for Server {
     type Args = String;
 
     async fn init(address: String) -> Result<Self> {
-        let listener = TcpListener::bind(&address).await?.connections(MOST_CONNECTIONS)?;
+        let listener = TcpListener::bind(&address).await?.connections(MAX_CONNECTIONS)?;
         let address = listener.local_addr()?;
         info!("listening on {address}");
         task::spawn(async move {

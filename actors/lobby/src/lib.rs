@@ -13,7 +13,7 @@ use waspnest_sdk::prelude::*;
 struct Seat {
     connection: Connection,
     place: (i32, i32),
-    /// Since the last tick.
+    /// The player's steps since the last tick.
     steps: u32,
 }
 

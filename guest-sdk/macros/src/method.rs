@@ -18,7 +18,7 @@ pub enum Answer {
     Value,
     /// `Result<T>`: an error fails the call.
     Fallible,
-    /// A last argument of `Reply<T>`.
+    /// The method's last argument is a `Reply<T>`, through which it answers.
     Deferred,
 }
 

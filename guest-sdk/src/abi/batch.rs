@@ -18,7 +18,8 @@ pub struct Word(u32);
 
 static IS_OVER: Local<Cell<bool>> = Local::new(Cell::new(false));
 
-/// Leaves the messages after this one to the host: they must wait, or a kill or signal may have to pass them.
+/// Ends the batch after this message, and leaves the rest to the host: they must wait, or a kill or signal may have to
+/// overtake them.
 #[inline(always)]
 pub fn end() {
     IS_OVER.set(true);

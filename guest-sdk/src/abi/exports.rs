@@ -1,4 +1,4 @@
-//! The way in: the module's exports, and the ownership of the bodies that the host writes.
+//! The module's exports, and the ownership of the bodies that the host writes.
 
 /// Lends a body that the host wrote to `read`, and then frees it.
 ///

@@ -1,8 +1,8 @@
 //! The allocator: dlmalloc, as in the standard library, with two changes.
 //!
-//! The heap starts right after the module's data and grows in small steps, so a small actor touches
-//! no page for it alone. And one freed block of each small size is kept, so that the blocks of one
-//! message serve the next for a load and a store.
+//! The heap starts right after the module's data and grows in small steps, so a small actor touches no extra page for
+//! its heap. Also, one freed block of each small size is cached, so that the next message reuses the last one's blocks
+//! at the cost of a load and a store.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::arch::wasm32;
@@ -81,13 +81,13 @@ struct Heap;
 #[global_allocator]
 static GLOBAL: Heap = Heap;
 
-/// Where a block of this layout is kept, if it is small.
+/// The cache entry for blocks of this layout, or `None` if the layout is not small.
 #[inline(always)]
 fn kept(layout: Layout) -> Option<&'static Cell<*mut u8>> {
     KEPT.get(layout.size().wrapping_sub(1) / CLASS).filter(|_| layout.align() <= ALIGNMENT)
 }
 
-/// The size that dlmalloc knows a block by.
+/// The size that is requested from dlmalloc for a block of `size` bytes.
 #[inline(always)]
 fn padded(size: usize) -> usize {
     size.next_multiple_of(CLASS)

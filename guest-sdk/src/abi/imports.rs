@@ -1,4 +1,4 @@
-//! The way out: each import of `wit/` as a safe function.
+//! Each import of `wit/` as a safe function.
 //!
 //! The host only reads through the pointers that it is given here, and checks each against the
 //! guest's memory. That is why most imports are declared safe.
@@ -143,7 +143,7 @@ pub fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-/// The timeout that stands for the actor's `call_timeout`.
+/// The timeout value that tells the host to use the actor's `call_timeout`.
 pub const DEFAULT_TIMEOUT: u64 = 0;
 
 pub fn timeout(duration: Duration) -> u64 {

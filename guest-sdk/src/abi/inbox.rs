@@ -24,7 +24,7 @@ pub fn holds(body: &[u8]) -> bool {
     body.as_ptr() == start()
 }
 
-/// Lends its first bytes. Their address is a constant, so reading them needs no bounds check.
+/// Lends the first `len` bytes of the inbox to `read`. Their address is a constant, so reading needs no bounds check.
 #[inline(always)]
 pub fn read<T>(len: usize, read: impl FnOnce(&[u8]) -> T) -> T {
     // SAFETY: the inbox is written only between envelopes, and the next cannot come while `read` runs.

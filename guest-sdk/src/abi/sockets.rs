@@ -33,26 +33,26 @@ impl From<Endpoint> for SocketAddr {
     }
 }
 
-pub fn read(socket: u64, room: &mut [u8]) -> i64 {
-    // SAFETY: the host writes only within `room`.
-    unsafe { raw::read(socket, room.as_mut_ptr(), room.len()) }
+pub fn read(socket: u64, buf: &mut [u8]) -> i64 {
+    // SAFETY: the host writes only within `buf`.
+    unsafe { raw::read(socket, buf.as_mut_ptr(), buf.len()) }
 }
 
-/// Reads at most `most` bytes onto the end of `buffer`, whose spare room is not touched beyond them.
+/// Appends at most `most` bytes to `buffer`, and leaves the rest of its spare capacity untouched.
 pub fn read_more(socket: u64, buffer: &mut Vec<u8>, most: usize) -> i64 {
     buffer.reserve(most);
-    // SAFETY: the host writes only within the room that has just been reserved.
+    // SAFETY: the host writes only within the capacity that has just been reserved.
     let result = unsafe { raw::read(socket, buffer.spare_capacity_mut().as_mut_ptr().cast(), most) };
     if let Some(count) = usize::try_from(result).ok().filter(|&count| count <= most) {
-        // SAFETY: a count that fits is that of the bytes that the host wrote.
+        // SAFETY: a count that fits is the number of bytes that the host wrote.
         unsafe { buffer.set_len(buffer.len() + count) };
     }
     result
 }
 
-pub fn receive_from(socket: u64, room: &mut [u8], sender: &mut Endpoint) -> i64 {
-    // SAFETY: the host writes only within `room` and `sender`, and any bytes are an endpoint.
-    unsafe { raw::receive_from(socket, room.as_mut_ptr(), room.len(), sender) }
+pub fn receive_from(socket: u64, buf: &mut [u8], sender: &mut Endpoint) -> i64 {
+    // SAFETY: the host writes only within `buf` and `sender`, and any bytes are an endpoint.
+    unsafe { raw::receive_from(socket, buf.as_mut_ptr(), buf.len(), sender) }
 }
 
 pub fn address(socket: u64, of_peer: bool) -> Result<SocketAddr> {

@@ -23,7 +23,7 @@ pub const fn waker_of(task: usize) -> Waker {
     unsafe { Waker::from_raw(raw(ptr::without_provenance(task))) }
 }
 
-/// Returns nothing for the waker of a combinator.
+/// The index of the task that `waker` wakes, or `None` for a combinator's waker.
 #[inline]
 pub fn task_of(waker: &Waker) -> Option<usize> {
     ptr::eq(waker.vtable(), &VTABLE).then(|| waker.data().addr())

@@ -21,8 +21,8 @@ macro_rules! for_tuples {
 
 pub(crate) use for_tuples;
 
-/// The most bytes in one answer of a server, unless it is set.
+/// The default limit on the bytes in one answer from a server.
 const REPLY_BYTES: usize = 4 << 20;
 
-/// What each value of an answer counts for beside its bytes, which is about what it takes in memory.
+/// The overhead that each value adds to an answer's size, which is about what the value takes in memory.
 pub(crate) const VALUE_BYTES: usize = 32;

@@ -9,18 +9,18 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 #[serde(deny_unknown_fields, remote = "Self")]
 #[non_exhaustive]
 pub struct Settings {
-    /// With an empty one the actor ends at once, so that an application can do without its database.
+    /// The server's URL. If it is empty, the pool ends at once, so that an application can run without its database.
     pub url: String,
-    /// The most that are open at once: 8.
+    /// The maximum number of open connections. The default is 8.
     #[serde(default = "connections")]
     pub connections: usize,
-    /// The most calls that wait for one: 1,024.
+    /// The maximum number of calls that wait for a connection. The default is 1,024.
     #[serde(default = "waiting")]
     pub waiting: usize,
-    /// The most bytes in one answer: 4 MiB.
+    /// The maximum size of one answer in bytes. The default is 4 MiB.
     #[serde(default = "reply_size")]
     pub reply_size: usize,
-    /// Any actor can call a pool. Unless this is empty, a caller must know it.
+    /// A secret that callers must present. If it is empty, any actor can use the pool.
     #[serde(default)]
     pub secret: String,
 }
@@ -38,7 +38,7 @@ fn reply_size() -> usize {
 }
 
 impl Settings {
-    /// The defaults, for a pool that an actor spawns.
+    /// Default settings, for a pool that an actor spawns.
     pub fn new(url: impl Into<String>) -> Self {
         Self {
             url: url.into(),
@@ -68,10 +68,10 @@ impl<'de> Deserialize<'de> for Settings {
     }
 }
 
-/// What comes with each call.
+/// The options that accompany each call to a pool.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Terms {
-    /// After this the pool gives the call up.
+    /// The pool cancels the call after this long.
     pub timeout: Duration,
     /// See [`Settings::secret`].
     pub secret: String,
@@ -84,7 +84,7 @@ impl Default for Terms {
 }
 
 impl Terms {
-    /// The caller waits a little longer than the pool, whose error says more.
+    /// The caller's timeout. It is a little longer than the pool's, because the pool's error is more informative.
     pub(crate) fn patience(&self) -> Duration {
         self.timeout.saturating_add(Duration::from_secs(1))
     }
@@ -115,7 +115,7 @@ macro_rules! pool_handle {
                 self
             }
 
-            /// For a pool that has a [`secret`](super::Settings::secret).
+            /// Sets the secret to present to a pool that has a [`secret`](super::Settings::secret).
             pub fn secret(mut self, secret: impl Into<String>) -> Self {
                 self.terms.secret = secret.into();
                 self

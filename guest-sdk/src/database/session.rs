@@ -1,5 +1,5 @@
-//! A connection on which questions and answers take turns. One that is given up between the two is closed, so no
-//! answer reaches the wrong question.
+//! A connection on which requests and responses alternate. If an exchange is cancelled between the two, the connection
+//! is closed, so that no response is matched to the wrong request.
 
 use std::time::Duration;
 
@@ -10,14 +10,14 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Session {
     pub stream: TcpStream,
     pub reply_size: usize,
-    /// `PRODUCT at HOST:PORT`
+    /// The server's description: `PRODUCT at HOST:PORT`.
     server: String,
-    /// Why it is of no more use. An exchange sets this as it begins.
+    /// Why the session is unusable. Each exchange sets this as it begins.
     failure: Option<Error>,
 }
 
 impl Session {
-    /// How long a server has to let a client in.
+    /// The timeout for logging in to a server.
     pub(crate) const LOGIN_TIME: Duration = Duration::from_secs(10);
 
     pub(crate) async fn open(product: &str, address: &str) -> Result<Self> {
@@ -33,7 +33,7 @@ impl Session {
         Ok(self.stream.closing())
     }
 
-    /// An error here ends the connection.
+    /// Ends an exchange. If `outcome` is an error, the connection closes.
     pub(crate) fn end<T>(&mut self, exchange: Closing, outcome: Result<T>) -> Result<T> {
         let outcome = outcome.map_err(|error| self.explain(error));
         self.failure = outcome.as_ref().err().cloned();

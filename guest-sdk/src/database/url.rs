@@ -1,10 +1,10 @@
-//! `SCHEME://USER:PASSWORD@HOST:PORT/DATABASE?OPTIONS`. No error repeats any of it, for the password's sake.
+//! Parses `SCHEME://USER:PASSWORD@HOST:PORT/DATABASE?OPTIONS`. No error quotes the URL, which may hold a password.
 
 use percent_encoding::percent_decode_str;
 
 use crate::{Error, ErrorKind, Result};
 
-/// Each part is decoded, and is empty if it is not there.
+/// A parsed URL. Each part is decoded, and a missing part is empty.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Url {
     pub user: String,

@@ -1,4 +1,4 @@
-//! Where a body ends, by the rules of RFC 9112. What two readers could take differently is refused.
+//! Finds where a body ends, by the rules of RFC 9112. Framing that two parsers could read differently is refused.
 
 use httparse::Status;
 
@@ -7,7 +7,7 @@ use super::{Fault, HeaderMap, Limits, StatusCode, Version, header};
 use crate::Result;
 use crate::net::TcpStream;
 
-/// The line before a chunk, with its extensions.
+/// The limit on a chunk's size line, including its extensions.
 const SIZE_LINE_BYTES: usize = 1024;
 
 /// A body up to this size is copied behind its head, so that both go in one write.
@@ -21,7 +21,7 @@ pub(super) enum Framing {
 }
 
 impl Framing {
-    /// Nothing, if the headers do not say.
+    /// The framing that the headers specify, or `None` if they specify none.
     pub(super) fn of(version: Version, headers: &HeaderMap, limits: &Limits) -> Result<Option<Self>, Fault> {
         let codings: Vec<_> = head::items(headers, header::TRANSFER_ENCODING).collect();
         let lengths: Vec<_> = head::items(headers, header::CONTENT_LENGTH).collect();
@@ -48,7 +48,7 @@ fn too_large(limits: &Limits) -> Fault {
     Fault::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body has more than {} bytes", limits.body))
 }
 
-/// The body grows as its bytes come, so a length that is only claimed costs nothing.
+/// Reads a body. The buffer grows as bytes arrive, so a length that is only claimed costs no memory.
 pub(super) async fn read(stream: &mut TcpStream, framing: Framing, limits: &Limits) -> Result<Vec<u8>, Fault> {
     let mut body = Vec::new();
     match framing {
@@ -95,7 +95,7 @@ async fn read_size(stream: &mut TcpStream) -> Result<u64, Fault> {
     })
 }
 
-/// `httparse` alone takes a line without digits, and a line feed within an extension.
+/// Parses a chunk's size line. `httparse` alone would accept a line without digits, or a line feed in an extension.
 fn chunk_size(bytes: &[u8]) -> Parsed<u64> {
     let Some(end) = bytes.iter().position(|&byte| byte == b'\n') else { return Ok(None) };
     match httparse::parse_chunk_size(&bytes[..=end]) {

@@ -10,15 +10,15 @@ use crate::net::TcpStream;
 use crate::time::timeout;
 use crate::{Error, ErrorKind, Result};
 
-const MOST_IDLE: usize = 8;
+const MAX_IDLE: usize = 8;
 
-/// Sends requests, and keeps their connections for later ones. Its clones share those.
+/// An HTTP client, which keeps connections open for later requests. Its clones share those connections.
 ///
 /// It follows no redirect, and sends nothing twice. The `connect` grant must name each server.
 #[derive(Clone, Default)]
 pub struct Client {
     limits: Limits,
-    /// Each with its `HOST:PORT`.
+    /// The idle connections, each with its `HOST:PORT`.
     idle: Rc<RefCell<VecDeque<(String, TcpStream)>>>,
 }
 
@@ -27,7 +27,7 @@ fn invalid(cause: impl ToString) -> Error {
 }
 
 impl Client {
-    /// `limits` bound each response.
+    /// Creates a client that applies `limits` to each response.
     pub fn new(limits: Limits) -> Self {
         Self { limits, idle: Rc::default() }
     }
@@ -37,7 +37,7 @@ impl Client {
         self.send(Request::get(url).body([])?).await
     }
 
-    /// Sends a request whose URI is whole, and returns the response with its whole body, whatever its status.
+    /// Sends a request with an absolute URI, and returns the response with its whole body, whatever its status.
     pub async fn send(&self, request: Request<impl AsRef<[u8]>>) -> Result<Response<Vec<u8>>> {
         let (mut head, body) = request.into_parts();
         let (address, host) = locate(&head.uri)?;
@@ -52,7 +52,8 @@ impl Client {
         let bytes = head::write(format!("{method} {}{query} HTTP/1.1", head.uri.path()), headers);
         let exchange = async {
             let mut stream = self.connect(&address).await?;
-            // A server can refuse a body, and close, before it has all of it. Its answer then says more.
+            // A server can refuse a body and close before it has read it all. Its response then says more than the
+            // write error.
             let written = body::write(&stream, bytes, body).await;
             let (response, is_open) = match self.read(&mut stream, method).await {
                 Ok(read) => read,
@@ -79,13 +80,13 @@ impl Client {
 
     fn keep(&self, address: String, stream: TcpStream) {
         let mut idle = self.idle.borrow_mut();
-        if idle.len() == MOST_IDLE {
+        if idle.len() == MAX_IDLE {
             idle.pop_front();
         }
         idle.push_back((address, stream));
     }
 
-    /// Also returns whether the connection can take another request.
+    /// Reads a response, and also returns whether the connection can be reused.
     async fn read(&self, stream: &mut TcpStream, method: &Method) -> Result<(Response<Vec<u8>>, bool), Fault> {
         let head = loop {
             let head = head::read(stream, self.limits.head, head::response).await?;

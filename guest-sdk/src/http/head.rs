@@ -5,9 +5,9 @@ use httparse::{EMPTY_HEADER, Status};
 use super::{Fault, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Version, header};
 use crate::net::TcpStream;
 
-const MOST_HEADERS: usize = 100;
+const MAX_HEADERS: usize = 100;
 
-/// Something whole, with its length, or nothing while it lacks bytes.
+/// A parsed value with its length in bytes, or `None` if more input is needed.
 pub(super) type Parsed<T> = Result<Option<(usize, T)>, Fault>;
 
 /// Reads something that ends with a line, and has at most `most` bytes.
@@ -15,7 +15,7 @@ pub(super) async fn read<T>(stream: &mut TcpStream, most: usize, parse: fn(&[u8]
     let mut searched = 0;
     loop {
         let bytes = &stream.unread()[..stream.unread().len().min(most)];
-        // What is not HTTP at all shows in its first bytes. After those, only a whole line is news.
+        // Input that is not HTTP shows in its first bytes. After those, parse again only when a new line is complete.
         if (searched == 0 || bytes[searched..].contains(&b'\n'))
             && let Some((len, whole)) = parse(bytes)?
         {
@@ -35,8 +35,8 @@ pub(super) async fn read<T>(stream: &mut TcpStream, most: usize, parse: fn(&[u8]
 }
 
 pub(super) fn request(bytes: &[u8]) -> Parsed<Request<()>> {
-    let mut room = [EMPTY_HEADER; MOST_HEADERS];
-    let mut head = httparse::Request::new(&mut room);
+    let mut storage = [EMPTY_HEADER; MAX_HEADERS];
+    let mut head = httparse::Request::new(&mut storage);
     let len = match head.parse(bytes) {
         Ok(Status::Complete(len)) => len,
         Ok(Status::Partial) => return Ok(None),
@@ -52,8 +52,8 @@ pub(super) fn request(bytes: &[u8]) -> Parsed<Request<()>> {
 }
 
 pub(super) fn response(bytes: &[u8]) -> Parsed<Response<()>> {
-    let mut room = [EMPTY_HEADER; MOST_HEADERS];
-    let mut head = httparse::Response::new(&mut room);
+    let mut storage = [EMPTY_HEADER; MAX_HEADERS];
+    let mut head = httparse::Response::new(&mut storage);
     let Status::Complete(len) = head.parse(bytes).map_err(explain)? else { return Ok(None) };
     let response = Response::builder().status(head.code.unwrap_or_default()).version(version(head.version));
     let mut response = response.body(()).map_err(Fault::malformed)?;
@@ -61,9 +61,9 @@ pub(super) fn response(bytes: &[u8]) -> Parsed<Response<()>> {
     Ok(Some((len, response)))
 }
 
-/// They are checked and dropped.
+/// Checks the trailers of a chunked body, and discards them.
 pub(super) fn trailers(bytes: &[u8]) -> Parsed<()> {
-    Ok(match httparse::parse_headers(bytes, &mut [EMPTY_HEADER; MOST_HEADERS]).map_err(explain)? {
+    Ok(match httparse::parse_headers(bytes, &mut [EMPTY_HEADER; MAX_HEADERS]).map_err(explain)? {
         Status::Complete((len, _)) => Some((len, ())),
         Status::Partial => None,
     })
@@ -82,7 +82,7 @@ fn explain(error: httparse::Error) -> Fault {
     match error {
         httparse::Error::TooManyHeaders => Fault::new(
             StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            format!("the head has more than {MOST_HEADERS} headers"),
+            format!("the head has more than {MAX_HEADERS} headers"),
         ),
         error => Fault::malformed(error),
     }
@@ -113,7 +113,7 @@ pub(super) fn keeps_alive(version: Version, headers: &HeaderMap) -> bool {
         && (version == Version::HTTP_11 || lists(headers, header::CONNECTION, "keep-alive"))
 }
 
-/// The types of names and values rule out a line break in them.
+/// Serializes a head. The types of header names and values rule out line breaks in them.
 pub(super) fn write(first_line: String, headers: &HeaderMap) -> Vec<u8> {
     let mut head = first_line.into_bytes();
     for (name, value) in headers {

@@ -15,15 +15,15 @@ pub use self::server::{Chunks, Connection, serve};
 pub use self::websocket::{Message, WebSocket};
 use crate::{Error, ErrorKind};
 
-/// What a peer is allowed. Start from the default, and change fields.
+/// Size limits and timeouts for a peer. Start from the default, and change fields.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The bytes of a head, which has at most 100 headers: 16 KiB.
+    /// The maximum size of a head, by default 16 KiB. A head also has at most 100 headers.
     pub head: usize,
-    /// The bytes of a body or a WebSocket message that comes in: 1 MiB.
+    /// The maximum size of an incoming body or WebSocket message, by default 1 MiB.
     pub body: usize,
-    /// The bytes that [`WebSocket::try_send`] queues: 1 MiB.
+    /// The maximum number of bytes that [`WebSocket::try_send`] queues, by default 1 MiB.
     pub backlog: usize,
     /// How long a client has for the head of a request: 10 s.
     pub head_time: Duration,
@@ -52,7 +52,7 @@ pub fn response<B>(status: StatusCode, content_type: &'static str, body: B) -> R
     response
 }
 
-/// A response of plain text, which a browser takes for nothing else.
+/// A plain text response, which a browser will not treat as any other type.
 pub fn text(status: StatusCode, text: impl Into<String>) -> Response<Vec<u8>> {
     let mut response = response(status, "text/plain; charset=utf-8", text.into().into_bytes());
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -65,7 +65,7 @@ pub fn query<B>(request: &Request<B>, key: &str) -> Option<String> {
     pairs.find(|(found, _)| found == key).map(|(_, value)| value.into())
 }
 
-/// Why a message cannot be read, and the status that says so unless the connection has failed.
+/// Why a message cannot be read, with the status to answer. The status is `None` if the connection has failed.
 struct Fault(Option<StatusCode>, Error);
 
 impl Fault {

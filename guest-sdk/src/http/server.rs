@@ -32,7 +32,7 @@ pub struct Connection {
 
 #[derive(Clone, Copy)]
 enum Turn {
-    /// The client's, which has this long to begin.
+    /// The client's turn: it has this long to begin a request.
     Request(Duration),
     Response(Asked),
     Over,
@@ -54,7 +54,8 @@ impl Connection {
 
     /// The next request with its whole body, or `None` once the client has closed or stayed silent.
     ///
-    /// One that is malformed, too large or too slow is answered here with the status that says so, and is an error.
+    /// A request that is malformed, too large or too slow is answered here with the matching status, and returns an
+    /// error.
     pub async fn request(&mut self) -> Result<Option<Request<Vec<u8>>>> {
         let patience = match self.turn {
             Turn::Request(patience) => patience,
@@ -132,16 +133,16 @@ impl Connection {
         Ok(Chunks { connection: self, asked })
     }
 
-    /// Answers the last request, which is `request`, by opening a WebSocket. If it does not rightly ask for one, the
-    /// answer is 400 or 426, and the result an error.
+    /// Answers `request`, which must be the last request, by opening a WebSocket. If the request is not a valid
+    /// handshake, the response is 400 or 426, and the result is an error.
     pub async fn upgrade<B>(mut self, request: &Request<B>) -> Result<WebSocket> {
         let headers = self.shake_hands(request).await?;
         self.write(head::write("HTTP/1.1 101 Switching Protocols".into(), &headers), &[]).await?;
         WebSocket::new(self.stream, &self.limits)
     }
 
-    /// Refuses what [`upgrade`](Self::upgrade) would, and leaves any other request unanswered. It comes before work
-    /// that only a WebSocket is worth.
+    /// Refuses a request that [`upgrade`](Self::upgrade) would refuse, and leaves any other unanswered. Call this
+    /// before work that is only worth doing for a WebSocket.
     pub async fn check_upgrade<B>(&mut self, request: &Request<B>) -> Result<()> {
         self.shake_hands(request).await.map(drop)
     }
@@ -162,7 +163,7 @@ impl Connection {
         Ok(asked)
     }
 
-    /// Returns the head of the response, and how that goes on.
+    /// Returns the head of the response, and how the response continues after it.
     fn begin(
         &mut self,
         status: StatusCode,

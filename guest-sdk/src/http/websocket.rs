@@ -1,4 +1,4 @@
-//! The server's end of a WebSocket. `tungstenite` keeps the protocol, and writes to a queue of ours.
+//! The server's end of a WebSocket. `tungstenite` implements the protocol, and writes to a queue of ours.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -19,7 +19,7 @@ use crate::{Error, ErrorKind, Result, task};
 /// Every connection keeps a buffer of this size.
 const READ_BYTES: usize = 2 << 10;
 
-/// What a close frame has room for beside its code.
+/// The maximum length of the reason in a close frame, after its code.
 const REASON_BYTES: usize = 123;
 
 /// A whole message, however many fragments it came in.
@@ -49,8 +49,8 @@ impl From<Vec<u8>> for Message {
     }
 }
 
-/// A WebSocket, from [`Connection::upgrade`](super::Connection::upgrade). With clones of it, one task receives while
-/// handlers send. Dropping one of its futures loses no message that comes in, and cuts none short that goes out.
+/// A WebSocket, from [`Connection::upgrade`](super::Connection::upgrade). Clone it so that one task receives while
+/// handlers send. Its futures are cancel safe: dropping one loses no incoming message, and truncates no outgoing one.
 #[derive(Clone)]
 pub struct WebSocket(Rc<RefCell<State>>);
 
@@ -66,7 +66,7 @@ struct State {
     closed_with: Option<(u16, String)>,
 }
 
-/// Checks a request to open one, and writes the headers of the answer.
+/// Checks a WebSocket handshake request, and writes the headers of the response.
 pub(super) fn shake_hands<B>(request: &Request<B>, answer: &mut HeaderMap) -> Result<(), Fault> {
     let headers = request.headers();
     answer.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
@@ -127,7 +127,7 @@ impl WebSocket {
                     self.close(CloseCode::Normal.into(), "").await;
                     return Ok(None);
                 }
-                // Whoever sends pings and takes no pongs is not read from.
+                // Stop reading from a peer that sends pings but does not read the pongs.
                 Ok(_) => {
                     self.flush().await?;
                     continue;
@@ -160,7 +160,7 @@ impl WebSocket {
     /// Queues a message, which goes out with any others once the actor has handled the mail that it has. If the peer is
     /// behind by [`Limits::backlog`], the error is [`ErrorKind::NotReady`].
     pub fn try_send(&self, message: impl Into<Message>) -> Result<()> {
-        self.0.borrow_mut().make_room()?;
+        self.0.borrow_mut().drain_to_backlog()?;
         self.queue(frame(message.into()))?;
         if !std::mem::replace(&mut self.0.borrow_mut().is_flushing, true) {
             let socket = self.clone();
@@ -184,7 +184,7 @@ impl WebSocket {
         self.writer().see_off().await;
     }
 
-    /// The code and the reason, if the peer has closed first. Without a code of its own, that is 1005.
+    /// The close code and reason, if the peer closed first. The code is 1005 if the peer sent none.
     pub fn closed_with(&self) -> Option<(u16, String)> {
         self.0.borrow().closed_with.clone()
     }
@@ -234,8 +234,9 @@ impl State {
         Poll::Ready(Ok(()))
     }
 
-    /// A queue that is full only because the actor is busy says nothing about the peer.
-    fn make_room(&mut self) -> Result<()> {
+    /// Tries to free space in the send queue. A queue that is full only because the actor is busy does not mean that
+    /// the peer is slow.
+    fn drain_to_backlog(&mut self) -> Result<()> {
         while self.unsent.len() > self.backlog {
             match self.stream.write_now(&self.unsent)? {
                 0 => {
@@ -251,7 +252,7 @@ impl State {
     }
 }
 
-/// The stream, as `tungstenite` wants it.
+/// Adapts the stream to the I/O traits that `tungstenite` needs.
 struct Wire<'a> {
     stream: &'a mut TcpStream,
     unsent: &'a mut Vec<u8>,
@@ -259,8 +260,8 @@ struct Wire<'a> {
 }
 
 impl io::Read for Wire<'_> {
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-        match self.stream.poll_some(&Context::from_waker(self.waker), room) {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        match self.stream.poll_some(&Context::from_waker(self.waker), buf) {
             Poll::Ready(read) => Ok(read?),
             Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
         }

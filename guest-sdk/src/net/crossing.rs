@@ -1,5 +1,5 @@
-//! Sockets in the state of an actor that is upgraded. The host leaves them as they are, so what crosses is
-//! an id, and the bytes that have been read and not used.
+//! Saves and restores the sockets in an actor's state during an upgrade. The host leaves the sockets as they are, so
+//! only the id is saved, with the bytes that have been read but not consumed.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -15,18 +15,18 @@ const ONLY_IN_UPGRADES: &str = "only an upgrade can write or read a socket: to s
 
 static IS_CROSSING: Local<Cell<bool>> = Local::new(Cell::new(false));
 
-/// Counts the crossings, so that a socket can tell whether it is in this one.
+/// Counts the saves and restores, so that a socket can tell whether it is part of the current one.
 static ROUND: Local<Cell<u32>> = Local::new(Cell::new(0));
 static SAVED: Local<RefCell<Vec<u64>>> = Local::new(RefCell::new(Vec::new()));
 pub(super) static OPEN: Local<Cell<usize>> = Local::new(Cell::new(0));
 
-/// Handles that shared a socket in the old code do so in the new.
+/// The restored sockets by id, so that handles that shared a socket in the old code share it in the new.
 static RESTORED: Local<RefCell<BTreeMap<u64, Weak<Socket>>>> = Local::new(RefCell::new(BTreeMap::new()));
 
 #[derive(Serialize, Deserialize)]
 struct Crossing {
     id: u64,
-    /// If a stream lives.
+    /// The stream's unconsumed bytes, or `None` if the socket has no live stream.
     unread: Option<Vec<u8>>,
 }
 
@@ -35,12 +35,12 @@ type Test = fn(u64) -> bool;
 /// Set by the first socket that is restored, so that a module without sockets has no code for the map.
 static IS_KEPT: Local<Cell<Test>> = Local::new(Cell::new(|_| false));
 
-/// Closes those of the old code's sockets that the new has no handle on.
+/// Closes each of the old code's sockets that the new code has no handle on.
 pub fn close_the_rest(old: Vec<u64>) {
     old.into_iter().filter(|&id| !IS_KEPT.get()(id)).for_each(|id| _ = raw::close(id));
 }
 
-/// Also returns the ids of the open sockets that were saved.
+/// Runs `cross`, which saves or restores the state. Also returns the ids of the open sockets that were saved.
 pub fn during<T>(cross: impl FnOnce() -> T) -> (T, Vec<u64>) {
     ROUND.set(ROUND.get() + 1);
     IS_CROSSING.set(true);
@@ -49,7 +49,7 @@ pub fn during<T>(cross: impl FnOnce() -> T) -> (T, Vec<u64>) {
     (result, SAVED.take())
 }
 
-/// The new code could not reach a socket that only a task holds.
+/// Fails if an open socket was not saved: the new code could not reach a socket that only a task holds.
 pub fn check_all_saved(saved: &[u64]) -> Result<()> {
     match OPEN.get() - saved.len() {
         0 => Ok(()),
@@ -78,16 +78,16 @@ pub(super) fn restore<'de, D: Deserializer<'de>>(from: D) -> Result<Rc<Socket>, 
     Ok(known.upgrade().unwrap_or_else(|| {
         let socket = Rc::new(Socket::new(id));
         socket.unread.leave(unread);
-        // All that have been closed have the id zero, and share nothing.
+        // All closed sockets have the id zero, and must not be shared.
         *known = if id == 0 { Weak::new() } else { Rc::downgrade(&socket) };
         socket
     }))
 }
 
-/// For handles whose one field is an `Rc<Socket>`.
+/// Implements serde's traits for handles whose only field is an `Rc<Socket>`.
 macro_rules! crosses {
     ($($handle:ident),*) => {$(
-        /// Only in an [upgrade](crate::Upgrade).
+        /// Serializing works only during an [upgrade](crate::Upgrade).
         impl serde::Serialize for $handle {
             fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
                 super::crossing::save(&self.0, to)

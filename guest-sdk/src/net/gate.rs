@@ -17,11 +17,11 @@ use crate::abi::{self, DEFAULT_TIMEOUT, raw};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Framing {
-    /// Each ends with `\n` or `\r\n`, which is not part of it.
+    /// Each frame ends with `\n` or `\r\n`, which is not part of the frame.
     Lines = 1,
-    /// Each follows its length, big-endian in two bytes.
+    /// Each frame is prefixed with its length, big-endian in two bytes.
     Length16 = 2,
-    /// Each follows its length, big-endian in four bytes.
+    /// Each frame is prefixed with its length, big-endian in four bytes.
     Length32 = 4,
 }
 
@@ -38,7 +38,7 @@ impl Gate {
         socket.set(Setting::Framing, framing as u64).map(|()| Self(Rc::new(socket)))
     }
 
-    /// Closes a connection that sends a longer frame. The default is 64 KiB, and the most is the
+    /// Closes a connection that sends a frame longer than `bytes`. The default is 64 KiB, and the maximum is the
     /// actor's `message_size`.
     pub fn frame_size(self, bytes: usize) -> Result<Self> {
         self.0.set(Setting::FrameSize, bytes as u64).map(|()| self)
@@ -49,7 +49,7 @@ impl Gate {
         self.0.set(Setting::Connections, most as u64).map(|()| self)
     }
 
-    /// Closes a connection that takes this long to send a whole frame, or to make room for one.
+    /// Closes a connection whose peer takes this long to send a whole frame, or to read enough for one to be sent.
     pub fn idle_timeout(self, timeout: Duration) -> Result<Self> {
         self.0.set_time(Setting::Idle, Some(timeout)).map(|()| self)
     }
@@ -59,7 +59,7 @@ impl Gate {
         self.0.accept().await.map(|socket| Connection(Rc::new(socket)))
     }
 
-    /// Where it listens.
+    /// The address that the gate listens at.
     pub fn local_addr(&self) -> Result<SocketAddr> {
         self.0.local_addr()
     }
@@ -88,7 +88,7 @@ impl Connection {
         socket.set(Setting::Framing, framing as u64).map(|()| Self(Rc::new(socket)))
     }
 
-    /// Waits for a frame. After the peer's last comes `None`.
+    /// Waits for a frame. Returns `None` after the peer's last frame.
     pub async fn receive(&self) -> Result<Option<Vec<u8>>> {
         let mut frame = Vec::new();
         // The host tells the length of a frame that does not fit, and keeps it.
@@ -110,13 +110,13 @@ impl Connection {
         abi::check_id(raw::write(self.0.id(), frame.as_ptr(), frame.len())).map(drop)
     }
 
-    /// Has the frames that nobody has received go to the actor that takes this. Both actors can then
-    /// send, and the connection closes when either closes it or ends. Only this one can forward it again.
+    /// Forwards all frames not yet received to the actor that takes the handover. Both actors can then send, and the
+    /// connection closes when either closes it or ends. Only this actor can forward it again.
     pub fn forward(&self) -> Result<Handover<Self>> {
         Handover::new(&self.0, true, Vec::new())
     }
 
-    /// Gives it up altogether, for another actor to take. Its clones stop working.
+    /// Gives the connection up entirely, for another actor to take. Its clones stop working.
     pub fn hand_over(self) -> Result<Handover<Self>> {
         Handover::new(&self.0, false, Vec::new())
     }
@@ -136,13 +136,13 @@ impl Connection {
         self.0.shut_down()
     }
 
-    /// Closes it now, whatever clones there are. What was sent still arrives.
+    /// Closes the connection now, even if it has clones. What was sent still arrives.
     pub fn close(&self) {
         self.0.close();
     }
 
-    /// Waits until an actor or a limit has closed it, or the peer has reset it. The peer's orderly end
-    /// shows in [`receive`](Self::receive).
+    /// Waits until an actor or a limit has closed the connection, or the peer has reset it. An orderly close by the
+    /// peer shows in [`receive`](Self::receive).
     pub async fn closed(&self) {
         self.0.closed().await;
     }

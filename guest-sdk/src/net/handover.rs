@@ -10,15 +10,15 @@ use crate::{Error, ErrorKind, Result};
 
 /// The right to take a socket. It can travel in a message, a reply or the arguments of a spawn.
 ///
-/// The first to [`take`](Self::take) it has the socket, with every byte that nobody has read. That can
-/// be the actor that gave it, should a send fail. If nobody does within the limit `linger`, it closes.
+/// The first actor to [`take`](Self::take) it gets the socket, with all its unread bytes. If a send fails, the actor
+/// that gave the socket up can take it back. If no actor takes it within the limit `linger`, the socket closes.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Handover<S> {
     id: u64,
     secret: u64,
     unread: Vec<u8>,
-    /// Nothing else checks the type of a spawn's arguments.
+    /// The kind of socket, kept because nothing else checks the type of a spawn's arguments.
     kind: u8,
     #[serde(skip)]
     taken_as: PhantomData<fn() -> S>,

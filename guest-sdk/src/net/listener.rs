@@ -33,12 +33,12 @@ impl TcpListener {
         self.0.set(Setting::Connections, most as u64).map(|()| self)
     }
 
-    /// Where it listens.
+    /// The address that the listener is bound to.
     pub fn local_addr(&self) -> Result<SocketAddr> {
         self.0.local_addr()
     }
 
-    /// Gives it up, for another actor to take.
+    /// Gives the listener up, for another actor to take.
     pub fn hand_over(self) -> Result<Handover<Self>> {
         Handover::new(&self.0, false, Vec::new())
     }

@@ -1,11 +1,11 @@
-//! What the SDK's own protocols need from a stream, beyond what everyone has.
+//! Stream methods that the SDK's own protocols need, beyond the public ones.
 
 use std::future::poll_fn;
 
 use super::{TcpStream, TcpWriter};
 use crate::{Error, ErrorKind, Result};
 
-/// Closes a connection when it is dropped. An exchange that ends halfway so leaves nothing for the next.
+/// A guard that closes a connection when dropped, so that a cancelled exchange leaves no bytes for the next one.
 #[must_use]
 pub(crate) struct Closing(Option<TcpWriter>);
 
@@ -22,19 +22,19 @@ impl Drop for Closing {
 }
 
 impl TcpStream {
-    /// Adds to what is unread, and says false at the end of input.
+    /// Reads more into the unread bytes. Returns false at the end of input.
     pub(crate) async fn fill(&mut self) -> Result<bool> {
         poll_fn(|context| self.poll_more(context)).await
     }
 
-    /// The same, where the input must go on.
+    /// Like `fill`, but the end of input is an error.
     pub(crate) async fn need_more(&mut self) -> Result<()> {
         let ended = || Error::new(ErrorKind::EndOfInput, "the peer closed the connection before it had said all");
         self.fill().await?.then_some(()).ok_or_else(ended)
     }
 
-    /// Whether it is open and has nothing to read, as a connection between two exchanges should be. If not, it is
-    /// of no more use.
+    /// Whether the connection is open and has nothing to read, as it should be between two exchanges. If not, the
+    /// connection is unusable.
     pub(crate) fn is_quiet(&self) -> bool {
         let is_quiet =
             self.unread().is_empty() && crate::abi::read(self.socket.id(), &mut [0]) == super::socket::NOT_READY;
@@ -64,19 +64,18 @@ impl TcpWriter {
         self.0.poll_write(context, bytes)
     }
 
-    /// Ends once the actor has had the mail that is there now.
+    /// Completes once the actor has received the mail that is in its mailbox now.
     pub(crate) async fn after_mail(&self) {
         self.0.event(super::waits::Interest::Nothing).await;
     }
 
-    /// Closes once the peer has, or after two seconds. To close with unread input would reset the connection, and the
-    /// peer could then lose the last that it was told.
+    /// A lingering close: closes once the peer has closed, or after two seconds. Closing with unread input would reset
+    /// the connection, and the peer could then lose the last bytes sent to it.
     pub(crate) async fn see_off(&self) {
-        let (_closing, mut room) = (Closing(Some(self.clone())), vec![0; 8 << 10]);
+        let (_closing, mut buf) = (Closing(Some(self.clone())), vec![0; 8 << 10]);
         let drain = async {
             self.shut_down()?;
-            while self.0.when(super::waits::Interest::Readable, |id| crate::abi::read(id, &mut room)).await?.is_some() {
-            }
+            while self.0.when(super::waits::Interest::Readable, |id| crate::abi::read(id, &mut buf)).await?.is_some() {}
             Ok::<_, Error>(())
         };
         _ = crate::time::timeout(std::time::Duration::from_secs(2), drain).await;

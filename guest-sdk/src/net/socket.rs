@@ -37,11 +37,11 @@ pub enum Setting {
 }
 
 pub struct Socket {
-    /// Zero once it has been handed over.
+    /// The host's id for the socket, or zero once the socket has been handed over.
     id: Cell<u64>,
     streak: Cell<u8>,
     pub(super) unread: Unread,
-    /// The last attempt at an upgrade that found it in the state.
+    /// The last upgrade attempt that found this socket in the actor's state.
     pub(super) saved_in: Cell<u32>,
 }
 
@@ -145,7 +145,7 @@ impl Socket {
         abi::check(raw::shut_down(self.id()))
     }
 
-    /// Returns the id and the secret under which it can be claimed.
+    /// Offers the socket to other actors. Returns the id and the secret with which it can be claimed.
     pub(super) fn offer(&self, keep: bool) -> Result<(u64, u64)> {
         let secret = abi::check_id(raw::offer(self.id(), keep.into()))?;
         Ok((if keep { self.id() } else { self.give_up() }, secret))

@@ -18,7 +18,7 @@ use super::socket::{Purpose, Setting, Socket};
 use super::waits::Interest;
 use crate::{Error, ErrorKind, Result, abi};
 
-/// The most in one read into the buffer. A stream that waits with nothing unread has no buffer.
+/// The maximum bytes in one read into the buffer. A stream that waits with nothing unread has no buffer.
 const CHUNK: usize = 16 << 10;
 
 /// A TCP connection. It has the traits of `futures-io`, so crates that are written for those work on it.
@@ -37,7 +37,7 @@ pub struct TcpWriter(pub(super) Rc<Socket>);
 
 crosses!(TcpWriter);
 
-/// Only in an [upgrade](crate::Upgrade).
+/// Serializing works only during an [upgrade](crate::Upgrade).
 impl Serialize for TcpStream {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         self.writer().serialize(to)
@@ -66,30 +66,31 @@ impl TcpStream {
     }
 
     /// Reads some bytes, and returns how many. Zero is the end of input.
-    pub async fn read(&mut self, room: &mut [u8]) -> Result<usize> {
-        poll_fn(|context| self.poll_some(context, room)).await
+    pub async fn read(&mut self, buf: &mut [u8]) -> Result<usize> {
+        poll_fn(|context| self.poll_some(context, buf)).await
     }
 
-    /// Fills `room`, by way of a buffer of the same size. If the input ends first, the error is [`ErrorKind::EndOfInput`].
-    pub async fn read_exact(&mut self, room: &mut [u8]) -> Result<()> {
+    /// Fills `buf`, by way of an internal buffer of the same size. If the input ends first, the error is
+    /// [`ErrorKind::EndOfInput`].
+    pub async fn read_exact(&mut self, buf: &mut [u8]) -> Result<()> {
         poll_fn(|context| self.socket.pace(context)).await?;
-        if room.len() > CHUNK {
-            let more = (room.len() + CHUNK).saturating_sub(self.unread().len());
+        if buf.len() > CHUNK {
+            let more = (buf.len() + CHUNK).saturating_sub(self.unread().len());
             self.socket.unread.edit(&mut self.buffer, |buffer| buffer.reserve_exact(more));
         }
-        while self.unread().len() < room.len() {
+        while self.unread().len() < buf.len() {
             if !poll_fn(|context| self.poll_more(context)).await? {
-                let text = format!("the input ended after {} of {} bytes", self.unread().len(), room.len());
+                let text = format!("the input ended after {} of {} bytes", self.unread().len(), buf.len());
                 return Err(Error::new(ErrorKind::EndOfInput, text));
             }
         }
-        self.give(room);
+        self.give(buf);
         Ok(())
     }
 
-    /// Reads a line of at most `most` bytes, and returns it without its `\n` or `\r\n`. The last needs
-    /// neither, and after it comes `None`. A longer line is [`ErrorKind::Limit`], and one that is not
-    /// UTF-8 is [`ErrorKind::Invalid`]; both stay unread.
+    /// Reads a line of at most `most` bytes, and returns it without its `\n` or `\r\n`. The last line needs no
+    /// terminator, and after it comes `None`. A longer line is [`ErrorKind::Limit`], and a line that is not UTF-8 is
+    /// [`ErrorKind::Invalid`]; both stay unread.
     pub async fn read_line(&mut self, most: usize) -> Result<Option<String>> {
         poll_fn(|context| self.socket.pace(context)).await?;
         let (mut searched, mut has_more) = (0, true);
@@ -116,7 +117,7 @@ impl TcpStream {
         self.socket.write_all(bytes).await
     }
 
-    /// For writing while another task reads.
+    /// Returns a handle for writing while another task reads.
     pub fn writer(&self) -> TcpWriter {
         TcpWriter(self.socket.clone())
     }
@@ -126,7 +127,7 @@ impl TcpStream {
         self.socket.shut_down()
     }
 
-    /// Gives it up, for another actor to take. Its writers stop working.
+    /// Gives the stream up, for another actor to take. Its writers stop working.
     pub fn hand_over(self) -> Result<Handover<Self>> {
         Handover::new(&self.socket, false, self.unread().into())
     }
@@ -141,12 +142,12 @@ impl TcpStream {
         self.socket.local_addr()
     }
 
-    /// Whether small writes go out at once, as they do by default.
+    /// Sets whether small writes go out at once, as they do by default.
     pub fn set_nodelay(&self, on: bool) -> Result<()> {
         self.socket.set(Setting::NoDelay, on.into())
     }
 
-    /// After how long a silence the system checks that the peer is still there. The default is a minute.
+    /// Sets how long a silence lasts before the system checks that the peer is still there. The default is a minute.
     pub fn set_keepalive(&self, silence: Option<Duration>) -> Result<()> {
         self.socket.set_time(Setting::KeepAlive, silence)
     }
@@ -176,9 +177,9 @@ impl TcpStream {
         self.socket.unread.edit(&mut self.buffer, |buffer| *buffer = unread);
     }
 
-    fn give(&mut self, room: &mut [u8]) -> usize {
-        let count = room.len().min(self.unread().len());
-        room[..count].copy_from_slice(&self.unread()[..count]);
+    fn give(&mut self, buf: &mut [u8]) -> usize {
+        let count = buf.len().min(self.unread().len());
+        buf[..count].copy_from_slice(&self.unread()[..count]);
         self.advance(count);
         if self.unread().is_empty() || count > CHUNK {
             self.replace_buffer(self.unread().into());
@@ -186,15 +187,15 @@ impl TcpStream {
         count
     }
 
-    pub(crate) fn poll_some(&mut self, context: &Context<'_>, room: &mut [u8]) -> Poll<Result<usize>> {
+    pub(crate) fn poll_some(&mut self, context: &Context<'_>, buf: &mut [u8]) -> Poll<Result<usize>> {
         if !self.unread().is_empty() {
-            return self.socket.pace(context).map_ok(|()| self.give(room));
+            return self.socket.pace(context).map_ok(|()| self.give(buf));
         }
-        let read = self.socket.poll(context, Interest::Readable, |id| abi::read(id, room));
+        let read = self.socket.poll(context, Interest::Readable, |id| abi::read(id, buf));
         read.map_ok(|count| count.unwrap_or(0) as usize)
     }
 
-    /// Adds to the buffer, and says false at the end of input.
+    /// Reads more into the buffer. Returns false at the end of input.
     pub(super) fn poll_more(&mut self, context: &Context<'_>) -> Poll<Result<bool>> {
         self.socket.unread.edit(&mut self.buffer, |buffer| {
             buffer.drain(..self.socket.unread.taken.take());
@@ -216,13 +217,13 @@ impl Portable for TcpStream {
 }
 
 impl TcpWriter {
-    /// After an [upgrade](crate::Upgrade): the stream that a task of the old code had, with its unread bytes.
-    /// It is there once, and not if the old code had dropped it.
+    /// After an [upgrade](crate::Upgrade), takes the stream that a task of the old code had, with its unread bytes.
+    /// Returns `None` if the stream was already taken, or if the old code had dropped it.
     pub fn take_stream(&self) -> Option<TcpStream> {
         self.0.unread.take_left().map(|unread| TcpStream::with(self.0.clone(), unread))
     }
 
-    /// Writes all of `bytes`. It waits while the peer is behind, and another writer may then get between.
+    /// Writes all of `bytes`. This waits while the peer is behind, and another writer's bytes may then be interleaved.
     pub async fn write_all(&self, bytes: &[u8]) -> Result<()> {
         self.0.write_all(bytes).await
     }
@@ -234,8 +235,8 @@ impl TcpWriter {
 }
 
 impl AsyncRead for TcpStream {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, room: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.get_mut().poll_some(context, room).map_err(Into::into)
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
+        self.get_mut().poll_some(context, buf).map_err(Into::into)
     }
 }
 

@@ -11,8 +11,8 @@ use super::waits::Interest;
 use crate::Result;
 use crate::abi::{self, DEFAULT_TIMEOUT, Endpoint, raw};
 
-/// A UDP socket. What does not fit the room given to a receive is lost, as is what the kernel has no
-/// room for while nobody receives.
+/// A UDP socket. A datagram that is longer than the buffer given to a receive is truncated. Datagrams are lost if the
+/// kernel's buffer fills up while nobody receives.
 pub struct UdpSocket(Rc<Socket>);
 
 crosses!(UdpSocket);
@@ -29,18 +29,18 @@ impl UdpSocket {
     }
 
     /// Waits for a datagram, and returns its length and its sender.
-    pub async fn receive(&self, room: &mut [u8]) -> Result<(usize, SocketAddr)> {
+    pub async fn receive(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
         let mut sender = Endpoint::default();
-        let count = self.0.when(Interest::Readable, |id| abi::receive_from(id, room, &mut sender)).await?;
+        let count = self.0.when(Interest::Readable, |id| abi::receive_from(id, buf, &mut sender)).await?;
         Ok((count.unwrap_or_default() as usize, sender.into()))
     }
 
-    /// Sends to the address that it is connected to.
+    /// Sends a datagram to the address that the socket is connected to.
     pub async fn send(&self, bytes: &[u8]) -> Result<()> {
         self.0.when(Interest::Writable, |id| raw::write(id, bytes.as_ptr(), bytes.len())).await.map(drop)
     }
 
-    /// Sends to a peer that it has lately received from, or that the `connect` grant names.
+    /// Sends a datagram to a peer that the socket has recently received from, or that the `connect` grant names.
     pub async fn send_to(&self, bytes: &[u8], to: SocketAddr) -> Result<()> {
         let to = Endpoint::from(to);
         self.0
@@ -54,7 +54,7 @@ impl UdpSocket {
         self.0.local_addr()
     }
 
-    /// Gives it up, for another actor to take.
+    /// Gives the socket up, for another actor to take.
     pub fn hand_over(self) -> Result<Handover<Self>> {
         Handover::new(&self.0, false, Vec::new())
     }

@@ -4,13 +4,13 @@
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
-/// The socket's side.
+/// The socket's view of its stream's buffer.
 #[derive(Default)]
 pub struct Unread {
     shown: RefCell<Weak<Vec<u8>>>,
-    /// How many of them have been given out.
+    /// How many bytes of the buffer have been consumed.
     pub taken: Cell<usize>,
-    /// After an upgrade, until a stream takes them.
+    /// The bytes restored by an upgrade, until a stream takes them.
     left: RefCell<Option<Vec<u8>>>,
 }
 
@@ -23,7 +23,7 @@ impl Unread {
         result
     }
 
-    /// There are none once the stream has been dropped.
+    /// Copies the unconsumed bytes. Returns `None` once the stream has been dropped.
     pub fn copy(&self) -> Option<Vec<u8>> {
         let shown = self.shown.borrow().upgrade().map(|buffer| buffer[self.taken.get()..].into());
         shown.or_else(|| self.left.borrow().clone())

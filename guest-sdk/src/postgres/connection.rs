@@ -26,8 +26,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Connects to `postgres://USER[:PASSWORD]@HOST[:PORT][/DATABASE]`, and logs in by SCRAM, MD5 or the plain password.
-    /// After `?` can come `application_name` and `options`, as for `psql`.
+    /// Connects to `postgres://USER[:PASSWORD]@HOST[:PORT][/DATABASE]`, and logs in by SCRAM, MD5 or the plain
+    /// password. After `?` can come `application_name` and `options`, as for `psql`.
     pub async fn open(url: &str) -> Result<Self> {
         let url = login::parse(url)?;
         let mut session = Session::open("PostgreSQL", &url.address).await?;
@@ -49,7 +49,7 @@ impl Connection {
         Ok(Transaction::on(self))
     }
 
-    /// Whether it can take a statement, as far as is known without one.
+    /// Whether the connection can take a statement, as far as is known without sending one.
     pub fn is_open(&self) -> bool {
         self.is_rolling_back || self.session.is_ready()
     }
@@ -59,7 +59,7 @@ impl Connection {
         self.is_in_transaction
     }
 
-    /// Makes it like a new one: without a transaction, settings, temporary tables or locks.
+    /// Resets the connection, so that it has no transaction, settings, temporary tables or locks.
     pub async fn reset(&mut self) -> Result<()> {
         if self.is_in_transaction {
             self.script("ROLLBACK").await?;
@@ -67,7 +67,7 @@ impl Connection {
         self.script("DISCARD ALL").await
     }
 
-    /// For a `Drop`, which cannot wait. To close the connection rolls back as well.
+    /// Rolls back without waiting, for use in `Drop`. Closing the connection rolls back as well.
     pub(super) fn roll_back_now(&mut self) {
         if !std::mem::take(&mut self.is_in_transaction) {
             return;
@@ -78,7 +78,7 @@ impl Connection {
         self.is_rolling_back = self.session.end(exchange, written).is_ok();
     }
 
-    /// For a pool.
+    /// Runs a statement on behalf of a pool.
     #[doc(hidden)]
     pub async fn run(&mut self, statement: Statement) -> Result<Rows> {
         let (bytes, keeps_rows) = (statement.encode()?, statement.parameters.is_some());

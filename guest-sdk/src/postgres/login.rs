@@ -1,4 +1,4 @@
-//! From a URL to a session that is ready for statements.
+//! Connects and logs in: turns a URL into a session that is ready for statements.
 
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::authentication::md5_hash;
@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Result};
 /// A server process and its secret, with which its statement can be cancelled.
 pub(super) type Key = (i32, i32);
 
-/// Leaves only the options that the server is told.
+/// Parses a URL, and keeps only the options that are sent to the server.
 pub(super) fn parse(url: &str) -> Result<Url> {
     let mut url = Url::parse(url, &["postgres", "postgresql"], 5432)?;
     for (key, value) in std::mem::take(&mut url.options) {
@@ -63,7 +63,7 @@ pub(super) async fn log_in(session: &mut Session, url: &Url) -> Result<Key> {
     }
 }
 
-/// The server must prove that it knows the password too.
+/// Logs in by SCRAM, in which the server must prove that it knows the password too.
 async fn scram(session: &mut Session, password: &[u8]) -> Result<()> {
     let refused = |error| Error::new(ErrorKind::Denied, format!("SCRAM failed: {error}"));
     let mut scram = ScramSha256::new(password, ChannelBinding::unsupported());

@@ -51,7 +51,7 @@ impl Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        // If this is refused, the pool's timeout ends it.
+        // If this message is refused, the pool's timeout ends the transaction.
         _ = self.pool.actor.abandon(self.number).try_send();
     }
 }

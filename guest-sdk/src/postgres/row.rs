@@ -40,7 +40,7 @@ fn read<T: FromValue>(column: &str, value: Value) -> Result<T> {
 
 /// A type that a row can be read as: a tuple of its columns, its only column, or a [`Row`].
 pub trait FromRow: Sized {
-    /// Reads it.
+    /// Converts a row to this type.
     fn from_row(row: Row) -> Result<Self>;
 }
 

@@ -1,4 +1,4 @@
-//! What is asked of the server and what it answers, whether on a connection or through a pool.
+//! Statements and their results, whether on a connection or through a pool.
 
 use std::fmt;
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// The values of `$1`, `$2` and so on: `()`, a tuple such as `(name,)`, or a slice of [`Value`].
 pub trait Parameters {
-    /// Lists them.
+    /// Returns the parameters in order.
     fn to_values(&self) -> Vec<Value>;
 }
 
@@ -45,22 +45,23 @@ for_tuples!(tuple);
 #[derive(Serialize, Deserialize)]
 pub struct Statement {
     pub(super) sql: String,
-    /// Nothing for a script, which may have several statements and whose rows are dropped.
+    /// `None` for a script, which may have several statements and whose rows are dropped.
     pub(super) parameters: Option<Values>,
 }
 
-/// The protocol counts them in 16 bits.
-const MOST_PARAMETERS: usize = u16::MAX as usize;
+/// The protocol counts parameters in 16 bits.
+const MAX_PARAMETERS: usize = u16::MAX as usize;
 
-/// Parameters. They are counted as they are read, since a `NULL` takes far more room in a pool than in its call.
+/// A statement's parameters. They are counted as they are deserialized, since a `NULL` takes far more memory in a pool
+/// than in the call's body.
 #[derive(Serialize)]
 #[serde(transparent)]
 pub(super) struct Values(pub Vec<Value>);
 
 impl Values {
     fn new(values: Vec<Value>) -> Result<Self> {
-        let too_many = || Error::new(ErrorKind::Limit, format!("a statement has at most {MOST_PARAMETERS} parameters"));
-        (values.len() <= MOST_PARAMETERS).then_some(Self(values)).ok_or_else(too_many)
+        let too_many = || Error::new(ErrorKind::Limit, format!("a statement has at most {MAX_PARAMETERS} parameters"));
+        (values.len() <= MAX_PARAMETERS).then_some(Self(values)).ok_or_else(too_many)
     }
 }
 
@@ -78,7 +79,7 @@ impl<'de> de::Visitor<'de> for Values {
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
-        let values = std::iter::from_fn(|| list.next_element().transpose()).take(MOST_PARAMETERS + 1);
+        let values = std::iter::from_fn(|| list.next_element().transpose()).take(MAX_PARAMETERS + 1);
         Self::new(values.collect::<Result<_, _>>()?).map_err(de::Error::custom)
     }
 }
@@ -92,7 +93,7 @@ impl Statement {
         Self { sql: sql.into(), parameters: None }
     }
 
-    /// About how much memory it takes.
+    /// About how much memory the statement takes.
     pub fn weight(&self) -> usize {
         let len = |value: &Value| match value {
             Value::Text(text) => text.len(),
@@ -130,7 +131,7 @@ impl Rows {
     }
 }
 
-/// The methods of whatever has `run`.
+/// Defines the query methods for a type that has a `run` method.
 macro_rules! statements {
     ($self:ident: $receiver:ty) => {
         /// Runs one statement, and returns its rows.
@@ -138,7 +139,7 @@ macro_rules! statements {
             $self.run(Statement::new(sql, parameters)?).await?.all()
         }
 
-        /// The same, for a statement that gives exactly one row.
+        /// Runs a statement that returns exactly one row, and returns that row.
         pub async fn query_one<T: FromRow>($self: $receiver, sql: &str, parameters: impl Parameters) -> Result<T> {
             $self.run(Statement::new(sql, parameters)?).await?.only()
         }

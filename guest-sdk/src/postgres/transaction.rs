@@ -1,4 +1,4 @@
-//! Statements that stand or fall together.
+//! Transactions: statements that commit or roll back together.
 
 use super::pool::Lent;
 use super::statement::{Rows, Statement, statements};
@@ -25,7 +25,8 @@ impl<'a> Transaction<'a> {
 
     statements!(self: &mut Self);
 
-    /// Makes it stand. If one of its statements has failed, it is rolled back instead, and the code is `25P02`.
+    /// Commits the transaction. If one of its statements has failed, it is rolled back instead, and the code is
+    /// `25P02`.
     pub async fn commit(mut self) -> Result<()> {
         if self.run(Statement::script("COMMIT")).await?.tag != "COMMIT" {
             return Err(Error::new(
@@ -36,7 +37,7 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// Undoes it, and waits until that is done.
+    /// Rolls the transaction back, and waits until that is done.
     pub async fn roll_back(mut self) -> Result<()> {
         self.script("ROLLBACK").await
     }

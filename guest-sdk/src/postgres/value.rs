@@ -1,4 +1,5 @@
-//! Parameters and columns. They travel as text, which the server can take as any type, and bytes as they are.
+//! Parameters and columns. Values travel as text, which the server can read as any type. Byte strings travel as they
+//! are.
 
 use std::any::type_name;
 
@@ -43,7 +44,7 @@ impl Value {
         })
     }
 
-    /// Nothing for `NULL`.
+    /// The value as text, or `None` for `NULL`.
     pub(super) fn text(&self) -> Option<String> {
         Some(match self {
             Self::Null => return None,
@@ -70,10 +71,10 @@ impl Value {
 
 /// A type that can be a parameter. `None` is `NULL`, and a list is an array, as `= ANY($1)` takes it.
 pub trait ToValue {
-    /// Writes it.
+    /// Converts this to a parameter.
     fn to_value(&self) -> Value;
 
-    /// Writes it as an item of an array.
+    /// Formats this as an item of an array.
     #[doc(hidden)]
     fn to_item(&self) -> String {
         let quote = |text: String| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
@@ -140,7 +141,7 @@ impl<T: ToValue> ToValue for Vec<T> {
 
 /// A type that a column can be read as. A number also reads from `numeric`, if it fits.
 pub trait FromValue: Sized {
-    /// Reads it.
+    /// Converts a column's value to this type.
     fn from_value(value: Value) -> Result<Self>;
 }
 

@@ -52,7 +52,7 @@ impl Statement {
     }
 }
 
-/// The next message and its length. The crate would set aside all the room that a header claims.
+/// Returns the next message and its length. `postgres-protocol` alone would allocate as much as a header claims.
 pub(super) async fn receive(session: &mut Session) -> Result<(Message, usize)> {
     loop {
         let unread = session.stream.unread();
@@ -83,7 +83,7 @@ pub(super) fn row(body: &DataRowBody, types: &[u32]) -> Result<Vec<Value>> {
     ranges.into_iter().zip(types).map(read).collect()
 }
 
-/// `CODE MESSAGE: DETAIL`, and whether the server closes the connection after it.
+/// Returns the server's error as `CODE MESSAGE: DETAIL`, and whether the server closes the connection after it.
 pub(super) fn error(body: &ErrorResponseBody) -> (Error, bool) {
     let field = |wanted| {
         let found = body.fields().find(|field| Ok(field.type_() == wanted)).ok().flatten();

@@ -1,4 +1,4 @@
-//! Commands. Each word travels with its length, so nothing in it can be taken for another.
+//! Commands. Each word is sent with its length, so its contents cannot be mistaken for another word.
 
 use redis_protocol::resp2::encode::encode_borrowed;
 use redis_protocol::resp2::types::BorrowedFrame;
@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// One or more words of a command: text, bytes or a number, or a tuple, list or option of those.
 pub trait Words {
-    /// Adds them to a command.
+    /// Appends these words to `command`.
     fn add_to(&self, command: &mut Vec<Vec<u8>>);
 }
 
@@ -70,23 +70,23 @@ for_tuples!(tuple);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Pipeline(
-    /// As they go to the server, so that in a pool they take no more room than in their call.
+    /// The commands in wire format, so that they take no more memory in a pool than in the call's body.
     pub(super) Vec<u8>,
 );
 
-/// The first two words of a command, which say what it does. One that is not there is empty.
+/// The first two words of a command, which say what it does. A missing word is empty.
 #[derive(Debug, PartialEq)]
 pub struct Head<'a>([&'a [u8]; 2]);
 
 impl Head<'_> {
-    /// Whether it starts with these words, which have a space between them.
+    /// Whether the command starts with `words`, which are separated by a space.
     pub fn is(&self, words: &str) -> bool {
         words.split(' ').zip(self.0).all(|(word, found)| found.eq_ignore_ascii_case(word.as_bytes()))
     }
 }
 
 impl Pipeline {
-    /// One with no commands.
+    /// Creates an empty pipeline.
     pub fn new() -> Self {
         Self::default()
     }
@@ -97,7 +97,7 @@ impl Pipeline {
         self
     }
 
-    /// The same, in place.
+    /// Adds a command in place.
     pub fn push(&mut self, command: impl Words) {
         let mut words = Vec::new();
         command.add_to(&mut words);
@@ -107,13 +107,14 @@ impl Pipeline {
         encode_borrowed(&mut self.0[start..], &frame, false).expect("it has the room that it asked for");
     }
 
-    /// For a pool: about how much memory it takes.
+    /// About how much memory the pipeline takes. Pools use this.
     #[doc(hidden)]
     pub fn weight(&self) -> usize {
         self.0.capacity()
     }
 
-    /// For a pool, whose caller can have sent any bytes. Nothing comes after an error.
+    /// The head of each command. Pools use this, and their callers may have sent any bytes. The iterator ends after an
+    /// error.
     #[doc(hidden)]
     pub fn heads(&self) -> impl Iterator<Item = Result<Head<'_>>> {
         let mut rest = &self.0[..];
@@ -138,7 +139,7 @@ fn take_command<'a>(bytes: &mut &'a [u8]) -> Option<Head<'a>> {
     Some(head)
 }
 
-/// It takes only what Redis reads the same way: digits, with no zero before others.
+/// Parses a count. Accepts only what Redis reads the same way: digits, with no leading zero.
 fn take_count(bytes: &mut &[u8], mark: u8) -> Option<usize> {
     let rest = bytes.strip_prefix(&[mark])?;
     let (digits, rest) = rest.split_at(rest.iter().position(|byte| !byte.is_ascii_digit())?);

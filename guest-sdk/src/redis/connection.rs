@@ -7,7 +7,7 @@ use crate::database::{Session, Url};
 use crate::time::timeout;
 use crate::{Error, ErrorKind, Result};
 
-/// Commands after which replies no longer come one for each, in RESP2.
+/// Commands after which the server no longer sends one RESP2 reply for each command.
 const STREAMING: [&str; 13] = [
     "SUBSCRIBE",
     "PSUBSCRIBE",
@@ -77,12 +77,12 @@ impl Connection {
         Subscription::begin(self, ("SUBSCRIBE", channels)).await
     }
 
-    /// The same, for the channels that match these patterns.
+    /// Like [`subscribe`](Self::subscribe), for the channels that match these patterns.
     pub async fn subscribe_to_patterns(self, patterns: impl Words) -> Result<Subscription> {
         Subscription::begin(self, ("PSUBSCRIBE", patterns)).await
     }
 
-    /// Whether it can take a command, as far as is known without one.
+    /// Whether the connection can take a command, as far as is known without sending one.
     pub fn is_open(&self) -> bool {
         self.session.is_ready()
     }
@@ -100,7 +100,7 @@ impl Connection {
         self.session.end(exchange, outcome).map(|()| replies)
     }
 
-    /// Dropping this loses nothing.
+    /// Reads one reply. Cancel safe: dropping the future loses nothing.
     pub(super) async fn reply(&mut self) -> Result<Value> {
         let Session { stream, reply_size, .. } = &mut self.session;
         loop {

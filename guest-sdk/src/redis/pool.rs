@@ -21,7 +21,7 @@ impl Pool {
         self.pipeline(&Pipeline::new().then(command)).await.and_then(only_reply)
     }
 
-    /// Like [`Connection::pipeline`](super::Connection::pipeline). A `MULTI` needs its `EXEC` in the same one.
+    /// Like [`Connection::pipeline`](super::Connection::pipeline). A `MULTI` needs its `EXEC` in the same pipeline.
     pub async fn pipeline<T: FromValue>(&self, pipeline: &Pipeline) -> Result<T> {
         let replies = self.actor.run(self.terms.clone(), pipeline.clone()).timeout(self.terms.patience()).await??;
         T::from_value(Value::Array(replies))

@@ -1,5 +1,5 @@
-//! Replies out of bytes, with no I/O. `redis-protocol` reads the items. It would read a list by recursion, and from
-//! its start whenever more comes, so lists are put together here.
+//! Parses replies from bytes, with no I/O. `redis-protocol` parses the items. It would parse a list recursively, and
+//! start over whenever more bytes arrive, so lists are assembled here.
 
 use redis_protocol::resp2::decode::decode;
 use redis_protocol::resp2::types::OwnedFrame;
@@ -12,9 +12,9 @@ const DEEPEST: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Reader {
-    /// The lists that lack items, from the outermost, each with its length.
+    /// The incomplete lists, outermost first, each with its expected length.
     open: Vec<(usize, Vec<Value>)>,
-    /// What the answer so far counts for.
+    /// The size of the answer so far, as counted against the limit.
     pub weight: usize,
 }
 
@@ -28,7 +28,7 @@ fn malformed() -> Error {
 }
 
 impl Reader {
-    /// Takes items from the front of `bytes`, up to the end of one reply. An answer may weigh `most`.
+    /// Consumes items from the front of `bytes`, up to the end of one reply. `most` is the limit on `weight`.
     pub(super) fn read(&mut self, bytes: &mut &[u8], most: usize) -> Result<Option<Value>> {
         loop {
             let next = item(bytes)?;
@@ -52,7 +52,7 @@ impl Reader {
         }
     }
 
-    /// Returns the reply, if this completes it.
+    /// Adds an item, and returns the reply if the item completes it.
     fn add(&mut self, mut value: Value) -> Option<Value> {
         while let Some((_, items)) = self.open.last_mut() {
             items.push(value);

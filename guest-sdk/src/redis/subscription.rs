@@ -7,7 +7,7 @@ use crate::Result;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
-    /// With U+FFFD for any bytes that are not UTF-8.
+    /// The channel's name, with U+FFFD for any bytes that are not UTF-8.
     pub channel: String,
     /// The bytes as they were published.
     pub payload: Vec<u8>,
@@ -17,7 +17,7 @@ pub struct Message {
 pub struct Subscription(Connection);
 
 impl Subscription {
-    /// The server takes all channels of a command at once, so its first reply stands for all.
+    /// Subscribes. The server handles all channels of a command at once, so its first reply confirms them all.
     pub(super) async fn begin(mut connection: Connection, command: impl Words) -> Result<Self> {
         connection.reader.weight = 0;
         <()>::from_value(Value::Array(connection.exchange(&Pipeline::new().then(command), 1).await?))?;
@@ -46,7 +46,7 @@ impl Subscription {
         self.0.exchange(&Pipeline::new().then(("SUBSCRIBE", channels)), 0).await.map(drop)
     }
 
-    /// Gives channels up. Their messages that are under way still come.
+    /// Unsubscribes from channels. Their messages that are already in flight still arrive.
     pub async fn unsubscribe(&mut self, channels: impl Words) -> Result<()> {
         self.0.exchange(&Pipeline::new().then(("UNSUBSCRIBE", channels)), 0).await.map(drop)
     }

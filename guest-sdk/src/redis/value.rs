@@ -27,15 +27,16 @@ pub enum Value {
     Error(String),
 }
 
-/// A type that a reply can be read as. An error in the reply fails the reading, but within a `Result` or a [`Value`].
+/// A type that a reply can be read as. An error in the reply fails the conversion, unless it is read into a `Result` or
+/// a [`Value`].
 ///
 /// A list of pairs also reads from the flat list that `HGETALL` and `WITHSCORES` give.
 pub trait FromValue: Sized {
-    /// How many items of a flat list make one of these.
+    /// How many items of a flat list make one value of this type.
     #[doc(hidden)]
     const WIDTH: usize = 1;
 
-    /// Reads it.
+    /// Converts a reply to this type.
     fn from_value(value: Value) -> Result<Self>;
 }
 

@@ -7,7 +7,7 @@ use crate::{Server, Value, curl, json, wait_until};
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update \
      --disable-sync --no-proxy-server --disable-dev-shm-usage";
 
-/// It has a browser of its own.
+/// A web page, with a browser of its own.
 pub struct Page {
     session: String,
     _driver: Server,
@@ -68,7 +68,7 @@ impl Page {
         self.post("actions", json!({"actions": [{"type": "key", "id": "keys", "actions": keys}]}));
     }
 
-    /// A PNG.
+    /// Takes a screenshot, as a PNG.
     pub fn screenshot(&self) -> Vec<u8> {
         let shot = self.post("goog/cdp/execute", json!({"cmd": "Page.captureScreenshot", "params": {}}));
         data_encoding::BASE64.decode(shot["data"].as_str().unwrap().as_bytes()).unwrap()

@@ -17,7 +17,7 @@ pub use crate::browser::Page;
 pub use crate::relay::Relay;
 pub use crate::server::{Server, install};
 
-/// No condition takes this long, even on a busy machine.
+/// The timeout for any wait. No condition takes this long, even on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The root of the repository.
@@ -25,7 +25,7 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
-/// Asks until there is an answer.
+/// Polls `answer` until it returns a value.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
@@ -55,7 +55,7 @@ pub fn allow_all_descriptors() {
     setrlimit(Nofile, Rlimit { current: hard, maximum: hard }).unwrap();
 }
 
-/// What a program that must succeed prints.
+/// Runs a program that must succeed, and returns what it prints.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
     Pending(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()).text()
@@ -81,7 +81,7 @@ fn signal(pid: u32, name: &str) {
 pub struct Pending(Child);
 
 impl Pending {
-    /// Its status, standard output and standard error.
+    /// Returns the command's status, standard output and standard error.
     pub fn output(self) -> (Option<i32>, Vec<u8>, String) {
         let output = self.0.wait_with_output().unwrap();
         (output.status.code(), output.stdout, String::from_utf8_lossy(&output.stderr).into())
@@ -165,7 +165,7 @@ impl Node {
         self.run_by(command)
     }
 
-    /// The same, for a program that becomes the node.
+    /// Like `run`, with a command whose process becomes the node.
     #[track_caller]
     pub fn run_by(mut self, mut command: Command) -> Self {
         let log = File::create(self.path("log")).unwrap();
@@ -182,7 +182,7 @@ impl Node {
         Pending(self.command(words).spawn().unwrap())
     }
 
-    /// With the items of a JSON array as further arguments.
+    /// Starts a command, with the items of a JSON array as extra arguments.
     pub fn begin_with(&self, words: &str, args: Value) -> Pending {
         Pending(self.command(words).args(args.as_array().unwrap().iter().map(Value::to_string)).spawn().unwrap())
     }
@@ -258,7 +258,7 @@ impl Node {
         self.process.as_ref().unwrap().id()
     }
 
-    /// `name` is as `kill` takes it, such as `TERM`.
+    /// Sends the node a signal. `name` is as `kill` takes it, such as `TERM`.
     pub fn signal(&self, name: &str) {
         signal(self.pid(), name);
     }

@@ -37,15 +37,15 @@ pub struct Server {
     folder: TempDir,
     port: u16,
     recipe: Recipe,
-    /// What it logs once it serves.
+    /// The text that the server logs once it is ready.
     ready: &'static str,
     process: Option<Child>,
-    /// What ends it at once, with its children.
+    /// The signal that ends the server at once, with its children.
     last_signal: &'static str,
 }
 
 impl Server {
-    /// With JetStream, and these lines in its configuration.
+    /// A NATS server with JetStream, and these lines in its configuration.
     pub fn nats(configuration: &str) -> Self {
         let (program, folder) = (install("debian", "unpack nats-server").join("nats-server"), TempDir::new().unwrap());
         fs::write(folder.path().join("nats.conf"), configuration).unwrap();
@@ -56,7 +56,7 @@ impl Server {
         })
     }
 
-    /// It keeps all that it has answered across a restart. These words go on its command line.
+    /// A Redis server that keeps every acknowledged write across a restart. `options` go on its command line.
     pub fn redis(options: &'static str) -> Self {
         install("debian", "install redis-tools");
         Self::new(TempDir::new().unwrap(), "Ready to accept connections", move |_, port| {
@@ -72,7 +72,7 @@ impl Server {
     pub fn postgres(hba: &str) -> Self {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("password"), "p@ss wörd").unwrap();
-        // It refuses to run as root.
+        // PostgreSQL refuses to run as root.
         let owner = (folder.path().metadata().unwrap().uid() == 0).then_some(NOBODY);
         chown(&folder, owner, owner).and_then(|()| chown(folder.path().join("password"), owner, owner)).unwrap();
         let program = move |name| {
@@ -131,7 +131,7 @@ impl Server {
         server
     }
 
-    /// Returns nothing if another program has the port just now.
+    /// Starts the server, or returns `None` if another program has the port just now.
     fn try_start(&mut self) -> Option<()> {
         let (log, mut command) =
             (File::create(self.path("log")).unwrap(), (self.recipe)(self.folder.path(), self.port));
@@ -149,12 +149,12 @@ impl Server {
         is_up.then_some(())
     }
 
-    /// Starts it again, with its files and on its port.
+    /// Starts the server again, with the same files and port.
     pub fn start(&mut self) {
         wait_for("the server's port", || self.try_start());
     }
 
-    /// `name` is as `kill` takes it.
+    /// Sends the server a signal. `name` is as `kill` takes it.
     pub fn signal(&self, name: &str) {
         signal(self.process.as_ref().unwrap().id(), name);
     }

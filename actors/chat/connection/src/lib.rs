@@ -18,7 +18,7 @@ use crate::seat::{Seat, TRY_AGAIN_LATER};
 const BYTES_A_SECOND: u32 = 256 << 10;
 const BURST: Duration = Duration::from_secs(2);
 
-/// What a message counts for beside its text.
+/// The overhead that each message is charged beyond its text.
 const MESSAGE_BYTES: usize = 128;
 
 const UNSUPPORTED_DATA: u16 = 1003;
@@ -67,7 +67,8 @@ async fn serve(mut connection: Connection) -> Result<()> {
             Route::Room(visit) => visit,
         };
         connection.check_upgrade(&request).await?;
-        // A client is a member by the time that its socket opens. The room's lines wait in the mailbox until the seat is ready for them.
+        // A client is a member by the time that its socket opens. The room's lines wait in the mailbox until the seat
+        // is ready for them.
         let enter = async move |client: &mut Client| {
             let (room, welcome) = match visit.join().await {
                 Ok(joined) => joined,
@@ -94,7 +95,7 @@ async fn serve(mut connection: Connection) -> Result<()> {
     Ok(())
 }
 
-/// For when the room has gone, or some of its messages have.
+/// Rejoins after the room has ended, or after some of its messages were lost.
 async fn rejoin() {
     let rejoin = async |client: &mut Client| {
         if let Some(seat) = &mut client.0 {

@@ -10,7 +10,8 @@ const FILES: [(&str, &str, &str); 3] = [
     ("/chat.js", "text/javascript; charset=utf-8", include_str!("../../page/chat.js")),
 ];
 
-/// The most characters in the name of a room or a member. With four bytes each, a room's still fits in an actor's name.
+/// The maximum characters in the name of a room or a member. At four bytes each, a room's name still fits in an actor's
+/// name.
 const NAME_LENGTH: usize = 60;
 
 pub enum Route {

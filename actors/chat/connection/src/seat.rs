@@ -17,12 +17,12 @@ const JOIN_TIME: Duration = Duration::from_secs(3);
 pub struct Visit {
     pub room: String,
     pub name: String,
-    /// Whether it is told who is there too, as the page is.
+    /// Whether the client is also told who is in the room, as the page is.
     pub wants_events: bool,
 }
 
 impl Visit {
-    /// It subscribes first, so that no line falls between the welcome and the topic.
+    /// Joins the room. This subscribes first, so that no line is lost between the welcome and the topic.
     pub async fn join(&self) -> Result<(Address, Welcome)> {
         topics::subscribe(&global(&self.room))?;
         if self.wants_events {
@@ -111,7 +111,7 @@ impl Seat {
     pub async fn rejoin(&mut self) {
         let (room, welcome) = match self.visit.join().await {
             Ok(joined) => joined,
-            // This actor's own `stop` is about to see the client off.
+            // This actor's own `stop` is about to close the client's connection.
             Err(error) if error.kind() == ErrorKind::Stopping => return,
             Err(_) => return self.close("the room cannot be reached"),
         };

@@ -22,12 +22,12 @@ const PATIENCE: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Default)]
 pub struct History {
-    /// Nothing without a database.
+    /// `None` if there is no database.
     table: Option<Table>,
     recent: VecDeque<(u64, Line)>,
     recent_bytes: usize,
     forgotten: u64,
-    /// While there are any, a task stores them.
+    /// The lines not yet stored. While there are any, a task stores them.
     unstored: VecDeque<Line>,
     unstored_bytes: usize,
     failing_since: Option<Instant>,
@@ -55,7 +55,7 @@ impl History {
         !self.unstored.is_empty() && self.failing_since.is_none_or(|since| since.elapsed() < PATIENCE)
     }
 
-    /// With the number of the last line before them.
+    /// Returns the recent lines, and the number of the last line before them.
     pub fn recent(&self) -> (Vec<(u64, Line)>, u64) {
         (self.recent.iter().cloned().collect(), self.forgotten)
     }
@@ -95,7 +95,7 @@ impl History {
         }
     }
 
-    /// A last try, as the room ends.
+    /// Makes a last attempt to store the remaining lines, as the room ends.
     pub async fn store_the_rest(&mut self) {
         while let Some(table) = self.table.as_ref().filter(|_| !self.unstored.is_empty()) {
             let batch = self.batch();

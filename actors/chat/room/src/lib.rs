@@ -11,7 +11,7 @@ use waspnest_sdk::{Target, sender, system, time};
 use crate::history::History;
 use crate::members::Members;
 
-const MOST_MEMBERS: usize = 10_000;
+const MAX_MEMBERS: usize = 10_000;
 
 struct Hall {
     name: String,
@@ -75,7 +75,7 @@ impl Room for Hall {
     async fn join(&mut self, name: String) -> Result<Welcome> {
         let member = sender();
         if self.members.name(member).is_none() {
-            if self.members.count() == MOST_MEMBERS {
+            if self.members.count() == MAX_MEMBERS {
                 return Err("the room is full".into());
             }
             let watch = task::spawn(async move {

@@ -10,9 +10,9 @@ const LISTED_NAMES: usize = 100;
 
 #[derive(Default)]
 pub struct Members {
-    /// Each with the task that waits for its end.
+    /// Each member's name, and the task that waits for that member to end.
     by_address: BTreeMap<Address, (String, Task<()>)>,
-    /// How many have each name.
+    /// How many members have each name.
     by_name: BTreeMap<String, usize>,
 }
 

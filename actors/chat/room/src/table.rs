@@ -5,7 +5,7 @@ use waspnest_sdk::names;
 use waspnest_sdk::postgres::Pool;
 use waspnest_sdk::prelude::*;
 
-/// Without a URL, it ends as the node starts.
+/// The name of the pool. Without a URL, the pool ends as the node starts.
 const POOL: &str = "postgres";
 
 /// The lock keeps two rooms from making the table at once.
@@ -43,13 +43,14 @@ pub struct Table {
     room: String,
 }
 
-/// Whether the fault is in the values, such as a character that the database's encoding lacks. No wait mends that.
+/// Whether the values caused the error, as a character that the database's encoding lacks does. Retrying cannot fix
+/// that.
 fn is_rejection(error: &Error) -> bool {
     error.code().is_some_and(|code| code.starts_with("22") || code.starts_with("23"))
 }
 
 impl Table {
-    /// Nothing without a database.
+    /// The table for `room`, or `None` if there is no database.
     pub async fn of(room: String) -> Option<Self> {
         names::lookup(POOL).await.ok().map(|_| Self { pool: Pool::at(POOL).timeout(Duration::from_secs(2)), room })
     }

@@ -11,10 +11,11 @@ use waspnest_sdk::__private::{Settings, Terms};
 use waspnest_sdk::prelude::*;
 use waspnest_sdk::{Target, cluster, sender};
 
-/// The most that the calls in a pool take together, but for the first.
+/// The limit on the total bytes of the calls in a pool. A call that finds the pool empty is exempt.
 const CALL_BYTES: usize = 16 << 20;
 
-/// A call that ends sooner is not worth a watch, nor the connection that giving it up would cost.
+/// The pool watches a caller only after this long. A shorter call is not worth a watch, nor the connection that
+/// cancelling it would cost.
 const UNWATCHED: Duration = Duration::from_millis(50);
 
 #[allow(async_fn_in_trait)]
@@ -25,20 +26,20 @@ pub trait Lendable: Sized + 'static {
 
 pub struct Lender<C> {
     settings: Settings,
-    /// The last to come back is the first to go out.
+    /// The idle connections, as a stack: the last one returned is the first one lent.
     idle: RefCell<Vec<C>>,
     seats: Semaphore,
     /// The count and the bytes of the calls that wait or run.
     load: Cell<(usize, usize)>,
 }
 
-/// A call's place in the pool.
+/// A permit for one call to wait or run in the pool.
 pub struct Admission<'a, C> {
     lender: &'a Lender<C>,
     bytes: usize,
 }
 
-/// A connection that is out. Unless it is given back, it closes.
+/// A connection that is lent out. It closes unless it is given back.
 pub struct Loan<'a, C> {
     pub connection: C,
     lender: &'a Lender<C>,
@@ -46,7 +47,8 @@ pub struct Loan<'a, C> {
 }
 
 impl<C: Lendable> Lender<C> {
-    /// Fails for what no wait can mend. A server that is down or refuses the login only gets a warning.
+    /// Starts the pool. Fails only for errors that waiting cannot fix: if the server is down or refuses the login, this
+    /// logs a warning.
     pub async fn start(settings: Settings) -> Result<Rc<Self>> {
         if settings.connections == 0 {
             return Err("`connections` must be at least 1".into());
@@ -79,7 +81,7 @@ impl<C: Lendable> Lender<C> {
     }
 }
 
-/// Its time does not tell how much of a guess was right.
+/// Compares in constant time, so that timing does not reveal how much of a guess was right.
 fn is_same(secret: &str, guess: &str) -> bool {
     let differences = secret.bytes().zip(guess.bytes()).fold(0, |all, (a, b)| std::hint::black_box(all | (a ^ b)));
     secret.len() == guess.len() && differences == 0
@@ -108,7 +110,7 @@ impl<C: Lendable> Loan<'_, C> {
     }
 }
 
-/// Runs `work` until `end` comes first.
+/// Runs `work`, or fails with the error of `end` if that completes first.
 pub async fn until<T>(end: impl Future<Output = Error>, work: impl Future<Output = Result<T>>) -> Result<T> {
     match select(pin!(work), pin!(end)).await {
         Either::Left((done, _)) => done,
@@ -116,7 +118,7 @@ pub async fn until<T>(end: impl Future<Output = Error>, work: impl Future<Output
     }
 }
 
-/// Runs `work` for the sender of this handler's call, while that lives.
+/// Runs `work`, and cancels it if the sender of this handler's call dies.
 pub async fn for_caller<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let caller = sender();
     let death = async {

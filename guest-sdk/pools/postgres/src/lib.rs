@@ -12,7 +12,7 @@ use waspnest_sdk::postgres::{self, Settings};
 use waspnest_sdk::prelude::*;
 use waspnest_sdk::sender;
 
-/// A connection that takes longer to become like new is closed.
+/// The timeout for resetting a connection. A connection that takes longer is closed.
 const RESET_TIME: Duration = Duration::from_secs(1);
 
 struct Connection(postgres::Connection);
@@ -31,11 +31,11 @@ impl Lendable for Connection {
 
 type Step = (Statement, Reply<Result<Rows, Error>>);
 
-/// The way to the handler of `begin`, which keeps the connection until the transaction ends.
+/// An open transaction: the channels to the handler of `begin`, which keeps the connection until the transaction ends.
 struct Open {
-    /// There once the transaction has begun.
+    /// `Some` once the transaction has begun.
     steps: Option<mpsc::Sender<Step>>,
-    /// Dropping it ends the transaction, even in the middle of a statement.
+    /// Dropping this sender ends the transaction, even in the middle of a statement.
     _wanted: oneshot::Sender<()>,
 }
 
@@ -134,7 +134,8 @@ async fn take_steps(
     Ok(())
 }
 
-/// Any statement can leave something in its session, so each loan ends with a reset. No caller waits for its own.
+/// Resets a connection and returns it to the pool, since any statement can leave state in its session. A caller does
+/// not wait for the reset that follows its own call.
 async fn give_back(loan: Option<Loan<'_, Connection>>) {
     if let Some(mut loan) = loan
         && timeout(RESET_TIME, loan.connection.0.reset()).await == Ok(Ok(()))

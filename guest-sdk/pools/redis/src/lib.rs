@@ -7,7 +7,7 @@ use waspnest_sdk::__private::{RedisPool, Terms};
 use waspnest_sdk::prelude::*;
 use waspnest_sdk::redis::{self, Pipeline, Settings, Value};
 
-/// What would last beyond the call.
+/// Commands whose effect on the connection would outlast the call.
 const LASTING: [&str; 10] =
     ["ASKING", "AUTH", "CLIENT", "HELLO", "QUIT", "READONLY", "READWRITE", "RESET", "SELECT", "WATCH"];
 const PASSING_CLIENT: [&str; 8] = ["GETNAME", "ID", "INFO", "KILL", "LIST", "PAUSE", "UNBLOCK", "UNPAUSE"];
@@ -54,8 +54,8 @@ impl RedisPool for Pool {
     }
 }
 
-/// Refuses what would change a connection for the next caller. Returns the places of the commands that end a `MULTI`:
-/// if one of those fails, the transaction may still be open.
+/// Refuses commands that would change a connection for the next caller. Returns the indices of the commands that end a
+/// `MULTI`: if one of those fails, the transaction may still be open.
 fn check(pipeline: &Pipeline) -> Result<Vec<usize>> {
     let refuse = |cause: String| Err(Error::new(ErrorKind::Invalid, cause));
     let (mut is_open, mut closers) = (false, Vec::new());
