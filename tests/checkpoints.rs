@@ -113,7 +113,17 @@ fn a_checkpoint_of_version_1_opens() {
 /// three, and `b` has a port. `pa` and `pb` come from two files with the same stem, and have subscribed to `news`.
 #[test]
 fn a_checkpoint_of_version_2_opens_and_its_guests_can_be_upgraded() {
-    let node = place().run("--restore @/tests/fixtures/checkpoint-2");
+    check_fixture_with_tallies(2);
+}
+
+/// This fixture has the same actors as that of version 2.
+#[test]
+fn so_does_one_of_version_3() {
+    check_fixture_with_tallies(3);
+}
+
+fn check_fixture_with_tallies(version: u32) {
+    let node = place().run(&format!("--restore @/tests/fixtures/checkpoint-{version}"));
     node.ok("checkpoint again");
     let node = crash_and_run(node, "--restore again");
     assert_eq!([node.stat("actors"), node.stat("timers")], [4, 2]);

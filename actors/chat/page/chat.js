@@ -1,7 +1,7 @@
 // The page. All that users have written enters it as text, never as markup.
 
-const MOST_LINES = 500;
-const MOST_ROOMS = 12;
+const MAX_LINES = 500;
+const MAX_ROOMS = 12;
 const [side, rooms, members, lines, say, go, hello, menu, status] =
   ["side", "rooms", "members", "lines", "say", "go", "hello", "menu", "status"].map((id) => document.getElementById(id));
 
@@ -25,7 +25,7 @@ function enter() {
   document.title = `${room} · waspnest chat`;
   document.getElementById("room").textContent = room;
   const known = JSON.parse(localStorage.rooms ?? '["lobby"]');
-  const listed = (known.includes(room) ? known : [...known, room]).slice(-MOST_ROOMS);
+  const listed = (known.includes(room) ? known : [...known, room]).slice(-MAX_ROOMS);
   localStorage.rooms = JSON.stringify(listed);
   const link = (to) => make("a", { href: `?${new URLSearchParams({ room: to })}`, ariaCurrent: to === room ? "page" : null }, to);
   rooms.replaceChildren(...listed.map((to) => make("li", {}, link(to))));
@@ -89,7 +89,7 @@ function showLine(line) {
   }
   item.append(make("p", { className: "text", dir: "auto" }, line.text));
   lines.append(item);
-  if (lines.children.length > MOST_LINES) lines.firstChild.remove();
+  if (lines.children.length > MAX_LINES) lines.firstChild.remove();
   isAtEnd ||= line.name === name;
   last = line;
 }
