@@ -136,9 +136,9 @@ impl AwakeList {
 
     /// Returns how many actors are awake now.
     fn add(&self, address: Address, meters: &Meters) -> usize {
-        let now = clock::now();
         let mut state = self.state.lock();
-        self.relist(&mut state, address, meters, Some(now));
+        // The time is that of the callback, since this thread may have been held up after it answered the starter.
+        self.relist(&mut state, address, meters, Some(meters.last_ran.get()));
         state.list.len()
     }
 
