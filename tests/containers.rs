@@ -8,6 +8,8 @@ use crate::wat;
 fn run_under(node: Node, ulimit: &str) -> Node {
     let mut shell = Command::new("bash");
     shell.args(["-c", &format!(r#"ulimit {ulimit} && exec "$0" run --workers 2"#), BINARY]);
+    // Whether the address space fills up depends on which actors are awake.
+    shell.env_remove("WASPNEST_HIBERNATE_AFTER");
     node.run_by(shell)
 }
 
