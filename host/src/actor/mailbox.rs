@@ -143,19 +143,16 @@ impl<T> Mailbox<T> {
     /// Adds an envelope. Messages and requests cannot overtake the messages that wait in line.
     #[inline(always)]
     pub fn post(&self, to: Address, envelope: Envelope) -> Result<Woken<T>, Refusal> {
-        self.with(
-            to,
-            #[inline(always)]
-            |open| {
-                let load = envelope.load();
-                if !open.accepts_at_once(load) {
-                    open.prepare_for(load)?;
-                }
-                let wakes = !(open.holding && envelope.kind.is_held());
-                open.push(envelope);
-                Ok(Woken(if wakes { open.token.take() } else { None }))
-            },
-        )
+        // This is on the way of every message, and a closure for `with` would copy the envelope.
+        let mut guard = self.0.lock();
+        let open = guard.as_mut().filter(|open| open.address == to).ok_or(Refusal::Closed)?;
+        let load = envelope.load();
+        if !open.accepts_at_once(load) {
+            open.prepare_for(load)?;
+        }
+        let wakes = !(open.holding && envelope.kind.is_held());
+        open.push(envelope);
+        Ok(Woken(if wakes { open.token.take() } else { None }))
     }
 
     /// Puts the answer to one of the actor's calls ahead of all its mail.

@@ -149,8 +149,15 @@ impl<T> Delivery<T> {
         to: Target<'_>,
         payload: Payload<'_>,
     ) -> Outcome<(Awaiting, Woken<T>)> {
-        let address = self.resolve_here(to).ok_or(Refusal::Closed);
-        match address.and_then(|address| self.local.post(address, || mail(from.address, call, payload))) {
+        let posted = match self.resolve_here(to) {
+            Some(address) => self.local.post(
+                address,
+                #[inline(always)]
+                || mail(from.address, call, payload),
+            ),
+            None => Err(Refusal::Closed),
+        };
+        match posted {
             Ok(woken) => Ok((Awaiting::Reply, woken)),
             Err(refusal) => self.post_elsewhere(refusal, from, call, to, payload),
         }
@@ -273,13 +280,20 @@ fn mail(from: Address, call: Option<CallId>, Payload { format, body }: Payload<'
 impl<T> Delivery<T> {
     #[inline(always)]
     pub fn reply(&self, to: Ticket, source: Address, answer: Payload<'_>) -> Woken<T> {
-        let envelope = || Envelope::new(Kind::Reply, source, to.call.0, answer.format, answer.body);
-        self.local.post(to.caller, envelope).unwrap_or_else(|refusal| self.answer_after(refusal, to.caller, &envelope))
+        let (caller, call) = (to.caller, to.call.0);
+        let Payload { format, body } = answer;
+        match self.local.post(
+            caller,
+            #[inline(always)]
+            || Envelope::new(Kind::Reply, source, call, format, body),
+        ) {
+            Ok(woken) => woken,
+            Err(refusal) => self.answer_after(refusal, caller, Envelope::new(Kind::Reply, source, call, format, body)),
+        }
     }
 
     pub fn answer(&self, to: Address, envelope: Envelope) -> Woken<T> {
-        let envelope = || envelope.clone();
-        self.local.post(to, envelope).unwrap_or_else(|refusal| self.answer_after(refusal, to, &envelope))
+        self.local.post(to, || envelope.clone()).unwrap_or_else(|refusal| self.answer_after(refusal, to, envelope))
     }
 
     pub fn succeed(&self, ticket: Ticket, source: Address) {
@@ -293,8 +307,7 @@ impl<T> Delivery<T> {
     /// No mailbox of this node has taken the answer as it is.
     #[cold]
     #[inline(never)]
-    fn answer_after(&self, refusal: Refusal, to: Address, envelope: &dyn Fn() -> Envelope) -> Woken<T> {
-        let envelope = envelope();
+    fn answer_after(&self, refusal: Refusal, to: Address, envelope: Envelope) -> Woken<T> {
         let Envelope { kind, source, id, format, .. } = envelope;
         if refusal == Refusal::Closed {
             self.answer_without_mailbox(to, envelope);
