@@ -265,6 +265,7 @@ fn a_field_that_serde_would_make_up_or_drop_fails() {
             Nested {
                 #[serde(rename(serialize = "c"), default)]
                 config: Inner,
+                other: Inner,
             },
             Variant(Colour),
             FlatOption {
@@ -288,11 +289,12 @@ fn a_field_that_serde_would_make_up_or_drop_fails() {
         }
     }
     use Field::*;
+    let nested = |max_size| Nested { config: Inner { max_size }, other: Inner::default() };
     let rest = |key: &str| BTreeMap::from([(key.into(), 1)]);
     for (kept, changed) in [
         (FlatOption { page: Some(Page { limit: None }) }, FlatOption { page: None }),
         (Variant(Colour::Unknown), Variant(Colour::Red)),
-        (Nested { config: Inner { max_size: 0 } }, Nested { config: Inner { max_size: 7 } }),
+        (nested(0), nested(7)),
         (Renamed { number: 0 }, Renamed { number: 7 }),
         (OtherDefault { on: true }, OtherDefault { on: false }),
         (Alias { a: None, rest: rest("c") }, Alias { a: None, rest: rest("b") }),

@@ -22,7 +22,7 @@ pub fn changes_when_read<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> bool 
 
 /// Tells a field that is read under another name from one that the user has said to skip. It reads `stray` as each field of
 /// its struct in turn, and asks whether that has an effect on what is written. The stray's own fields may be renamed too,
-/// so those that `known` lacks get the same treatment.
+/// so those with values that `known` lacks get the same treatment.
 fn is_renamed_field<T: Serialize + DeserializeOwned>(
     bytes: &[u8],
     renames: &[Rename],
@@ -33,7 +33,8 @@ fn is_renamed_field<T: Serialize + DeserializeOwned>(
     stray.fields.iter().any(|&field| {
         let renames = [renames, &[(stray.name.clone(), field)]].concat();
         let Some((again, met)) = rewrite::<T>(bytes, &renames) else { return false };
-        let mut inner = met.strays.iter().filter(|inner| known.sum_of(inner).is_none());
+        let is_tried = |inner: &Stray| renames.iter().any(|(name, _)| *name == inner.name);
+        let mut inner = met.strays.iter().filter(|inner| known.sum_of(inner) != Some(inner.sum) && !is_tried(inner));
         read::<T>(&again, &[]).is_some_and(|(_, audit)| has_effect(&audit))
             || inner.any(|inner| is_renamed_field::<T>(bytes, &renames, inner, &met, has_effect))
     })
