@@ -108,7 +108,7 @@ fn any_numbers_to_any_import_end_at_most_the_caller() {
             last_id.set(if gives_id { result } else { last_id.get() });
         }
     });
-    let usable = imports.iter().filter(|import| import.interface != "upgrades").count();
+    let usable = imports.iter().filter(|import| !["upgrades", "storage"].contains(&&*import.interface)).count();
     // Which calls find a socket or a child ready depends on timing, so this leaves a wide margin.
     assert!(succeeded.borrow().len() > usable / 2, "only these ever worked: {succeeded:?}");
     assert_eq!(node.call("bystander total"), 7);

@@ -10,6 +10,7 @@ mod cluster;
 mod compiling;
 mod containers;
 mod contract;
+mod durable;
 mod embedding;
 mod faults;
 mod files;

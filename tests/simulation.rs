@@ -2,12 +2,12 @@
 
 use crate::setup::*;
 
-fn mail(to: &str, method: &str, args: Value) -> Value {
+pub fn mail(to: &str, method: &str, args: Value) -> Value {
     json!({"to": to, "format": 1, "body": json!({"method": method, "args": args}).to_string().into_bytes()})
 }
 
 /// The answer to each step: a reply, null, or the cause of a failure.
-fn simulate(node: &Node, seed: u64, steps: &[Value]) -> Vec<Value> {
+pub fn simulate(node: &Node, seed: u64, steps: &[Value]) -> Vec<Value> {
     let input: String = steps.iter().map(|step| format!("{step}\n")).collect();
     let read = |line: &str| match serde_json::from_str::<Result<Vec<u8>, (u32, String)>>(line).unwrap() {
         Ok(body) => serde_json::from_slice(&body).unwrap_or_default(),

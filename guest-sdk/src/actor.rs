@@ -63,6 +63,8 @@ pub fn sender() -> Address {
 
 /// Ends this actor as one that has finished its work. An exclusive handler first runs to its end and
 /// replies; then [`Actor::stop`] runs. Callers that still wait get an error.
+///
+/// A durable actor first works through the mail that it has. It only leaves memory, and keeps its state.
 pub fn exit() {
     if LEAVING.get() == Leaving::No {
         LEAVING.set(Leaving::Wanted);

@@ -23,6 +23,8 @@ pub struct Call<T> {
     operation: Option<Operation>,
     /// Set for a raw call, where `T` is the reply's bytes.
     raw: Option<fn(Vec<u8>) -> T>,
+    /// Whether the body starts with an idempotency key.
+    is_keyed: bool,
 }
 
 struct Unsent {
@@ -46,12 +48,27 @@ impl Call<Vec<u8>> {
 impl<T> Call<T> {
     #[inline(always)]
     fn new(unsent: Result<Unsent>, raw: Option<fn(Vec<u8>) -> T>) -> Self {
-        Self { unsent: Some(unsent), timeout: abi::DEFAULT_TIMEOUT, operation: None, raw }
+        Self { unsent: Some(unsent), timeout: abi::DEFAULT_TIMEOUT, operation: None, raw, is_keyed: false }
     }
 
     /// Sets how long to wait for the answer, or for room in the mailbox, in place of the actor's `call_timeout`.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = abi::timeout(timeout);
+        self
+    }
+
+    /// For a call or message to a [durable](mod@crate::durable) actor: it takes effect once, however often it is repeated with
+    /// this key of 1 to 255 bytes, and each repeat gets the first answer.
+    pub fn idempotency_key(mut self, key: &str) -> Self {
+        let format = self.format().to_le_bytes();
+        let wrap = |Unsent { to, body }| match u8::try_from(key.len()) {
+            Ok(len @ 1..) if !self.is_keyed => {
+                Ok(Unsent { to, body: [&[len], key.as_bytes(), &format, &body].concat() })
+            }
+            _ => Err(Error::new(ErrorKind::Invalid, "a call can have one idempotency key, of 1 to 255 bytes")),
+        };
+        self.unsent = self.unsent.take().map(|unsent| unsent.and_then(wrap));
+        self.is_keyed = true;
         self
     }
 
@@ -83,8 +100,12 @@ impl<T> Call<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn format(&self) -> u32 {
-        if self.raw.is_some() { format::RAW } else { format::BINARY }
+    fn format(&self) -> u32 {
+        match self.raw {
+            _ if self.is_keyed => format::KEYED,
+            Some(_) => format::RAW,
+            None => format::BINARY,
+        }
     }
 
     #[inline(always)]
@@ -103,11 +124,11 @@ impl<T> Call<T> {
         Ok(serde_json::json!({"to": to.to_string(), "format": self.format(), "body": body, "timeout": timeout}))
     }
 
-    pub(crate) fn read(&self, answer: Answer) -> Result<T>
+    pub(crate) fn read(&self, body: Vec<u8>) -> Result<T>
     where
         T: DeserializeOwned,
     {
-        read(self.raw, answer).map(|value| *value)
+        read(self.raw, Answer { source: crate::Address(0), format: format::BINARY, body }).map(|value| *value)
     }
 }
 

@@ -121,6 +121,7 @@ pub fn split(format: u32, body: &[u8]) -> Result<(Method, &[u8])> {
     match (format, body.split_first_chunk()) {
         (format::BINARY, Some((hash, args))) => Ok((Method::Hash(u64::from_le_bytes(*hash)), args)),
         (format::JSON, _) => split_json(body),
+        (format::KEYED, _) => Err(bad(&"this actor is not durable, so it cannot honour an idempotency key")),
         _ => Err(bad(&"this actor takes a method and its arguments, not raw bytes")),
     }
 }

@@ -6,7 +6,7 @@ use crate::operation::{self, Answer, YIELD_TAG};
 use crate::request::Request;
 use crate::short::SHORT_BYTES;
 use crate::state::{self, Alone};
-use crate::{Actor, Address, Error, codec, executor, net, topics, upgrading};
+use crate::{Actor, Address, Error, Reference, Target, codec, durable, executor, net, topics, upgrading};
 
 /// What `#[actor]` knows about a module.
 pub trait Module: 'static {
@@ -131,6 +131,11 @@ pub fn settle<A: Actor>() {
 
 #[cold]
 fn leave<A: Actor>() {
+    // The `exit` import would end a durable actor before its last turn has saved the state.
+    if durable::is_durable() {
+        LEAVING.set(Leaving::Begun);
+        return Target::from(crate::me()).stop().unwrap_or_else(|error| crate::fail(error));
+    }
     LEAVING.set(Leaving::Begun);
     abi::raw::finishing();
     executor::exclusive(async {

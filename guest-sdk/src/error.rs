@@ -82,6 +82,12 @@ kinds! {
     NoSuchFile = 23,
     /// Any other error of the file system.
     File = 24,
+    /// A durable actor has run the call, and may or may not have committed it. Repeat it only with an idempotency key.
+    OutcomeUnknown = 25,
+    /// A durable actor cannot take the call just now, and has not run it. It is safe to try again.
+    Unavailable = 26,
+    /// The store of durable actors cannot be read.
+    Store = 27,
     /// A database has answered with an error, which has a [`code`](Error::code).
     Database = 1000,
 }

@@ -47,6 +47,7 @@ pub mod cluster;
 mod codec;
 #[cfg(feature = "__database")]
 mod database;
+pub mod durable;
 mod entry;
 mod error;
 mod executor;
@@ -81,6 +82,7 @@ mod watch;
 pub use actor::{Actor, exit, fail, me, sender};
 pub use address::{Address, Target};
 pub use call::Call;
+pub use durable::Durable;
 pub use error::{Error, ErrorKind, Result};
 pub use reference::Reference;
 pub use request::Reply;
@@ -91,6 +93,8 @@ pub use upgrading::{Saved, Upgrade};
 /// Makes an `impl Actor` the one actor of this module. Its arguments are the protocols that it
 /// serves: `#[actor(Counter, Admin)]`.
 pub use waspnest_macros::actor;
+/// Marks the `impl Durable` of this module's actor.
+pub use waspnest_macros::durable;
 /// Turns a trait into a protocol, and writes a typed [`Reference`] for it: `CounterRef` for `Counter`.
 ///
 /// Each method is an `async fn` whose arguments and result serde can write and read.
@@ -108,9 +112,10 @@ pub use watch::{Death, Reason, Watch};
 pub mod prelude {
     pub use std::time::Duration;
 
+    pub use crate::durable::Durably as _;
     pub use crate::time::{interval, sleep, timeout};
-    pub use crate::{Actor, Address, Error, ErrorKind, Reference, Reply, Result, This, Upgrade};
-    pub use crate::{actor, debug, error, info, protocol, task, upgrade, warn};
+    pub use crate::{Actor, Address, Durable, Error, ErrorKind, Reference, Reply, Result, This, Upgrade};
+    pub use crate::{actor, debug, durable, error, info, protocol, task, upgrade, warn};
 }
 
 /// What the macros expand to. It changes without notice.
@@ -122,6 +127,8 @@ pub mod __private {
     pub use crate::call::call;
     #[cfg(feature = "__database")]
     pub use crate::database::{Settings, Terms};
+    pub use crate::durable::message::message;
+    pub use crate::durable::state::{activate, end_turn};
     pub use crate::entry::{Module, handle, handle_in_batch, init, signal, stop};
     pub use crate::executor::{exclusive, interleaved};
     #[cfg(feature = "postgres")]
@@ -142,6 +149,7 @@ pub mod __private {
 #[doc = include_str!("../../docs/networking.md")]
 #[doc = include_str!("../../docs/supervision.md")]
 #[doc = include_str!("../../docs/upgrading.md")]
+#[doc = include_str!("../../docs/durable.md")]
 #[doc = include_str!("../../docs/testing.md")]
 #[doc = include_str!("../../docs/cluster.md")]
 #[doc = include_str!("../../docs/topics.md")]

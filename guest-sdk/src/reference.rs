@@ -14,6 +14,11 @@ pub trait Reference: Sized {
     /// Refers to an address or a name. Nothing checks that an actor is there until it is used.
     fn at(target: impl Into<Target>) -> Self;
 
+    /// Refers to the actor of a [durable](mod@crate::durable) module that has this key. It is there when it is used.
+    fn of(module: &str, key: &str) -> Self {
+        Self::at(Target::Name([module, "/", key].concat().into()))
+    }
+
     /// The address or name that this refers to.
     fn target(&self) -> &Target;
 

@@ -9,8 +9,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::operation::Answer;
-use crate::{Address, Call, Error, Reference, Result};
+use crate::{Call, Error, Reference, Result};
 
 /// A simulated node, which runs only during calls of these methods. Each method panics if the node has failed.
 pub struct Simulation {
@@ -39,7 +38,7 @@ impl Simulation {
     #[track_caller]
     pub fn call<T: DeserializeOwned>(&mut self, mut call: Call<T>) -> Result<T> {
         let body = self.take(json!({"Call": call.take_as_json()?}))?;
-        call.read(Answer { source: Address(0), format: call.format(), body })
+        call.read(body)
     }
 
     /// Puts a message in its mailbox. It is handled during a later step.
@@ -58,6 +57,19 @@ impl Simulation {
     #[track_caller]
     pub fn advance(&mut self, time: Duration) {
         self.take(json!({"Advance": time})).expect("time always passes");
+    }
+
+    /// Crashes the node, and starts it again. Only what durable actors have committed is left.
+    #[track_caller]
+    pub fn crash(&mut self) {
+        self.take(json!("Crash")).expect("a crash always works");
+    }
+
+    /// From now on, the seed picks about one in this many steps for a [`crash`](Self::crash). A step is one callback or one
+    /// commit. A call that a crash cuts off fails with [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown). Zero ends this.
+    #[track_caller]
+    pub fn crash_one_in(&mut self, steps: u64) {
+        self.take(json!({"CrashOdds": steps})).expect("any odds work");
     }
 
     #[track_caller]

@@ -42,7 +42,11 @@ static SOCKETS: Local<Cell<Vec<u64>>> = Local::new(Cell::new(Vec::new()));
 #[derive(Clone, Copy)]
 pub struct Saved<'a>(&'a [u8], Form);
 
-impl Saved<'_> {
+impl<'a> Saved<'a> {
+    pub(crate) fn stored(state: &'a [u8]) -> Self {
+        Self(state, Form::Current)
+    }
+
     /// Reads the saved state as a `T`, which may be an earlier form of the state. Several types can be tried in turn.
     pub fn read<T: DeserializeOwned>(self) -> Result<T> {
         let read = net::crossing::during(|| saving::read(self.0, self.1)).0;

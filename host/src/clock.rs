@@ -63,6 +63,15 @@ pub fn deadline(timeout: u64) -> u64 {
     now.saturating_add(timeout)
 }
 
+/// Nanoseconds since 1970. This clock can jump. A simulation starts with the year 2000.
+pub fn wall_time() -> u64 {
+    const SIMULATED_EPOCH: u64 = 946_684_800 * SECOND;
+    if is_virtual() {
+        return SIMULATED_EPOCH.saturating_add(now());
+    }
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+}
+
 /// The processor time that this thread has used. It costs a system call.
 pub fn thread_time() -> u64 {
     read(ClockId::ThreadCPUTime)

@@ -13,6 +13,8 @@ mod native;
 
 mod control;
 
+mod http;
+
 // Threads and wiring, the operator's commands, and what other nodes ask.
 mod node;
 
@@ -24,6 +26,8 @@ mod remote;
 mod runtime;
 
 mod checkpoint;
+
+mod durable;
 
 mod resources;
 
@@ -45,6 +49,8 @@ mod manifest;
 
 // Machinery that knows nothing of a running node.
 mod cluster;
+
+mod store;
 
 mod sandbox;
 

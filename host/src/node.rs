@@ -12,8 +12,9 @@ use crate::application::{Application, Budgets, Catalog};
 use crate::checkpoint::Reader;
 use crate::cluster::Cluster;
 use crate::delivery::{Delivery, Local};
+use crate::durable::Writer;
 use crate::log::{Level, Log, Speaker};
-use crate::manifest::{Manifest, ModuleEntry, Settings};
+use crate::manifest::{Durability, Manifest, ModuleEntry, Settings};
 use crate::net::Net;
 use crate::registry::Registry;
 use crate::remote::Remote;
@@ -21,6 +22,7 @@ use crate::resources::Services;
 use crate::routing::Router;
 use crate::runtime::{self, Runtime, Simulation};
 use crate::scheduler::Scheduler;
+use crate::store::{Access, Location, Store};
 use crate::supervision::Supervisor;
 
 /// A node and its threads last as long as the process.
@@ -35,13 +37,12 @@ impl Node {
     /// only node in its process.
     pub fn start(manifest: &Manifest, seed: Option<u64>) -> Result<&'static Self> {
         let runtime = build_runtime(manifest, seed, Vec::new())?;
-        for (name, entry) in &manifest.module {
-            runtime.set_module(runtime.catalog.load(name, entry, runtime.application().limits())?);
-        }
+        load_modules(runtime, manifest, false)?;
         Self::run(runtime, manifest)
     }
 
-    /// Goes on from a checkpoint. The manifest's modules and actors do not count, but for its singletons.
+    /// Goes on from a checkpoint. The manifest's modules and actors do not count, but for its singletons and its
+    /// durable modules, whose crates have been built.
     pub fn resume(manifest: &Manifest, checkpoint: Reader) -> Result<&'static Self> {
         let runtime = build_runtime(manifest, None, checkpoint.node.origins.clone())?;
         let is_clustered = runtime.delivery().router.cluster().is_some();
@@ -53,19 +54,26 @@ impl Node {
             let warning = "this checkpoint is too old to say which actors are singletons: restore it with a PATH";
             runtime.log().line(Level::Warn, Speaker::Node, warning);
         }
+        load_modules(runtime, manifest, true)?;
         admin::restore(runtime, checkpoint).context("cannot restore the checkpoint")?;
         Self::run(runtime, manifest)
     }
 
     /// Compiles a module, only to see that a node would take it.
     pub fn check(file: &Path, entry: &ModuleEntry, settings: &Settings) -> Result<()> {
-        Catalog::new(runtime::sandbox(), settings).compile(file, entry.stack().0, None).map(drop)
+        let code = Catalog::new(runtime::sandbox(), settings).compile(file, entry.stack().0, None)?;
+        if entry.durable == Durability::No {
+            Ok(())
+        } else {
+            code.check_durable().context(format!("{} cannot be durable", file.display()))
+        }
     }
 
     /// The cluster comes first, so that a restored node has settled its global names before any actor runs.
     fn run(runtime: &'static Runtime, manifest: &Manifest) -> Result<&'static Self> {
+        let store_id = open_store(runtime, manifest)?;
         if let Some(cluster) = runtime.delivery().router.cluster() {
-            let remote = Remote::new(runtime);
+            let remote = Remote::new(runtime, store_id);
             thread("spawns", move || remote.spawns.run(runtime))?;
             thread("topics", move || remote.published.run(runtime))?;
             cluster.join(remote, runtime.application().budgets().memory.clone())?;
@@ -84,14 +92,22 @@ impl Node {
         Ok(Box::leak(Box::new(Self { runtime, checkpointer, metrics })))
     }
 
-    /// From now on, starts each singleton whenever no node has it.
+    /// From now on, starts each singleton whenever no node has it, and runs the stored work that is due.
     pub fn stand_by(&self) -> io::Result<()> {
         let runtime = self.runtime;
+        runtime.keys.queue.sweep_now();
         if runtime.application().singletons().is_empty() {
             Ok(())
         } else {
             thread("singletons", move || admin::keep_singletons(runtime))
         }
+    }
+
+    /// Starts the manifest's actors in a simulation: at first, and again after each crash.
+    pub fn start_simulated(&self, manifest: &Manifest) -> Result<()> {
+        add_supervisors(self.runtime, manifest);
+        manifest.actor.iter().try_for_each(|entry| self.operator().launch(entry, None).map(drop))?;
+        Ok(self.stand_by()?)
     }
 
     pub fn operator(&self) -> Operator {
@@ -106,6 +122,52 @@ impl Node {
     pub fn shut_down(&self, checkpoint: Option<&Path>) -> Stopped {
         admin::shut_down(self.runtime, &self.checkpointer, checkpoint)
     }
+}
+
+fn load_modules(runtime: &Runtime, manifest: &Manifest, only_durable: bool) -> Result<()> {
+    for (name, entry) in &manifest.module {
+        let is_durable = match entry.durable {
+            Durability::WherePossible => runtime.delivery().router.cluster().is_none() || manifest.store()?.is_shared(),
+            other => other == Durability::Yes,
+        };
+        if is_durable || !only_durable {
+            runtime.set_module(runtime.catalog.load(name, entry, runtime.application().limits(), is_durable)?);
+        }
+    }
+    Ok(())
+}
+
+/// If the node has durable modules, opens their store, starts the writer, and returns the store's id.
+fn open_store(runtime: &'static Runtime, manifest: &Manifest) -> Result<Option<String>> {
+    let (modules, cluster) = (runtime.keys.modules(), runtime.delivery().router.cluster());
+    let Some(first) = modules.first() else { return Ok(None) };
+    let location = if runtime.simulation.is_some() { Location::Memory } else { manifest.store()? };
+    ensure!(
+        location.is_shared() || cluster.is_none(),
+        "the module {first} is durable, and a cluster needs a store that all of its nodes share, or each would have its own \
+         state for a key: set WASPNEST_STORE to a `postgres://` URL"
+    );
+    // A frozen node's locks must be gone by the time that its keys move.
+    let lease = manifest.cluster.lease();
+    let store = Store::open(&location, Access::Node { max_stall: lease * 3 / 4 })?;
+    let (id, grace) = (store.id().into(), lease / 16);
+    let writer = Writer::new(store, location.is_shared(), modules, grace);
+    let thread = match &runtime.simulation {
+        Some(simulation) => {
+            simulation.set_writer(writer);
+            None
+        }
+        None => {
+            runtime.log().line(Level::Info, Speaker::Node, format_args!("durable actors are kept in {location}"));
+            Some(
+                std::thread::Builder::new()
+                    .name("store".into())
+                    .spawn(move || writer.run(&runtime.keys.queue, runtime))?,
+            )
+        }
+    };
+    runtime.keys.open(location, thread);
+    Ok(Some(id))
 }
 
 /// `restored` has the origins of the addresses that the node will take over from a checkpoint.
@@ -135,10 +197,14 @@ fn build_runtime(manifest: &Manifest, seed: Option<u64>, restored: Vec<Address>)
     let services = Services::new(Delivery::new(local, Router::new(cluster), node_mail), net);
     let catalog = Catalog::new(runtime::sandbox(), &settings);
     let runtime = Runtime::new(services, settings, catalog, application, simulation);
+    add_supervisors(runtime, manifest);
+    Ok(runtime)
+}
+
+fn add_supervisors(runtime: &Runtime, manifest: &Manifest) {
     let supervisors =
         manifest.supervisor.iter().map(|(name, &policy)| (name.clone(), Supervisor::new(policy, Address::NOBODY)));
     runtime.supervisors.lock().extend(supervisors);
-    Ok(runtime)
 }
 
 pub fn thread(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {

@@ -8,12 +8,13 @@
 //!
 //! The outbox does not know why it holds, nor what an effect `E` is.
 
-#![cfg_attr(not(test), expect(dead_code, reason = "no kind of actor waits for a commit yet"))]
-
 use std::collections::VecDeque;
 
 use crate::actor::budget::Charge;
 use crate::actor::failure::{Failure, Status};
+
+/// An empty outbox keeps room for this many effects.
+const KEPT_CAPACITY: usize = 4;
 
 /// Counts the turns that a holding outbox has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
@@ -31,6 +32,8 @@ struct Held<E> {
     /// Each effect with its turn and its cost in bytes, oldest first.
     effects: VecDeque<(Turn, usize, E)>,
     current: Turn,
+    /// The cost of the current turn's effects.
+    turn_bytes: usize,
     charge: Charge,
 }
 
@@ -45,7 +48,7 @@ impl<E> Outbox<E> {
 
     /// `charge` grows by the cost of each effect, for as long as that waits.
     pub fn holding(charge: Charge) -> Self {
-        Self(Mode::Holding(Box::new(Held { effects: VecDeque::new(), current: Turn(0), charge })))
+        Self(Mode::Holding(Box::new(Held { effects: VecDeque::new(), current: Turn(0), turn_bytes: 0, charge })))
     }
 
     #[inline(always)]
@@ -57,50 +60,107 @@ impl<E> Outbox<E> {
         if matches!(self.0, Mode::Closed) { Err(refusal()) } else { Ok(()) }
     }
 
-    /// Whether the caller may skip [`push`](Self::push), and cause the effect without first making a value of it.
+    /// Whether an effect takes place at once. If not, it must go to [`hold`](Self::hold).
     #[inline(always)]
     pub fn is_direct(&self) -> bool {
         matches!(self.0, Mode::Direct)
     }
 
-    /// Returns the effect if it is to take place now.
-    pub fn push(&mut self, effect: E, bytes: usize) -> Result<Option<E>, Failure> {
-        self.check_open()?;
-        let Mode::Holding(held) = &mut self.0 else { return Ok(Some(effect)) };
-        held.charge.grow(bytes)?;
-        held.effects.push_back((held.current, bytes, effect));
-        Ok(None)
+    fn holding_ref(&self) -> Option<&Held<E>> {
+        if let Mode::Holding(held) = &self.0 { Some(held) } else { None }
+    }
+
+    fn holding_mut(&mut self) -> &mut Held<E> {
+        if let Mode::Holding(held) = &mut self.0 { held } else { unreachable!("only a holding outbox has turns") }
+    }
+
+    /// The cost of all effects that wait.
+    pub fn bytes(&self) -> usize {
+        self.holding_ref().map_or(0, |held| held.charge.bytes())
+    }
+
+    /// The cost of the current turn's effects.
+    pub fn turn_bytes(&self) -> usize {
+        self.holding_ref().map_or(0, |held| held.turn_bytes)
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = &E> {
+        self.holding_ref().into_iter().flat_map(|held| held.effects.iter().map(|(.., effect)| effect))
+    }
+
+    pub fn hold(&mut self, bytes: usize, effect: E) -> Result<(), Failure> {
+        let held = self.holding_mut();
+        held.charge.grow(bytes).map(|()| held.push(bytes, effect))
+    }
+
+    /// For an effect that the guest cannot repeat without bound.
+    pub fn hold_regardless(&mut self, bytes: usize, effect: E) {
+        let held = self.holding_mut();
+        held.charge.grow_regardless(bytes);
+        held.push(bytes, effect);
     }
 
     /// Ends the current turn, and returns the number by which its effects are released.
     pub fn end_turn(&mut self) -> Turn {
-        let Mode::Holding(held) = &mut self.0 else { return Turn(0) };
-        held.current.0 += 1;
+        let held = self.holding_mut();
+        (held.current.0, held.turn_bytes) = (held.current.0 + 1, 0);
         Turn(held.current.0 - 1)
     }
 
-    /// Takes out the effects of `turn` and of all before it, in their order.
-    pub fn release(&mut self, turn: Turn) -> Vec<E> {
-        let Mode::Holding(held) = &mut self.0 else { return Vec::new() };
-        let count = held.effects.partition_point(|&(of, ..)| of <= turn);
-        held.take(0..count)
+    /// Ends the current turn for the chosen effects only, if there are any. The others go on as part of the next.
+    pub fn end_turn_for(&mut self, is_chosen: impl Fn(&E) -> bool) -> Option<Turn> {
+        let held = self.holding_mut();
+        let first = held.first_of_turn();
+        held.effects.range(first..).find(|(.., effect)| is_chosen(effect))?;
+        let (chosen, others): (Vec<_>, Vec<_>) =
+            held.effects.drain(first..).partition(|(.., effect)| is_chosen(effect));
+        held.effects.extend(chosen);
+        let turn = self.end_turn();
+        others.into_iter().for_each(|(_, bytes, effect)| self.holding_mut().push(bytes, effect));
+        Some(turn)
+    }
+
+    /// Takes out the oldest effect, if it is of `turn` or of one before it.
+    pub fn release(&mut self, turn: Turn) -> Option<E> {
+        let held = self.holding_mut();
+        let (_, bytes, effect) = held.effects.pop_front_if(|&mut (of, ..)| of <= turn)?;
+        held.charge.shrink(bytes);
+        if held.effects.is_empty() {
+            held.effects.shrink_to(KEPT_CAPACITY);
+        }
+        Some(effect)
     }
 
     /// Takes out the effects of the current turn, which must never take place. Those of earlier turns stay.
     pub fn discard_turn(&mut self) -> Vec<E> {
-        let Mode::Holding(held) = &mut self.0 else { return Vec::new() };
-        let kept = held.effects.partition_point(|&(of, ..)| of < held.current);
-        held.take(kept..held.effects.len())
+        let held = self.holding_mut();
+        held.discard_from(held.first_of_turn())
+    }
+
+    /// Like [`discard_turn`](Self::discard_turn), for all turns after `turn`.
+    pub fn discard_after(&mut self, turn: Option<Turn>) -> Vec<E> {
+        let held = self.holding_mut();
+        held.discard_from(held.effects.partition_point(|&(of, ..)| Some(of) <= turn))
     }
 }
 
 impl<E> Held<E> {
-    fn take(&mut self, range: std::ops::Range<usize>) -> Vec<E> {
+    fn push(&mut self, bytes: usize, effect: E) {
+        self.turn_bytes += bytes;
+        self.effects.push_back((self.current, bytes, effect));
+    }
+
+    fn first_of_turn(&self) -> usize {
+        self.effects.partition_point(|&(of, ..)| of < self.current)
+    }
+
+    fn discard_from(&mut self, first: usize) -> Vec<E> {
+        self.turn_bytes = 0;
         let take = |(_, bytes, effect)| {
             self.charge.shrink(bytes);
             effect
         };
-        self.effects.drain(range).map(take).collect()
+        self.effects.drain(first..).map(take).collect()
     }
 }
 
@@ -109,35 +169,45 @@ mod tests {
     use super::*;
     use crate::actor::budget::Budget;
 
+    fn release(outbox: &mut Outbox<char>, turn: Turn) -> String {
+        std::iter::from_fn(|| outbox.release(turn)).collect()
+    }
+
     #[test]
-    fn a_direct_outbox_passes_effects_through_and_a_closed_one_refuses_them() {
-        let (mut direct, mut closed) = (Outbox::direct(), Outbox::closed());
-        assert!(direct.is_direct() && !closed.is_direct());
-        assert_eq!(direct.push('a', 1), Ok(Some('a')));
-        assert_eq!(closed.push('a', 1).unwrap_err().status(), Status::INVALID);
+    fn only_a_closed_outbox_refuses_effects() {
+        let (direct, closed) = (Outbox::<()>::direct(), Outbox::<()>::closed());
+        assert!(direct.is_direct() && direct.check_open().is_ok() && !closed.is_direct());
+        assert_eq!(closed.check_open().unwrap_err().status(), Status::INVALID);
     }
 
     #[test]
     fn held_effects_leave_in_order_and_only_with_their_turn() {
         let mut outbox = Outbox::holding(Charge::none(&Budget::new("test", 100, None)));
         let turns = ["ab", "", "c", "d"].map(|effects| {
-            effects.chars().for_each(|effect| assert_eq!(outbox.push(effect, 1), Ok(None)));
+            effects.chars().for_each(|effect| outbox.hold(1, effect).unwrap());
             outbox.end_turn()
         });
-        assert_eq!(outbox.release(turns[2]), ['a', 'b', 'c']);
-        assert!(outbox.release(turns[0]).is_empty());
-        assert_eq!(outbox.release(turns[3]), ['d']);
+        assert_eq!([2, 0, 3].map(|turn| release(&mut outbox, turns[turn])), ["abc", "", "d"]);
+    }
+
+    #[test]
+    fn chosen_effects_can_leave_ahead_of_the_rest_of_their_turn() {
+        let mut outbox = Outbox::holding(Charge::none(&Budget::new("test", 100, None)));
+        "aBcD".chars().for_each(|effect| outbox.hold(1, effect).unwrap());
+        let early = outbox.end_turn_for(char::is_ascii_uppercase).unwrap();
+        assert_eq!((outbox.end_turn_for(char::is_ascii_uppercase), outbox.turn_bytes()), (None, 2));
+        assert_eq!((release(&mut outbox, early), outbox.discard_turn()), ("BD".into(), vec!['a', 'c']));
     }
 
     #[test]
     fn discarding_a_turn_keeps_the_earlier_ones_and_frees_its_charge() {
         let budget = Budget::new("test", 10, None);
         let mut outbox = Outbox::holding(Charge::none(&budget));
-        outbox.push('a', 4).unwrap();
+        outbox.hold(4, 'a').unwrap();
         let first = outbox.end_turn();
-        outbox.push('b', 6).unwrap();
-        assert_eq!(outbox.push('c', 1).unwrap_err().status(), Status::LIMIT);
+        outbox.hold(6, 'b').unwrap();
+        assert_eq!(outbox.hold(1, 'c').unwrap_err().status(), Status::LIMIT);
         assert_eq!((outbox.discard_turn(), budget.used()), (vec!['b'], 4));
-        assert_eq!((outbox.release(first), budget.used()), (vec!['a'], 0));
+        assert_eq!((release(&mut outbox, first), budget.used()), ("a".into(), 0));
     }
 }

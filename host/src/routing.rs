@@ -1,15 +1,20 @@
 //! The one answer to "where is this target?". Nothing else in the node decides between here and another node.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use parking_lot::RwLock;
 
 use crate::actor::address::{Address, Target};
 use crate::actor::failure::{Failure, Status};
+use crate::actor::key::Key;
 use crate::actor::name::is_global;
 use crate::cluster::{Cluster, Peer};
 
 #[derive(Debug, PartialEq)]
 pub enum Location<P = Arc<Peer>> {
-    /// This node answers for the address. The actor may have ended.
+    /// This node answers for the address. The actor may have ended. For a durable actor that has yet to be activated, the
+    /// address is `NOBODY`.
     Here(Address),
     Remote(P),
 }
@@ -28,16 +33,49 @@ pub trait Membership {
     fn holds(&self, name: &str) -> bool;
     /// The other node that has a global name.
     fn holder(&self, name: &str) -> Option<Self::Peer>;
+    /// Whether any member has this durable module.
+    fn has_durable(&self, module: &str) -> bool;
+    /// The member that serves a key.
+    fn owner(&self, key: &Key) -> Option<Location<Self::Peer>>;
 }
 
 pub struct Router<M = Arc<Cluster>> {
     /// `None` on a node that runs alone, where every address is local and a global name is a name like any other.
     cluster: Option<M>,
+    /// The names of this node's durable modules.
+    durable: RwLock<BTreeSet<String>>,
 }
 
 impl<M: Membership> Router<M> {
     pub fn new(cluster: Option<M>) -> Self {
-        Self { cluster }
+        Self { cluster, durable: RwLock::default() }
+    }
+
+    pub fn add_durable(&self, module: &str) {
+        self.durable.write().insert(module.into());
+    }
+
+    /// Reads a name as `MODULE/KEY`, if it starts with a durable module.
+    pub fn key(&self, name: &str) -> Result<Option<Key>, Failure> {
+        let is_durable = |module| {
+            self.durable.read().contains(module)
+                || self.cluster.as_ref().is_some_and(|cluster| cluster.has_durable(module))
+        };
+        name.split_once('/')
+            .filter(|&(module, _)| is_durable(module))
+            .map(|(module, key)| Key::new(module, key))
+            .transpose()
+    }
+
+    /// Finds the node that should serve a key. That only routes: the store decides who can write.
+    pub fn locate_key(&self, key: &Key) -> Result<Location<M::Peer>, Failure> {
+        let Some(cluster) = &self.cluster else { return Ok(Location::Here(Address::NOBODY)) };
+        cluster.check_standing()?;
+        cluster.owner(key).ok_or_else(|| Status::UNAVAILABLE.because(format!("no node serves {key} just now")))
+    }
+
+    pub fn owns(&self, key: &Key) -> bool {
+        matches!(self.locate_key(key), Ok(Location::Here(_)))
     }
 
     pub fn cluster(&self) -> Option<&M> {
@@ -64,7 +102,10 @@ impl<M: Membership> Router<M> {
             cluster.check_standing()?;
             return cluster.holder(name).map(Location::Remote).ok_or_else(|| Failure::no_such_actor(target));
         }
-        lookup(name).map(Location::Here).ok_or_else(|| Failure::no_such_actor(target))
+        match lookup(name) {
+            Some(address) => Ok(Location::Here(address)),
+            None => self.locate_key(&self.key(name)?.ok_or_else(|| Failure::no_such_actor(target))?),
+        }
     }
 
     pub fn locate_address(&self, address: Address) -> Result<Location<M::Peer>, Failure> {
@@ -120,6 +161,20 @@ impl Membership for Arc<Cluster> {
     fn holder(&self, name: &str) -> Option<Arc<Peer>> {
         self.view().holder(name).cloned()
     }
+
+    fn has_durable(&self, module: &str) -> bool {
+        self.view().servers(module).next().is_some()
+    }
+
+    fn owner(&self, key: &Key) -> Option<Location> {
+        let view = self.view();
+        let node = view.owner(key)?;
+        if node == self.id {
+            Some(Location::Here(Address::NOBODY))
+        } else {
+            view.home(node).cloned().map(Location::Remote)
+        }
+    }
 }
 
 #[cfg(test)]
@@ -157,6 +212,14 @@ mod tests {
         fn holder(&self, name: &str) -> Option<&'static str> {
             (name == "@theirs" && !self.is_cut_off).then_some("other")
         }
+
+        fn has_durable(&self, module: &str) -> bool {
+            module == "account"
+        }
+
+        fn owner(&self, key: &Key) -> Option<Location<&'static str>> {
+            Some(if key.text() == "mine" { Location::Here(Address::NOBODY) } else { Location::Remote("other") })
+        }
     }
 
     /// An actor here has asked for every name but `free`.
@@ -192,6 +255,20 @@ mod tests {
         assert_eq!(locate(Target::Name("plain")), Ok(Location::Here(HERE)));
         assert_eq!(locate(Target::Name("@mine")), Err(Status::NODE_DOWN));
         assert_eq!(locate(Target::Address(THERE)), Err(Status::NODE_DOWN));
+    }
+
+    #[test]
+    fn a_key_without_an_actor_leads_to_its_owner() {
+        let locate = |is_cut_off, name| {
+            let located = Router::new(Some(TwoNodes { is_cut_off })).locate(Target::Name(name), |_| None);
+            located.map_err(|failure| failure.status())
+        };
+        let too_long = format!("account/{}", "k".repeat(257));
+        assert_eq!(locate(false, "account/mine"), Ok(Location::Here(Address::NOBODY)));
+        assert_eq!(locate(false, "account/a/b"), Ok(Location::Remote("other")));
+        assert_eq!(locate(false, "other/mine"), Err(Status::NO_SUCH_ACTOR));
+        assert_eq!(locate(false, &too_long), Err(Status::INVALID));
+        assert_eq!(locate(true, "account/mine"), Err(Status::NODE_DOWN));
     }
 
     #[test]

@@ -63,7 +63,7 @@ fn what_the_chat_does_not_take_gets_its_status_or_close_code() {
     }
     assert_has(curl(&["--include", "--data", "x", &address]), "HTTP/1.1 405");
     assert_has(curl(&["--head", &format!("http://{address}/ws?room=ghosts&name=n")]), "HTTP/1.1 426");
-    assert!(node.actor("@room/ghosts").is_null());
+    assert!(node.actor("room/ghosts").is_null());
     assert_eq!(join(&address, "r", "bo").send(vec![1]).close_code(), 1003);
     assert_eq!(join(&address, "r", "bo").send("x".repeat(65_537)).close_code(), 1009);
     assert_eq!(heard(bystander.send("still here")), line("ann", "still here"));
@@ -77,8 +77,9 @@ fn a_member_that_does_not_read_is_dropped_and_holds_up_nobody() {
     let (_deaf, mut reader, text) = (join(&address, "r", "deaf"), join(&address, "r", "ann"), "x".repeat(60_000));
     wait_until("the deaf member to go", || {
         let mut speaker = join(&address, "r", "bo");
-        (0..8).for_each(|_| assert!(heard(speaker.send(&*text)) == heard(&mut reader)));
-        !node.call("@room/r present").to_string().contains("deaf")
+        (0..8).for_each(|_| _ = speaker.send(&*text));
+        (0..8).for_each(|_| assert!(heard(&mut reader) == line("bo", &text)));
+        !node.call("room/r present").to_string().contains("deaf")
     });
 }
 
@@ -87,15 +88,28 @@ fn members_go_on_in_a_new_room_when_theirs_is_killed() {
     let (node, address) = chat(anywhere());
     let [mut ann, mut bo] = ["ann", "bo"].map(|name| join(&address, "r", name));
     assert_eq!(heard(ann.send("before")), heard(&mut bo));
-    node.ok("kill @room/r");
+    node.ok("kill room/r");
     wait_until("both to be back", || {
-        String::from_utf8_lossy(&node.begin("call @room/r present").output().1).contains(r#"["ann","bo"]"#)
+        String::from_utf8_lossy(&node.begin("call room/r present").output().1).contains(r#"["ann","bo"]"#)
     });
     assert_eq!([heard(ann.send("after")), heard(&mut bo)], [(); 2].map(|()| line("ann", "after")));
 }
 
 #[test]
-fn history_outlasts_the_node_and_a_restart_of_the_database() {
+fn history_outlasts_a_killed_node_with_no_server_beside_it() {
+    let (mut node, address) = chat(anywhere());
+    let mut ann = join(&address, "r", "ann");
+    (0..120).for_each(|number| _ = heard(ann.send(number.to_string())));
+    node.signal("KILL");
+    node.await_end();
+    let (_node, address) = chat(node);
+    let mut bo = join(&address, "r", "bo");
+    (20..120).for_each(|number| assert_eq!(heard(&mut bo), line("ann", &number.to_string())));
+    assert_eq!(heard(bo.send("new")), line("bo", "new"));
+}
+
+#[test]
+fn history_in_chat_lines_shows_in_a_new_store_and_outlasts_a_restart_of_the_database() {
     let mut postgres = Server::postgres("");
     let url = postgres.postgres_url();
     let start = || chat(anywhere().with("DATABASE_URL", &url));
@@ -116,7 +130,7 @@ fn history_outlasts_the_node_and_a_restart_of_the_database() {
     assert_eq!(heard(join(&address, "s", "cy").send("first")), line("cy", "first"));
 
     drop(bo);
-    wait_until("the room to end", || node.actor("@room/r").is_null());
+    wait_until("the room to end", || node.actor("room/r").is_null());
     postgres.end("INT");
     let _first = join(&address, "r", "bo");
     postgres.start();
@@ -127,12 +141,14 @@ fn history_outlasts_the_node_and_a_restart_of_the_database() {
 fn a_line_that_the_database_rejects_holds_up_no_other() {
     let postgres = Server::postgres("");
     postgres.psql("CREATE DATABASE old ENCODING LATIN1 TEMPLATE template0");
-    let (node, address) = chat(anywhere().with("DATABASE_URL", postgres.postgres_url().replace("/postgres", "/old")));
+    let url = postgres.postgres_url().replace("/postgres", "/old");
+    let (node, address) = chat(anywhere().with("DATABASE_URL", &url));
     let mut ann = join(&address, "r", "ann");
     ["one", "🐝", "three"].into_iter().for_each(|text| _ = heard(ann.send(text)));
     drop(ann);
     node.await_log("a line is not stored: 22P05");
     node.await_stat("actors", 2);
+    let (_node, address) = chat(anywhere().with("DATABASE_URL", url));
     let mut bo = join(&address, "r", "bo");
     assert_eq!([heard(&mut bo), heard(&mut bo)], [line("ann", "one"), line("ann", "three")]);
 }
@@ -161,6 +177,24 @@ fn a_room_spans_nodes_and_outlives_the_one_that_it_began_on() {
     first.signal("KILL");
     wait_until("the room to move", || second.actor("@room/r").is_object());
     assert_eq!(heard(bo.send("three")), line("bo", "three"));
+}
+
+#[test]
+fn with_a_shared_store_a_room_keeps_its_history_when_its_node_dies() {
+    let (nats, postgres) = (Server::nats(""), Server::postgres(""));
+    let member = || anywhere().with("WASPNEST_NATS", format!("nats://{}", nats.address()));
+    let mut nodes = [(); 2].map(|()| chat(member().with("WASPNEST_STORE", postgres.postgres_url())));
+    heard(join(&nodes[0].1, "r", "ann").send("one"));
+    let _present = join(&nodes[0].1, "r", "cy");
+    nodes.sort_by_cached_key(|(node, _)| node.actor("room/r").is_null());
+    let [(owner, _), (other, address)] = nodes;
+    let mut bo = join(&address, "r", "bo");
+    assert_eq!(heard(&mut bo), line("ann", "one"));
+    owner.signal("KILL");
+    wait_until("the room to move", || other.actor("room/r").is_object());
+    assert_eq!(heard(bo.send("two")), line("bo", "two"));
+    let mut late = join(&address, "r", "di");
+    assert_eq!([heard(&mut late), heard(&mut late)], [line("ann", "one"), line("bo", "two")]);
 }
 
 /// It leaves screenshots in cargo's folder for tests.

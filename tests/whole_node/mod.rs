@@ -1,6 +1,6 @@
 //! One node under tiny budgets, driven by seeded random steps, so that features meet in ways that nobody has thought of.
 //!
-//! Whatever the steps, the node never aborts, every call ends once, a bystander is always served, and every counter and
+//! Whatever the steps, the node never aborts, every call ends once, a bystander is always served, a durable one loses nothing, and every counter and
 //! charge returns to its start. A new feature adds its steps to `steps.rs`.
 //!
 //! `WASPNEST_SEEDS=100..200` runs other seeds. A seed fixes the steps, but not how they race with the actors.
@@ -37,7 +37,7 @@ fn manifest(rng: &mut Rng) -> String {
     let mut pick = |choices: &[&'static str]| *rng.choice(choices).unwrap();
     let roomy = "limits = { time = '1min', mailbox = 10000, family_mail = '64 MiB', open_calls = 10000, family_memory = '4 MiB' }";
     format!(
-        "[node]\nworkers = {}\nspare_threads = {}\nactors = 80\nawake = {}\nhibernate_after = '{}'\ncheckpoint = 'state'\nstop_timeout = '2s'\n\
+        "[node]\nworkers = {}\nspare_threads = {}\nactors = 80\nactive = {}\nawake = {}\nhibernate_after = '{}'\ncheckpoint = 'state'\nstop_timeout = '2s'\n\
          [limits]\ntime = '20ms'\nmemory = '2 MiB'\nmailbox = {}\nmessage_size = '40 KiB'\ntimers = 20\nopen_calls = 20\nwatches = 8\n\
          children = 12\nsockets = 4\nsubscriptions = 50\ncall_timeout = '200ms'\nstop_timeout = '100ms'\nlinger = '50ms'\n\
          family_memory = '{}'\nfamily_mail = '{}'\nfamily_threads = {}\n\
@@ -45,9 +45,15 @@ fn manifest(rng: &mut Rng) -> String {
          [module.probe]\nfile = '{}'\ngrants = {{ spawn = ['*'], kill = ['n*'], listen = ['127.0.0.1:0'] }}\n\
          [module.puppet]\nfile = 'puppet.wat'\ngrants = {{ spawn = ['puppet'], kill = ['n*'], listen = ['127.0.0.1:0'] }}\n\
          [module.tally]\nfile = '{}'\ngrants.listen = ['127.0.0.1:0']\n[module.next]\nfile = '{}'\n\
+         [module.vault]\nfile = '{}'\ndurable = true\ngrants.listen = ['127.0.0.1:0']\n\
+         limits = {{ evict_after = '{}', tries = 2, retry_delay = '5ms', reminders = 3, turn_size = '50 KiB' }}\n\
+         [module.marionette]\nfile = 'marionette.wat'\ndurable = true\nlimits.tries = 1\n\
+         grants = {{ kill = ['n*'], listen = ['127.0.0.1:0'] }}\n\
+         [module.account]\nfile = '{}'\ndurable = true\n{roomy}\n\
          [[actor]]\nname = 'bystander'\nmodule = 'counter'\n[[actor]]\nname = 'auditor'",
         pick(&["1", "2", "3"]),
         pick(&["0", "2", "512"]),
+        pick(&["2", "1000"]),
         pick(&["3", "1000"]),
         pick(&["0s", "3ms", "never"]),
         pick(&["1", "4", "1000"]),
@@ -58,6 +64,9 @@ fn manifest(rng: &mut Rng) -> String {
         guest("probe"),
         guest("tally.wasm"),
         guest("tally_next"),
+        guest("vault"),
+        pick(&["1ms", "1min"]),
+        guest("accounts"),
     )
 }
 
@@ -69,6 +78,8 @@ struct Run {
     under_way: Vec<Pending>,
     /// What the bystander has counted.
     served: u64,
+    /// What the durable bystander has counted.
+    stored: u64,
     /// A restore counts all charges afresh, which would hide a leak. So only odd seeds restart the node.
     restarts: bool,
 }
@@ -79,7 +90,9 @@ impl Run {
         node.write("waspnest.toml", manifest(&mut rng));
         node.write("auditor.wat", auditor());
         node.write("puppet.wat", wat::puppet(steps::PUPPET_DATA));
-        Self { node: node.run(""), rng, under_way: Vec::new(), served: 0, restarts: seed % 2 == 1 }
+        let activate = r#"(func (export "activate-durable") (param i32 i32 i32))"#;
+        node.write("marionette.wat", wat::puppet(&[steps::PUPPET_DATA, activate].concat()));
+        Self { node: node.run(""), rng, under_way: Vec::new(), served: 0, stored: 0, restarts: seed % 2 == 1 }
     }
 
     /// Any command may be refused, but each must get its answer from a node that lives.
@@ -98,6 +111,15 @@ impl Run {
     fn serve_the_bystander(&mut self) {
         self.served += 1;
         assert_eq!(self.node.call("bystander add 1 --timeout 1min"), self.served);
+        // Other families can use up `node.actors`, and then no key can be activated.
+        let add = format!("call account/bystander add 1 --timeout 1min --idempotency-key {}", self.stored + 1);
+        match self.node.begin(&add).output() {
+            (Some(0), reply, _) => {
+                self.stored += 1;
+                assert_eq!(reply, format!("{}\n", self.stored).into_bytes());
+            }
+            (.., error) => assert_has(error, "`node.actors`"),
+        }
     }
 
     fn check_all_returns_to_the_start(mut self, modules: u64) {

@@ -20,7 +20,7 @@ fn name(rng: &mut Rng) -> String {
 pub fn take_one(mut run: Run) -> Run {
     let (node, rng) = (&run.node, &mut run.rng);
     let target = name(rng);
-    let command = match rng.u8(..100) {
+    let command = match rng.u8(..130) {
         0..8 => node.begin(&format!("spawn {} --name {target}", write_generated(node, rng))),
         8..18 => {
             node.begin(&format!("spawn {} --name {target}", rng.choice(["probe", "probe", "puppet", "tally"]).unwrap()))
@@ -32,6 +32,11 @@ pub fn take_one(mut run: Run) -> Run {
         38..46 => node.feed("call auditor --raw --timeout 1min", target.as_bytes()),
         46..48 if run.restarts => return restart(run),
         46..50 => node.begin("checkpoint other"),
+        100..118 => {
+            node.begin(&format!("{} {} {}", rng.choice(["call", "send"]).unwrap(), vault(rng), vault_method(rng)))
+        }
+        118..125 => wat::begin_call(node, &format!("marionette/{}", rng.u8(..2)), &puppet_import(rng)),
+        125.. => node.begin(&vault_command(rng)),
         _ => command_for_a_living_actor(node, rng),
     };
     run.under_way.push(command);
@@ -57,7 +62,9 @@ fn upgrade(node: &Node, rng: &mut Rng, target: &str) -> Pending {
 /// Picks an actor, and asks of it something that its module understands.
 fn command_for_a_living_actor(node: &Node, rng: &mut Rng) -> Pending {
     let actors = node.begin("ps --json").json();
-    let is_fair_game = |actor: &&Value| !["bystander", "auditor"].iter().any(|spared| actor["name"] == *spared);
+    let is_fair_game = |actor: &&Value| {
+        !["bystander", "auditor"].iter().any(|spared| actor["name"] == *spared) && actor["module"] != "account"
+    };
     let actors: Vec<_> = actors.as_array().unwrap().iter().filter(is_fair_game).collect();
     let Some(actor) = rng.choice(actors) else { return node.begin("stats") };
     let (address, verb) = (actor["address"].as_str().unwrap(), rng.choice(["call", "send"]).unwrap());
@@ -71,6 +78,42 @@ fn command_for_a_living_actor(node: &Node, rng: &mut Rng) -> Pending {
         }
         _ if rng.bool() => upgrade(node, rng, address),
         _ => node.feed(&format!("{verb} {address} --raw"), b"any"),
+    }
+}
+
+fn vault(rng: &mut Rng) -> String {
+    format!("vault/{}", rng.choice(["0", "1", "2", "3", "unwilling"]).unwrap())
+}
+
+/// No reminder here repeats, so all stored work comes to an end.
+fn vault_method(rng: &mut Rng) -> String {
+    let (other, text) = (vault(rng), rng.choice(["fine", "fine", "error", "panic"]).unwrap());
+    match rng.u8(..14) {
+        0 => format!("picky {text} --idempotency-key {}", rng.u8(..9)),
+        1 => format!("remind {text} {} null", rng.u8(..50)),
+        2 => format!(r#"mail {other} ["first","{text}","last"]"#),
+        3 => format!("ask_alone {} {text}", if rng.bool() { other } else { name(rng) }),
+        4 => format!("slowly {} --idempotency-key s{}", rng.u8(..50), rng.u8(..9)),
+        5 => format!("put [1,2,{}] {}", rng.u8(..), rng.u32(..30_000)),
+        6 => format!("scan [{}] [3] 0 0 9", rng.u8(..4)),
+        7 => format!("send_many {other} 20"),
+        8 => format!("watch {other}"),
+        9 => format!("pad {}", rng.u32(..60_000)),
+        _ => rng
+            .choice(["delete", "exit", "note_stop", "listen", "subscribe", "remind_slowly 20", "remind_rivals"])
+            .unwrap()
+            .into(),
+    }
+}
+
+fn vault_command(rng: &mut Rng) -> String {
+    match rng.u8(..6) {
+        0 => format!("kill {}", vault(rng)),
+        1 => format!("signal {} 1", vault(rng)),
+        2 => format!("upgrade {} vault --all --timeout 200ms", vault(rng)),
+        3 => format!("state {} --timeout 200ms", if rng.bool() { vault(rng) } else { name(rng) }),
+        4 => format!("store backup b{}.db", rng.u32(..)),
+        _ => format!("store {} --all", rng.choice(["retry", "drop"]).unwrap()),
     }
 }
 

@@ -1,4 +1,5 @@
-//! Chat rooms in the browser. This actor listens, and starts an actor for each connection and each room.
+//! Chat rooms in the browser. This actor listens, and starts an actor for each connection. Each room is a durable actor,
+//! or else is started here too.
 
 use std::net::SocketAddr;
 
@@ -40,11 +41,15 @@ impl Chat for Server {
     }
 
     async fn room(_: This<Self>, room: String) -> Result<Address, Error> {
+        match names::lookup(&format!("room/{room}")).await {
+            Err(error) if error.kind() == ErrorKind::NoSuchActor => {}
+            durable => return durable,
+        }
         let name = global(&room);
         if let Ok(address) = names::lookup(&name).await {
             return Ok(address);
         }
-        match Target::spawn("room", room).name(&name).timeout(PATIENCE).await {
+        match Target::spawn("room", Some(room)).name(&name).timeout(PATIENCE).await {
             Err(error) if error.kind() != ErrorKind::NameTaken => Err(error),
             _ => names::lookup(&name).await,
         }

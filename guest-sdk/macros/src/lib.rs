@@ -25,8 +25,18 @@ pub fn actor(args: TokenStream, item: TokenStream) -> TokenStream {
 /// Exports what an `impl Upgrade` needs.
 #[proc_macro_attribute]
 pub fn upgrade(args: TokenStream, item: TokenStream) -> TokenStream {
+    export(args, item, quote::quote!(upgrade))
+}
+
+/// Exports what an `impl Durable` needs.
+#[proc_macro_attribute]
+pub fn durable(args: TokenStream, item: TokenStream) -> TokenStream {
+    export(args, item, quote::quote!(durable))
+}
+
+fn export(args: TokenStream, item: TokenStream, exports: proc_macro2::TokenStream) -> TokenStream {
     syn::parse_macro_input!(args as syn::parse::Nothing);
     let item: syn::ItemImpl = syn::parse_macro_input!(item);
     let actor = &item.self_ty;
-    quote::quote!(#item const _: () = { ::waspnest_sdk::__export!(#actor, upgrade); };).into()
+    quote::quote!(#item const _: () = { ::waspnest_sdk::__export!(#actor, #exports); };).into()
 }

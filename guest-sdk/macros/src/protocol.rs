@@ -40,7 +40,8 @@ pub fn expand(mut item: ItemTrait) -> syn::Result<TokenStream> {
         },
     ]);
     let reference = reference(&item, &methods);
-    Ok(quote!(#item #reference))
+    let durably = durably(&item, &methods);
+    Ok(quote!(#item #reference #durably))
 }
 
 /// A variable that the user's argument names cannot shadow.
@@ -123,5 +124,41 @@ fn reference(item: &ItemTrait, methods: &[Method]) -> TokenStream {
                 &self.0
             }
         }
+    }
+}
+
+/// The type of the reference's durable methods has no name that a user's could clash with.
+fn durably(item: &ItemTrait, methods: &[Method]) -> TokenStream {
+    let (visibility, reference) = (&item.vis, format_ident!("{}Ref", item.ident));
+    let messages = methods.iter().map(|method| {
+        let (Method { name, docs, .. }, wire_name) = (method, method.wire_name());
+        let (args, types): (Vec<_>, Vec<_>) = method.args.iter().cloned().unzip();
+        let list = if args.is_empty() { quote!([(); 0]) } else { quote!((#(#args,)*)) };
+        quote! {
+            #(#docs)*
+            #[inline]
+            pub fn #name(&self, #(#args: #types),*) -> ::waspnest_sdk::durable::Message {
+                ::waspnest_sdk::__private::message(&self.0, #wire_name, #list)
+            }
+        }
+    });
+    quote! {
+        const _: () = {
+            #[doc(hidden)]
+            #visibility struct __DurableMethods(::waspnest_sdk::Target);
+
+            #[allow(dead_code, missing_docs, clippy::too_many_arguments)]
+            impl __DurableMethods {
+                #(#messages)*
+            }
+
+            impl ::waspnest_sdk::durable::Durably for #reference {
+                type Methods = __DurableMethods;
+
+                fn durably(&self) -> __DurableMethods {
+                    __DurableMethods(::core::clone::Clone::clone(&self.0))
+                }
+            }
+        };
     }
 }

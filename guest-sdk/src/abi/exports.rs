@@ -111,6 +111,21 @@ macro_rules! __export {
             $crate::__private::resume::<$actor>()
         }
     };
+    ($actor:ty, durable) => {
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(export_name = "activate-durable"))]
+        unsafe extern "C" fn activate(version: u32, start: *mut u8, len: usize) {
+            let activate = |state: &[u8]| $crate::__private::activate::<$actor>(version, state);
+            // SAFETY: only the host calls this, with a list that it has just written.
+            unsafe { $crate::__private::with_body(start, len, activate) }
+        }
+
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(export_name = "end-turn"))]
+        extern "C" fn end_turn() {
+            $crate::__private::end_turn::<$actor>()
+        }
+    };
     ($module:ty, signal) => {
         #[allow(dead_code)]
         #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]

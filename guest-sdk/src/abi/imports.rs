@@ -119,6 +119,19 @@ pub mod raw {
             "saved" safe fn saved(state: Ptr, len: usize) -> u32;
             "refuse" safe fn refuse(cause: Ptr, len: usize) -> u32;
         }
+        "waspnest:actor/storage" {
+            "name" unsafe fn durable_name(result: *mut StatusAndText);
+            "save" safe fn save_state(version: u32, state: Ptr, len: usize) -> u32;
+            "put" safe fn put(key: Ptr, key_len: usize, value: Ptr, len: usize) -> u32;
+            "remove" safe fn remove(key: Ptr, len: usize) -> u32;
+            "range" safe fn range(
+                low: Ptr, low_len: usize, high: Ptr, high_len: usize, most: usize, options: u32, tag: u64, timeout: u64
+            ) -> u32;
+            "remind" safe fn remind(name: Ptr, name_len: usize, due: u64, period: u64, format: u32, body: Ptr, len: usize) -> u32;
+            "cancel-reminder" safe fn cancel_reminder(name: Ptr, len: usize) -> u32;
+            "send" safe fn send_durably(to: Ptr, to_len: usize, format: u32, body: Ptr, len: usize) -> u32;
+            "delete" safe fn delete() -> u32;
+        }
         "waspnest:actor/system" {
             "log" safe fn log_line(level: u32, text: Ptr, len: usize);
             "monotonic-time" safe fn monotonic_time() -> u64;
@@ -168,7 +181,16 @@ fn last_error() -> Error {
 
 pub fn variable(name: &str) -> Result<String> {
     // SAFETY: the host fills in the result, which is valid for writes.
-    match status_and_text(|result| unsafe { raw::variable(name.as_ptr(), name.len(), result) }) {
+    text_or_error(|result| unsafe { raw::variable(name.as_ptr(), name.len(), result) })
+}
+
+pub fn durable_name() -> Result<String> {
+    // SAFETY: the host fills in the result, which is valid for writes.
+    text_or_error(|result| unsafe { raw::durable_name(result) })
+}
+
+fn text_or_error(import: impl FnOnce(*mut StatusAndText)) -> Result<String> {
+    match status_and_text(import) {
         (0, value) => Ok(value),
         (status, text) => Err(Error::from_host(status, text)),
     }

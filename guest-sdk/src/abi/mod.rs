@@ -38,6 +38,7 @@ pub mod format {
     pub const RAW: u32 = 0;
     pub const JSON: u32 = 1;
     pub const BINARY: u32 = 2;
+    pub const KEYED: u32 = 3;
 }
 
 /// The reasons that an actor can give for its own end.

@@ -45,6 +45,11 @@ impl Budget {
         self.take(0)
     }
 
+    /// Whether over three quarters are used, of this budget or of one that it is part of.
+    pub fn is_nearly_spent(&self) -> bool {
+        self.used() > self.limit / 4 * 3 || self.whole.as_ref().is_some_and(|whole| whole.is_nearly_spent())
+    }
+
     fn take(&self, bytes: usize) -> Result<(), Failure> {
         self.used
             .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= self.limit))

@@ -14,6 +14,9 @@ pub mod format {
     pub const RAW: u32 = 0;
     pub const JSON: u32 = 1;
     pub const BINARY: u32 = 2;
+    pub const KEYED: u32 = 3;
+    /// An empty message by which the host tells a durable actor that it has stored work.
+    pub const NUDGE: u32 = u32::MAX;
 }
 
 /// The kinds below 100 are defined in `wit/`. The others are internal to the host.
@@ -34,6 +37,8 @@ pub enum Kind {
     /// The call with this id has reached its deadline.
     Expired = 102,
     Stop = 103,
+    /// Wakes a durable actor, to look at how far its job or its wait has got.
+    Stored = 104,
 }
 
 impl Kind {

@@ -33,6 +33,9 @@ impl Status {
     pub const NETWORK: Self = Self(22);
     pub const NO_SUCH_FILE: Self = Self(23);
     pub const FILE: Self = Self(24);
+    pub const OUTCOME_UNKNOWN: Self = Self(25);
+    pub const UNAVAILABLE: Self = Self(26);
+    pub const STORE: Self = Self(27);
 
     pub fn because(self, text: impl Into<Cow<'static, str>>) -> Failure {
         Failure(Box::new((self, text.into())))

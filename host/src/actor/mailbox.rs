@@ -193,6 +193,13 @@ impl<T> Mailbox<T> {
         self.0.lock().as_ref()?.rare.as_ref()?.kill.clone()
     }
 
+    /// For an actor that has ended already, and keeps its mailbox for a while.
+    pub fn forget_kill(&self) {
+        if let Some(rare) = self.0.lock().as_mut().and_then(|open| open.rare.as_mut()) {
+            rare.kill = None;
+        }
+    }
+
     pub fn is_asked_to_stop(&self) -> bool {
         self.0.lock().as_ref().is_some_and(|open| open.stop_asked)
     }

@@ -1,10 +1,15 @@
 //! A module's description of its methods: a line of JSON for each. The guest writes the description, so a malformed
-//! line is skipped.
+//! line is skipped. Messages from the CLI and from HTTP are checked against it.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+
+use super::failure::{Outcome, Status};
+
+/// A longer type is not checked, which bounds the depth of [`may_be`].
+const TYPE_BYTES: usize = 128;
 
 #[derive(Deserialize)]
 pub struct Method {
@@ -52,4 +57,51 @@ impl fmt::Display for Method {
         let args: Vec<_> = self.args.iter().map(|(name, kind)| format!("{name}: {kind}")).collect();
         write!(f, "{}({})", self.name, args.join(", "))
     }
+}
+
+/// Checks a JSON message, which has no reply to carry a refusal. A call gains an error that names the argument. Any message
+/// passes if the module does not describe its methods.
+pub fn check(description: &str, message: &[u8]) -> Outcome {
+    let methods = read(description);
+    if methods.is_empty() {
+        return Ok(());
+    }
+    let malformed = |error| Status::BAD_ARGUMENTS.because(format!("the message is malformed: {error}"));
+    let JsonMessage { method: name, args } = serde_json::from_slice(message).map_err(malformed)?;
+    let args: Vec<&RawValue> = serde_json::from_str(args.get()).map_err(malformed)?;
+    let Some(method) = methods.iter().find(|method| method.name == name) else {
+        let known: Vec<_> = methods.iter().map(|method| method.name.as_str()).collect();
+        return Err(Status::UNKNOWN_METHOD.because(format!("no method {name}; the methods are: {}", known.join(", "))));
+    };
+    let wrong = |fault: String| Err(Status::BAD_ARGUMENTS.because(format!("wrong arguments for {method}: {fault}")));
+    if args.len() != method.args.len() {
+        return wrong(format!("it got {}", args.len()));
+    }
+    let misfit =
+        args.iter().zip(&method.args).find(|(arg, (_, kind))| kind.len() <= TYPE_BYTES && !may_be(kind, arg.get()));
+    misfit.map_or(Ok(()), |(arg, (name, _))| wrong(format!("{name} cannot be {:.200}", arg.get())))
+}
+
+/// Whether `json` may be a value of the type `kind`. Only the guest can judge its own types, so any value passes for
+/// those.
+fn may_be(kind: &str, json: &str) -> bool {
+    let inside = |wrapper: &str| kind.strip_prefix(wrapper)?.strip_suffix('>');
+    if let Some(kind) = inside("Option<") {
+        return json == "null" || may_be(kind, json);
+    }
+    if let Some(kind) = inside("Vec<") {
+        return serde_json::from_str::<Vec<&RawValue>>(json)
+            .is_ok_and(|items| items.iter().all(|item| may_be(kind, item.get())));
+    }
+    macro_rules! reads_as {
+        ($($known:ident)*) => {
+            match kind {
+                $(stringify!($known) => serde_json::from_str::<$known>(json).is_ok(),)*
+                "usize" => may_be("u32", json),
+                "isize" => may_be("i32", json),
+                _ => true,
+            }
+        };
+    }
+    reads_as!(bool char String u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64)
 }

@@ -6,6 +6,8 @@ pub mod endpoint;
 pub mod envelope;
 pub mod failure;
 pub mod grants;
+pub mod idempotency;
+pub mod key;
 pub mod limits;
 pub mod lineage;
 pub mod mailbox;

@@ -176,7 +176,7 @@ impl<'a> SharedRecords<'a> {
     }
 
     fn module(&mut self, module: &Arc<ModuleSpec>, is_current: bool) -> io::Result<Index> {
-        let ModuleSpec { name, file, code, limits, granted, .. } = &**module;
+        let ModuleSpec { name, file, code, limits, granted, is_durable, .. } = &**module;
         let write_code = |this: &mut Self| {
             this.writer.part(code.source())?;
             Ok(Record::Code(records::Code { source: Vec::new(), stack: code.stack(), is_charged: code.is_charged() }))
@@ -186,6 +186,7 @@ impl<'a> SharedRecords<'a> {
                 name: name.clone(),
                 file: file.as_ref().and_then(|file| std::path::absolute(file).ok()).map(path_bytes),
                 is_current,
+                is_durable: *is_durable,
                 code: this.once(code, write_code)?,
                 limits: limits.export(),
                 grants: grants(granted),

@@ -40,6 +40,12 @@ pub struct Stats {
     /// The versions of modules whose code is in memory.
     #[serde(default)]
     pub modules: usize,
+    /// The durable actors that are in memory.
+    #[serde(default)]
+    pub active: usize,
+    /// The transactions that have written to the store.
+    #[serde(default)]
+    pub syncs: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +76,8 @@ pub fn stats(runtime: &Runtime) -> Stats {
         memory_bytes: runtime.application().budgets().memory.used(),
         workers: runtime.workers.len(),
         modules: runtime.catalog.sandbox.loaded(),
+        active: runtime.registry().living_durable(),
+        syncs: runtime.keys.queue.syncs(),
     }
 }
 

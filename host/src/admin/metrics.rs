@@ -65,6 +65,8 @@ impl Metrics {
             ("sockets", "Open sockets.", stats.sockets as f64),
             ("timers", "Timers that guests have set.", stats.timers as f64),
             ("charged_memory_bytes", "What counts toward the node's limit on memory.", stats.memory_bytes as f64),
+            ("active_durable_actors", "Durable actors that are in memory.", stats.active as f64),
+            ("store_syncs_total", "Transactions that have written to the store.", stats.syncs as f64),
             ("dead_letters_total", "Mail that no actor handled.", stats.dead_letters as f64),
             ("discarded_replies_total", "Answers that came late, twice or unasked.", stats.discarded_replies as f64),
         ] {

@@ -10,6 +10,8 @@ mod restore;
 mod rollout;
 mod shutdown;
 mod singletons;
+mod state;
+mod task_operator;
 
 pub use checkpointer::{Checkpointer, Saved};
 pub use inspect::{ActorReport, NodeReport, actors, nodes, stats};
@@ -20,3 +22,4 @@ pub use restore::restore;
 pub use rollout::{Code, reload, upgrade};
 pub use shutdown::{Stopped, end_all, shut_down};
 pub use singletons::{keep_singletons, start_entry};
+pub use state::{open_store, state};

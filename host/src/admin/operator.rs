@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 
+use super::task_operator::TaskOperator;
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::{CallId, Envelope, Kind, Payload, format};
-use crate::actor::failure::{Outcome, Reason, Status};
+use crate::actor::failure::{Failure, Outcome, Reason, Status};
 use crate::actor::grants::Grants;
 use crate::actor::name::is_global;
 use crate::actor::restart::{Policy, Restart};
 use crate::application::Role;
+use crate::clock;
 use crate::cluster::{Command, Query, RemoteChild, Spawn};
 use crate::delivery::{Awaiting, Sender, Waiter};
 use crate::manifest::ActorEntry;
@@ -27,7 +29,31 @@ const KILL_PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy)]
 pub struct Operator(pub &'static Runtime);
 
+pub(super) fn timed_out(timeout: Duration) -> Failure {
+    Status::TIMED_OUT.because(format!("timed out after {}", humantime::format_duration(timeout)))
+}
+
+pub(super) fn read_answer(answer: Envelope) -> Outcome<Envelope> {
+    match answer {
+        Envelope { kind: Kind::Failure, format, body, .. } => {
+            Err(Status(format).because(String::from_utf8_lossy(&body).into_owned()))
+        }
+        answer => Ok(answer),
+    }
+}
+
+/// How long to wait before another try. Only what has certainly not run is tried again.
+pub(super) fn retry_pause<T>(outcome: &Outcome<T>, elapsed: Duration, timeout: Duration) -> Option<Duration> {
+    let pause = (elapsed / 2).clamp(Duration::from_millis(1), Duration::from_millis(100));
+    let never_ran = outcome.as_ref().is_err_and(|failure| failure.status() == Status::UNAVAILABLE);
+    (never_ran && elapsed + 2 * pause < timeout).then_some(pause)
+}
+
 impl Operator {
+    pub fn in_task(self) -> TaskOperator {
+        TaskOperator(self)
+    }
+
     /// Returns once the message is in the mailbox.
     pub fn send(self, to: Target<'_>, message: Payload<'_>) -> Outcome {
         self.query(to, Query::Send(message.format), message.body).map(drop)
@@ -35,11 +61,20 @@ impl Operator {
 
     /// With no timeout, the manifest's `call_timeout` holds.
     pub fn call(self, to: Target<'_>, request: Payload<'_>, timeout: Option<Duration>) -> Outcome<Envelope> {
-        self.ask(timeout.unwrap_or_else(|| self.call_timeout()), |from, call| {
-            let (awaiting, woken) = self.0.delivery().post(from, Some(call), to, request)?;
-            self.0.local().wake(woken);
-            Ok(awaiting)
-        })
+        let timeout = timeout.unwrap_or_else(|| self.call_timeout());
+        self.ask_until_it_runs(timeout, |from, call| self.post_request(from, call, to, request))
+    }
+
+    pub(super) fn post_request(
+        self,
+        from: Sender<'_>,
+        call: CallId,
+        to: Target<'_>,
+        request: Payload<'_>,
+    ) -> Outcome<Awaiting> {
+        let (awaiting, woken) = self.0.delivery().post(from, Some(call), to, request)?;
+        self.0.local().wake(woken);
+        Ok(awaiting)
     }
 
     pub fn signal(self, whom: Target<'_>, number: u32) -> Outcome {
@@ -56,8 +91,14 @@ impl Operator {
         let address = self.query(whom, Query::Address, &[])?.source;
         let delivery = self.0.delivery();
         // If the actor has ended meanwhile, the watch says so.
-        let kill =
-            || _ = delivery.command(delivery.operator(), &Grants(Vec::new()), Target::Address(address), Command::Kill);
+        let kill = || {
+            _ = delivery.commands().command(
+                delivery.operator(),
+                &Grants(Vec::new()),
+                Target::Address(address),
+                Command::Kill,
+            )
+        };
         self.await_end(address, KILL_PATIENCE, kill)
     }
 
@@ -65,10 +106,11 @@ impl Operator {
     pub fn await_end(self, address: Address, timeout: Duration, end: impl FnOnce()) -> Outcome {
         let delivery = self.0.delivery();
         let waiter = delivery.waiters.add();
-        let watched = delivery.watch(delivery.operator(), waiter.ticket.call, Target::Address(address))?;
+        let watched = delivery.commands().watch(delivery.operator(), waiter.ticket.call, Target::Address(address))?;
         end();
-        let notice =
-            self.wait_or_time_out(&waiter, timeout).inspect_err(|_| _ = delivery.unwatch(waiter.ticket, watched))?;
+        let notice = self
+            .wait_or_time_out(&waiter, timeout)
+            .inspect_err(|_| _ = delivery.commands().unwatch(waiter.ticket, watched))?;
         if notice.format == Reason::NodeDown.code() {
             return Err(Status::NODE_DOWN.because(String::from_utf8_lossy(&notice.body).into_owned()));
         }
@@ -126,7 +168,7 @@ impl Operator {
             let spawn =
                 Spawn { from: from.ticket(call), module, name, format: format::JSON, is_linked: false, heritage: None };
             let child = RemoteChild { parent: Address::NOBODY, name: None, is_linked: false, _descent: None };
-            delivery.spawn_on(&peer, from, spawn, &args, child)
+            delivery.commands().spawn_on(&peer, from, spawn, &args, child)
         });
         Ok(started?.source)
     }
@@ -150,12 +192,33 @@ impl Operator {
         Err(Status::INVALID.because(format!("{target} is on the node {}: run this command there", peer.id())))
     }
 
-    fn call_timeout(self) -> Duration {
+    pub(super) fn call_timeout(self) -> Duration {
         Duration::from_nanos(self.0.application().limits().call_timeout.0)
     }
 
     fn query(self, about: Target<'_>, query: Query, body: &[u8]) -> Outcome<Envelope> {
-        self.ask(self.call_timeout(), |from, call| self.0.delivery().query(from, call, about, query, body))
+        self.ask_until_it_runs(self.call_timeout(), |from, call| {
+            self.0.delivery().commands().query(from, call, about, query, body)
+        })
+    }
+
+    /// Like [`ask`](Self::ask), and tries again while a durable actor's key is moving.
+    fn ask_until_it_runs(
+        self,
+        timeout: Duration,
+        begin: impl Fn(Sender<'_>, CallId) -> Outcome<Awaiting>,
+    ) -> Outcome<Envelope> {
+        let (began, mut left) = (clock::now(), timeout);
+        let elapsed = || Duration::from_nanos(clock::now() - began);
+        loop {
+            let outcome = self.ask(left, &begin);
+            match retry_pause(&outcome, elapsed(), timeout) {
+                None => return outcome,
+                Some(pause) if self.0.simulation.is_some() => self.advance(pause),
+                Some(pause) => std::thread::sleep(pause),
+            }
+            left = Duration::from_millis(timeout.saturating_sub(elapsed()).as_millis() as u64);
+        }
     }
 
     /// Has `begin` start something that one envelope ends, and waits for that.
@@ -167,9 +230,7 @@ impl Operator {
     }
 
     fn wait_or_time_out(self, waiter: &Waiter<'_>, timeout: Duration) -> Outcome<Envelope> {
-        let timed_out =
-            || Status::TIMED_OUT.because(format!("timed out after {}", humantime::format_duration(timeout)));
-        self.wait(waiter, timeout).ok_or_else(timed_out)?
+        self.wait(waiter, timeout).ok_or_else(|| timed_out(timeout))?
     }
 
     /// Returns `None` if no answer comes in time. In a simulation, this thread runs the actors meanwhile.
@@ -178,12 +239,7 @@ impl Operator {
             Some(simulation) => simulation.run(self.0, timeout, || waiter.poll()),
             None => waiter.wait(timeout),
         };
-        Some(match answer? {
-            Envelope { kind: Kind::Failure, format, body, .. } => {
-                Err(Status(format).because(String::from_utf8_lossy(&body).into_owned()))
-            }
-            answer => Ok(answer),
-        })
+        answer.map(read_answer)
     }
 
     /// Lets virtual time pass, in a simulation.

@@ -104,13 +104,16 @@ impl Shared {
     }
 
     fn add_module(&mut self, runtime: &Runtime, record: records::Module) -> Result<()> {
-        let records::Module { name, file, is_current, code, limits, grants } = record;
+        let records::Module { name, file, is_current, is_durable, code, limits, grants } = record;
         let file = file.map(|file| PathBuf::from(OsString::from_vec(file.into_vec())));
         let (code, granted) = (get(&self.codes, code)?, serde_json::from_str(&grants)?);
-        let module = runtime.catalog.add(&name, file.clone(), code, Limits::import(&limits), granted);
+        let module = runtime.catalog.add(&name, file.clone(), code, Limits::import(&limits), granted, is_durable);
         // The current versions come first, so a name that is not among them is that of a file that the CLI has spawned.
         if is_current {
-            runtime.set_module(module.clone());
+            // The store may have states that only the manifest's code can read, so a durable module from there stays.
+            if !runtime.module(&name).is_ok_and(|loaded| loaded.is_durable) {
+                runtime.set_module(module.clone());
+            }
         } else if let Some(file) = file.filter(|_| runtime.module(&name).is_err()) {
             runtime.catalog.remember_file(file, name);
         }

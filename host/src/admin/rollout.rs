@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::operator::Operator;
@@ -12,11 +12,13 @@ use crate::actor::address::{Address, Target};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::application::{ModuleSpec, Role};
 use crate::delivery::Waiter;
-use crate::runtime::{Runtime, UpgradeOrder};
+use crate::runtime::{self, Runtime, UpgradeOrder};
 use crate::sandbox::Module;
 
 /// This many actors of a module change their code at once.
 const AT_ONCE: usize = 256;
+
+const ONLY_ALL: &str = "all actors of a durable module have the same code: add --all";
 
 /// Where the new code is.
 pub enum Code<'a> {
@@ -34,8 +36,20 @@ pub fn upgrade(
     all: bool,
     timeout: Duration,
 ) -> Result<usize> {
+    if let Target::Name(name) = whom
+        && let Some(key) = runtime.delivery().router.key(name)?
+    {
+        let module = runtime.module(key.module())?;
+        ensure!(all, "{}", ONLY_ALL);
+        return Rollout::new(runtime, code, &module, timeout)?.upgrade_durable(&module);
+    }
+    Operator(runtime).check_is_here(whom)?;
     let (address, module) = runtime.delivery().read_here(whom, |actor| (actor.address, actor.role.module.clone()))?;
     let mut rollout = Rollout::new(runtime, code, &module, timeout)?;
+    if module.is_durable {
+        ensure!(all, "{}", ONLY_ALL);
+        return rollout.upgrade_durable(&module);
+    }
     let failed = rollout.upgrade_each(&[address]).pop();
     failed.map_or(Ok(()), |(_, failure)| Err(failure)).with_context(|| format!("cannot upgrade {whom}"))?;
     if all { rollout.upgrade_module(&module.name, [address].into_iter().collect()) } else { Ok(1) }
@@ -43,8 +57,13 @@ pub fn upgrade(
 
 /// Reads a module of the manifest again, and upgrades each of its actors that has other code.
 pub fn reload(runtime: &'static Runtime, name: &str, timeout: Duration) -> Result<usize> {
-    Rollout::new(runtime, Code::Module(name), &*runtime.module(name)?, timeout)?
-        .upgrade_module(name, FxHashSet::default())
+    let module = runtime.module(name)?;
+    let mut rollout = Rollout::new(runtime, Code::Module(name), &module, timeout)?;
+    if module.is_durable {
+        rollout.upgrade_durable(&module)
+    } else {
+        rollout.upgrade_module(name, FxHashSet::default())
+    }
 }
 
 struct Rollout {
@@ -67,6 +86,19 @@ impl Rollout {
             Code::File(file) => compile(file, current)?,
         };
         Ok(Self { runtime, code, timeout, roles: FxHashMap::default() })
+    }
+
+    /// The state of a durable actor crosses through the store. So its actors only stop, and start again when they are next used.
+    fn upgrade_durable(&self, module: &ModuleSpec) -> Result<usize> {
+        self.code.check_durable().with_context(|| format!("the new code of {} cannot be durable", module.name))?;
+        self.runtime.set_module(module.with_code(&self.code));
+        let is_behind = |_: &str, role: &Role| role.module.name == module.name && !Arc::ptr_eq(role.code(), &self.code);
+        let (began, stopping) = (Instant::now(), runtime::deactivate(self.runtime, is_behind));
+        for &address in &stopping {
+            let ended = Operator(self.runtime).await_end(address, self.timeout.saturating_sub(began.elapsed()), || ());
+            ended.context("the module has the new code, and some of its actors have yet to stop: see --timeout")?;
+        }
+        Ok(stopping.len())
     }
 
     /// Gives the code to later spawns of a module, and then to its living actors but for those in `tried`.
@@ -122,7 +154,7 @@ impl Rollout {
         }
         let [_, new] = self.roles.entry(Arc::as_ptr(&old)).or_insert_with(|| [old.clone(), old.with_code(&self.code)]);
         let waiter = runtime.delivery().waiters.add();
-        runtime.upgrades.place(runtime, address, UpgradeOrder { role: new.clone(), ticket: waiter.ticket })?;
+        runtime.upgrades.place(runtime, address, UpgradeOrder { role: Some(new.clone()), ticket: waiter.ticket })?;
         Ok(waiter)
     }
 

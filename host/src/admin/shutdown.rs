@@ -38,17 +38,22 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
         // Every way in closes first, so that all mail that the node has accepted is in the file.
         services.delivery.entrance.set(Admission::Nothing);
         cluster.inspect(|cluster| cluster.refuse_new_mail());
+        stop_durable_actors(runtime, timeout / 4);
         checkpointer.take_last(file, timeout / 2)
     });
     let mut unfinished = None;
     if !matches!(saved, Some(Ok(()))) {
         services.delivery.entrance.set(Admission::CallsOnly);
+        runtime.keys.refuse_activations(false);
         wait_until(draining.saturating_sub(began.elapsed()), || is_drained(runtime));
         // No checkpoint may have actors that the stop has ended.
         checkpointer.between_checkpoints(|| runtime.stop.begin_stopping_actors());
         unfinished = stop_actors(runtime, rest);
+        // These come last, since a `stop` callback may well store something.
+        stop_durable_actors(runtime, rest() / 2);
         log_unhandled_mail(runtime);
     }
+    runtime.keys.close_store(runtime.registry().living_durable() == 0);
     cluster.inspect(|cluster| cluster.leave());
     services.net.close_all(services);
     wait_until(rest(), || services.net.count() == 0);
@@ -60,6 +65,18 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
 pub fn end_all(runtime: &Runtime) {
     runtime.registry().addresses().for_each(|address| runtime.local().kill(address, Reason::Stopped.because("")));
     wait_until(Duration::from_nanos(runtime.settings.stop_timeout.0), || runtime.registry().living() == 0);
+}
+
+/// Lets the durable actors work through their mail, and waits for their last commits.
+fn stop_durable_actors(runtime: &Runtime, time: Duration) {
+    runtime.keys.refuse_activations(true);
+    let stopping = runtime::deactivate(runtime, |_, _| true);
+    let have_ended = || runtime.registry().living_durable() == 0;
+    wait_until(time * 3 / 4, have_ended);
+    for address in stopping {
+        runtime.local().kill(address, Reason::CutOff.because("cut off at the node's `stop_timeout`"));
+    }
+    wait_until(time / 4, have_ended);
 }
 
 /// Whether no actor has mail, runs or owes an answer. A message that moves during the look shows in the count.

@@ -23,6 +23,8 @@ pub struct ModuleSpec {
     pub code: Arc<Module>,
     pub limits: Limits,
     pub granted: Granted,
+    /// Whether the module has an actor for every key, and no others.
+    pub is_durable: bool,
     /// CPU time and message counts of this module's dead actors.
     pub dead: Arc<Mutex<Totals>>,
 }
@@ -66,10 +68,19 @@ impl Catalog {
     }
 
     /// Loads a module of the manifest, whose crate has been built if it has one.
-    pub fn load(&self, name: &str, entry: &ModuleEntry, defaults: &Limits) -> Result<Arc<ModuleSpec>> {
+    pub fn load(
+        &self,
+        name: &str,
+        entry: &ModuleEntry,
+        defaults: &Limits,
+        is_durable: bool,
+    ) -> Result<Arc<ModuleSpec>> {
         let file = entry.file.as_deref().context("a crate has not been built")?;
         let code = self.compile(file, entry.stack().0, None)?;
-        Ok(self.add(name, entry.file.clone(), code, defaults.with(&entry.limits), entry.grants.clone()))
+        if is_durable {
+            code.check_durable().with_context(|| format!("the module {name} cannot be durable"))?;
+        }
+        Ok(self.add(name, entry.file.clone(), code, defaults.with(&entry.limits), entry.grants.clone(), is_durable))
     }
 
     /// Loads a file for the CLI, with no grants. Its path says which module it is. The module is called `stem` if no other
@@ -82,7 +93,7 @@ impl Catalog {
             let pick = |path: &PathBuf| if self.ledger.claim(stem) { stem.into() } else { path.display().to_string() };
             names.entry(path.clone()).or_insert_with_key(pick).clone()
         };
-        Ok(self.add(&name, Some(path), code, limits.clone(), Granted::default()))
+        Ok(self.add(&name, Some(path), code, limits.clone(), Granted::default(), false))
     }
 
     /// Notes a file that the CLI had spawned before a checkpoint.
@@ -97,7 +108,16 @@ impl Catalog {
         code: Arc<Module>,
         limits: Limits,
         granted: Granted,
+        is_durable: bool,
     ) -> Arc<ModuleSpec> {
-        Arc::new(ModuleSpec { name: name.into(), file, code, limits, granted, dead: self.ledger.dead_of(name) })
+        Arc::new(ModuleSpec {
+            name: name.into(),
+            file,
+            code,
+            limits,
+            granted,
+            is_durable,
+            dead: self.ledger.dead_of(name),
+        })
     }
 }

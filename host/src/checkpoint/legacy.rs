@@ -186,6 +186,7 @@ pub fn convert(version: u32, body: &[u8]) -> postcard::Result<impl Iterator<Item
     let module = move |(index, Module { name, file, code, limits, grants })| records::Module {
         name,
         file: file.map(|file| file.into_vec().into()),
+        is_durable: false,
         is_current: cut.current_modules.contains(&index),
         code,
         limits,

@@ -73,6 +73,7 @@ stored! {
         pub file: Option<ByteBuf>,
         /// Whether this is the version that a spawn of that name gets.
         pub is_current: bool,
+        pub is_durable: bool,
         pub code: Index,
         pub limits: StoredLimits,
         pub grants: Grants,

@@ -5,13 +5,14 @@ use std::io::Read;
 use anyhow::{Context, Result};
 use serde_json::value::RawValue;
 
-use crate::actor::envelope::format;
+use crate::actor::envelope::{Payload, format};
+use crate::actor::idempotency::Keyed;
 use crate::actor::methods::JsonMessage;
 use crate::control::REQUEST_BYTES;
 
 #[derive(clap::Args)]
 pub struct Message {
-    /// A name, or an address as `ps` shows it
+    /// A name, MODULE/KEY, or an address as `ps` shows it
     pub target: String,
     /// One of the actor's methods
     #[arg(required_unless_present = "raw")]
@@ -22,11 +23,20 @@ pub struct Message {
     /// Carry standard input as it is, for a guest that does not use the SDK
     #[arg(long, conflicts_with = "method")]
     pub raw: bool,
+    /// For a durable actor: take effect once, however often the command is repeated with this key
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
 }
 
 impl Message {
     /// Returns the format and the body.
     pub fn encode(&self) -> Result<(u32, Vec<u8>)> {
+        let (format, body) = self.encode_plain()?;
+        let Some(key) = &self.idempotency_key else { return Ok((format, body)) };
+        Ok((format::KEYED, Keyed { key: key.as_bytes(), inner: Payload { format, body: &body } }.encode()?))
+    }
+
+    fn encode_plain(&self) -> Result<(u32, Vec<u8>)> {
         let Some(method) = &self.method else {
             let mut body = Vec::new();
             std::io::stdin().take(REQUEST_BYTES).read_to_end(&mut body).context("cannot read standard input")?;

@@ -16,8 +16,10 @@ mod signal;
 mod signals;
 mod simulate;
 mod spawn;
+mod state;
 mod stats;
 mod stop;
+mod store;
 mod terminal;
 mod top;
 mod trace;
@@ -68,6 +70,8 @@ enum Command {
     Stats(stats::Stats),
     Top(top::Top),
     Describe(describe::Describe),
+    State(state::State),
+    Store(store::Store),
     Trace(trace::Trace),
     Upgrade(upgrade::Upgrade),
     Checkpoint(checkpoint::Checkpoint),
@@ -107,6 +111,8 @@ pub fn main() -> ExitCode {
         Command::Completions(completions) => completions.execute(),
         Command::Top(top) => top.execute(&control),
         Command::Describe(describe) => describe.execute(&control),
+        Command::State(state) => state.execute(&control),
+        Command::Store(store) => store.execute(&control),
         Command::Trace(trace) => trace.execute(&control),
         Command::Run(run) => run.execute(&control),
         Command::Build(build) => build.execute(),

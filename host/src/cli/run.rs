@@ -16,7 +16,8 @@ use super::{Control, signals};
 use crate::actor::limits::{Count, Delay, Time};
 use crate::checkpoint::{self, Reader};
 use crate::control::server::{self, Clients};
-use crate::control::{metrics, socket};
+use crate::control::socket;
+use crate::http::{self, Calls};
 use crate::log::{Format, Level};
 use crate::manifest::{MAX_WORKERS, Manifest};
 use crate::node::{Node, thread};
@@ -43,6 +44,9 @@ pub struct Run {
     /// Build again and upgrade the actors whenever a source is saved
     #[arg(long)]
     watch: bool,
+    /// Let programs call the exposed actors over HTTP at this address, with the token in WASPNEST_HTTP_TOKEN
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
     /// Serve metrics for Prometheus at this address, such as 127.0.0.1:9090
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
@@ -61,8 +65,10 @@ impl Run {
         // A node that is still running may be about to write the checkpoint.
         let (listener, _claim) = socket::claim(&socket)?;
         let (mut manifest, saved) = self.open()?;
-        let bind = |at: &String| TcpListener::bind(at).with_context(|| format!("cannot serve metrics at {at}"));
-        let scrapes = self.metrics.as_ref().map(bind).transpose()?;
+        let bind = |at: &String, what| TcpListener::bind(at).with_context(|| format!("cannot serve {what} at {at}"));
+        let scrapes = self.metrics.as_ref().map(|at| bind(at, "metrics")).transpose()?;
+        let calls = self.http.is_some().then(|| Calls::new(&manifest).map(Arc::new)).transpose()?;
+        let requests = self.http.as_ref().map(|at| bind(at, "HTTP")).transpose()?.zip(calls.clone());
         let watch = self.watch.then(|| Watch::new(self.path(), &manifest));
         abort_on_panic();
         let node = match saved {
@@ -72,7 +78,7 @@ impl Run {
         let (hangup, hangups) = sync_channel(1);
         signals::forward(node, move || _ = hangup.try_send(()))?;
         let (checkpoint, clients) = (manifest.checkpoint(), Arc::<Clients>::default());
-        let services = Services { listener, clients: clients.clone(), scrapes, watch, hangups };
+        let services = Services { listener, clients: clients.clone(), scrapes, requests, watch, hangups };
         let started = services.start(node, manifest);
         let is_ready = matches!(started, Ok(true));
         let running = started.and_then(|_| {
@@ -88,6 +94,7 @@ impl Run {
         let outcome = running.and(stopped.saved);
         // A guest's faulty `stop` fails the command that asked for it, and is no failure of the node.
         let faults = outcome.as_ref().err().map(|error| format!("{error:#}")).into_iter().chain(stopped.unfinished);
+        calls.inspect(|calls| calls.finish());
         clients.finish(&faults.collect::<Vec<_>>().join("; "));
         outcome
     }
@@ -125,6 +132,7 @@ struct Services {
     listener: UnixListener,
     clients: Arc<Clients>,
     scrapes: Option<TcpListener>,
+    requests: Option<(TcpListener, Arc<Calls>)>,
     watch: Option<Watch>,
     hangups: Receiver<()>,
 }
@@ -133,9 +141,10 @@ impl Services {
     /// Starts the services and the manifest's actors. Returns false if the node is asked to stop before all those
     /// actors have started.
     fn start(self, node: &'static Node, manifest: Manifest) -> Result<bool> {
-        if let Some(scrapes) = &self.scrapes {
-            metrics::serve(scrapes, node)?;
-            node.log(Level::Info, format_args!("metrics at http://{}/metrics", scrapes.local_addr()?));
+        if let Some(scrapes) = self.scrapes {
+            let address = scrapes.local_addr()?;
+            http::serve_metrics(scrapes, node)?;
+            node.log(Level::Info, format_args!("metrics at http://{address}/metrics"));
         }
         for entry in &manifest.actor {
             admin::start_entry(node.runtime, entry)?;
@@ -144,6 +153,15 @@ impl Services {
             }
         }
         node.stand_by()?;
+        if let Some((listener, calls)) = self.requests {
+            if calls.exposes_nothing() {
+                node.log(Level::Warn, "the manifest has no `expose`, so HTTP requests reach nothing");
+            }
+            let address = listener.local_addr()?;
+            calls.connect(node.operator());
+            http::serve_calls(listener, calls)?;
+            node.log(Level::Info, format_args!("calls at http://{address}"));
+        }
         server::serve(self.listener, node, self.clients)?;
         if let Some(file) = manifest.checkpoint() {
             keep_saving(node, file, manifest.node.checkpoint_every, self.hangups)?;
@@ -159,6 +177,7 @@ impl Services {
 fn resume(manifest: &mut Manifest, saved: Reader) -> Result<&'static Node> {
     let (count, time) =
         (saved.node.actors, humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + saved.node.wall_time));
+    manifest.build_durable_crates()?;
     let node = Node::resume(manifest, saved)?;
     let news = format_args!("restored {count} actors as of {time}: modules, limits and grants are the checkpoint's");
     node.log(Level::Info, news);

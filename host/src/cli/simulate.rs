@@ -11,10 +11,11 @@ use serde::Deserialize;
 use super::print;
 use crate::actor::address::Target;
 use crate::actor::envelope::Payload;
-use crate::actor::failure::Failure;
-use crate::admin::Operator;
+use crate::actor::failure::{Outcome, Status};
+use crate::clock;
 use crate::manifest::Manifest;
 use crate::node::Node;
+use crate::runtime::Simulation;
 use crate::scheduler::STACK;
 
 /// Run an application under a virtual clock, for a test that writes to standard input
@@ -34,6 +35,8 @@ enum Step {
     Call(Mail),
     Kill(String),
     Advance(Duration),
+    Crash,
+    CrashOdds(u64),
 }
 
 #[derive(Deserialize)]
@@ -54,31 +57,72 @@ impl Simulate {
         let mut manifest = Manifest::open(&self.path)?;
         manifest.build_crates()?;
         let node = Node::start(&manifest, Some(self.seed))?;
-        let answer = |result: Result<Vec<u8>, Failure>| {
+        let answer = |result: Outcome<Vec<u8>>| {
             print(serde_json::to_string(&result.map_err(|failure| (failure.status().0, failure.to_string())))?)
         };
-        let done =
-            manifest.actor.iter().try_for_each(|entry| node.operator().launch(entry, None).map(drop)).and_then(|()| {
-                answer(Ok(Vec::new()))?;
-                stdin().lock().lines().try_for_each(|line| answer(take(serde_json::from_str(&line?)?, node.operator())))
-            });
+        let simulated =
+            Simulated { node, manifest, simulation: node.runtime.simulation.as_ref().expect("it has a seed") };
+        let done = node.start_simulated(&simulated.manifest).and_then(|()| {
+            answer(Ok(Vec::new()))?;
+            stdin().lock().lines().try_for_each(|line| answer(simulated.take(serde_json::from_str(&line?)?)?))
+        });
         node.runtime.log().flush();
         done
     }
 }
 
-fn take(step: Step, operator: Operator) -> Result<Vec<u8>, Failure> {
-    match step {
-        Step::Call(Mail { to, format, body, timeout }) => {
-            return operator
+struct Simulated {
+    node: &'static Node,
+    manifest: Manifest,
+    simulation: &'static Simulation,
+}
+
+impl Simulated {
+    /// The outer error ends the simulation.
+    fn take(&self, step: Step) -> Result<Outcome<Vec<u8>>> {
+        let (operator, done) = (self.node.operator(), |()| Vec::new());
+        let outcome = match step {
+            Step::Call(Mail { to, format, body, timeout }) => operator
                 .call(Target::parse(&to), Payload { format, body: &body }, timeout)
-                .map(|reply| reply.body.to_vec());
+                .map(|reply| reply.body.to_vec()),
+            Step::Send(Mail { to, format, body, .. }) => {
+                operator.send(Target::parse(&to), Payload { format, body: &body }).map(done)
+            }
+            Step::Kill(whom) => operator.kill(Target::parse(&whom)).map(done),
+            Step::Advance(time) => Ok(self.advance(time).map(done)?),
+            Step::Crash => Ok(self.crash_and_restart().map(done)?),
+            Step::CrashOdds(one_in) => {
+                self.simulation.set_crash_odds(one_in);
+                Ok(Vec::new())
+            }
+        };
+        if !self.simulation.is_down() {
+            return Ok(outcome);
         }
-        Step::Send(Mail { to, format, body, .. }) => {
-            operator.send(Target::parse(&to), Payload { format, body: &body })?
-        }
-        Step::Kill(whom) => operator.kill(Target::parse(&whom))?,
-        Step::Advance(time) => operator.advance(time),
+        self.crash_and_restart()?;
+        Ok(Err(Status::OUTCOME_UNKNOWN.because("the outcome is unknown: the node has crashed")))
     }
-    Ok(Vec::new())
+
+    fn advance(&self, time: Duration) -> Result<()> {
+        let began = clock::now();
+        loop {
+            self.node.operator().advance(time.saturating_sub(Duration::from_nanos(clock::now() - began)));
+            if !self.simulation.is_down() {
+                return Ok(());
+            }
+            self.crash_and_restart()?;
+            if Duration::from_nanos(clock::now() - began) >= time {
+                return Ok(());
+            }
+        }
+    }
+
+    /// No crash strikes while the manifest's actors start.
+    fn crash_and_restart(&self) -> Result<()> {
+        let odds = self.simulation.set_crash_odds(0);
+        self.simulation.crash(self.node.runtime);
+        self.node.start_simulated(&self.manifest)?;
+        self.simulation.set_crash_odds(odds);
+        Ok(())
+    }
 }

@@ -151,6 +151,7 @@ impl ClusterTask {
         self.cluster.changed.store(0, Relaxed);
         self.cluster.catching_up.lock().clear();
         self.node.isolate(&if has_left { Status::STOPPING.because("the node is stopping") } else { cause.clone() });
+        self.node.regroup();
         for peer in view.members.into_values().filter_map(|member| member.peer) {
             self.node.lose(&peer, peer.close(), &cause);
         }
@@ -174,10 +175,14 @@ impl ClusterTask {
         let live = async {
             store.mark_id(own.node).await?;
             cluster.seen.subscribe().wait_for(|_| cluster.view().until.is_some()).await?;
+            if joiner.is_some() {
+                self.check_same_store()?;
+            }
             for origin in &cluster.origins {
                 self.claim(&store, own, &origin.to_string().into()).await?.map_err(still_lives)?;
             }
             cluster.view.write().is_member = true;
+            self.node.regroup();
             cluster.seen.send_modify(|_| ());
             self.node.log(Level::Info, format_args!("joined `{}` as {}", settings.name, own.node));
             if memory.must_outwait_leases {
@@ -200,6 +205,15 @@ impl ClusterTask {
         }
     }
 
+    /// Nodes with stores of their own would each have another state for the same key.
+    fn check_same_store(&self) -> Result<()> {
+        let (Some(own), view) = (self.node.durable().1, self.cluster.view()) else { return Ok(()) };
+        match view.members.iter().find(|(_, member)| member.lease.store.as_ref().is_some_and(|theirs| *theirs != own)) {
+            Some((id, _)) => bail!("the node {id} keeps its durable actors in another store: all nodes need the same"),
+            None => Ok(()),
+        }
+    }
+
     async fn expire(&self) -> Result<Infallible> {
         // The first read of a large store takes a while.
         let first = Instant::now() + 4 * self.cluster.settings.lease();
@@ -216,6 +230,7 @@ impl ClusterTask {
         let (host, version) =
             (rustix::system::uname().nodename().to_string_lossy().into(), env!("CARGO_PKG_VERSION").into());
         let mut lease = Lease { term: own.term, length, host, pid: std::process::id(), version, ..Lease::default() };
+        (lease.durable, lease.store) = self.node.durable();
         let mut revision = store.read::<Lease>(&key).await?.1;
         // The revision of the last renewal that the store has acknowledged.
         let mut acknowledged = None;
@@ -273,6 +288,10 @@ impl ClusterTask {
 
     /// Brings one change of the store into the view.
     fn apply(self: &Arc<Self>, own: Incarnation, revision: u64, change: Option<Change>) {
+        let is_about_a_member = match &change {
+            Some(Change::Name(name, _)) => name.starts_with(':'),
+            other => other.is_some(),
+        };
         let is_news = match change {
             Some(Change::Node(id, lease)) => self.note_lease(own, id, lease, revision),
             Some(Change::Name(name, holder)) => {
@@ -283,6 +302,9 @@ impl ClusterTask {
         };
         if is_news {
             self.cluster.changed.fetch_max(revision, Relaxed);
+        }
+        if is_news && is_about_a_member {
+            self.node.regroup();
         }
         self.cluster.seen.send_replace(revision);
     }

@@ -61,6 +61,10 @@ pub trait Handler: Send + Sync {
     fn settle(&self, name: &str, outcome: Result<(), Failure>);
     /// The lease is over, and with it this node's hold on every name.
     fn isolate(&self, cause: &Failure);
+    /// The node's durable modules, and the id of their store.
+    fn durable(&self) -> (Vec<String>, Option<String>);
+    /// The members have changed, and so the owners of keys.
+    fn regroup(&self);
     fn log(&self, level: Level, text: std::fmt::Arguments<'_>);
 }
 

@@ -103,7 +103,7 @@ impl Settings {
         }
     }
 
-    pub(super) fn lease(&self) -> Duration {
+    pub fn lease(&self) -> Duration {
         Duration::from_nanos(self.lease.0)
     }
 

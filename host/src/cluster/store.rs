@@ -36,6 +36,11 @@ pub struct Lease {
     /// Whether the node is about to take its last checkpoint, and asks the others to send it no more mail.
     #[serde(default)]
     pub refuses_mail: bool,
+    /// The node's durable modules, and the id of the store that it keeps them in.
+    #[serde(default)]
+    pub durable: Vec<String>,
+    #[serde(default)]
+    pub store: Option<String>,
 }
 
 impl Lease {

@@ -9,6 +9,8 @@ use super::buckets::RECORD_LIFE;
 use super::store::{Incarnation, Lease};
 use crate::actor::address::{Address, Target};
 use crate::actor::failure::{Failure, Status};
+use crate::actor::key::Key;
+use crate::actor::methods;
 
 /// The most names that a cluster has, and the most nodes.
 pub const MAX_NAMES: usize = 65_536;
@@ -81,6 +83,18 @@ impl View {
         self.members.range(first..).map(|(&id, member)| (id, member)).filter(has_joined)
     }
 
+    /// The nodes that have a durable module.
+    pub fn servers(&self, module: &str) -> impl Iterator<Item = Address> {
+        let has_module = move |(_, member): &(_, &Member)| member.lease.durable.iter().any(|name| name == module);
+        self.members(Address::NOBODY).filter(has_module).map(|(id, _)| id)
+    }
+
+    /// The node that serves a key. By rendezvous hashing, a node that joins or leaves moves only its own share of the shards.
+    pub fn owner(&self, key: &Key) -> Option<Address> {
+        let shard = methods::hash(key.module()).wrapping_add(key.shard().into());
+        self.servers(key.module()).max_by_key(|node| mix(mix(node.0) ^ shard))
+    }
+
     /// The global names of one node.
     pub fn names_of(&self, node: Address) -> impl Iterator<Item = &str> {
         let incarnation = self.members.get(&node).map(|member| Incarnation { node, term: member.lease.term });
@@ -117,6 +131,11 @@ impl View {
         self.names.retain(|_, &mut (holder, seen)| keep(holder, seen));
         self.origins.retain(|_, &mut (holder, seen)| keep(holder, seen));
     }
+}
+
+/// Lets each bit of the result depend on all bits of the input.
+fn mix(bits: u64) -> u64 {
+    (0..3).fold(bits, |bits, _| (bits ^ bits >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 
 #[test]

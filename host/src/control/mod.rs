@@ -4,16 +4,17 @@
 //! line of JSON, and then a body up to the end of its input. The node sends a [`Verdict`] the same way.
 
 pub mod client;
-mod methods;
-pub mod metrics;
 pub mod server;
 pub mod socket;
+mod store;
 pub mod trace;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+pub use self::store::StoreRequest;
 
 /// The node's first line. Change it whenever an old client would misread a new node.
 const GREETING: &str = "waspnest control 1\n";
@@ -74,6 +75,13 @@ pub enum Request {
         all: bool,
         timeout: Duration,
     },
+    /// The answer's body is the state in JSON, or as the guest has written it.
+    State {
+        target: String,
+        is_raw: bool,
+        timeout: Duration,
+    },
+    Store(StoreRequest),
     Kill {
         target: String,
     },
@@ -88,7 +96,16 @@ pub enum Request {
 impl Request {
     fn needs_actors_to_run(&self) -> bool {
         use Request::*;
-        matches!(self, Call { .. } | Spawn { .. } | SpawnAt { .. } | Upgrade { .. } | Kill { .. } | Checkpoint { .. })
+        matches!(
+            self,
+            Call { .. }
+                | Spawn { .. }
+                | SpawnAt { .. }
+                | Upgrade { .. }
+                | Kill { .. }
+                | Checkpoint { .. }
+                | State { .. }
+        )
     }
 }
 

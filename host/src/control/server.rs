@@ -8,10 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::{Mutex, RwLock};
 
-use super::{GREETING, REQUEST_BYTES, Request, Verdict, methods, trace};
+use super::{GREETING, REQUEST_BYTES, Request, StoreRequest, Verdict, trace};
 use crate::actor::address::Target;
 use crate::actor::envelope::{Payload, format};
+use crate::actor::failure::Status;
+use crate::actor::idempotency::Keyed;
 use crate::actor::limits::Size;
+use crate::actor::methods;
 use crate::admin::{self, Code, Ranking};
 use crate::manifest::{ActorEntry, Arguments};
 use crate::node::{Node, thread};
@@ -52,6 +55,7 @@ enum Response<'a> {
     /// A trace, and the description of the actor's methods.
     Trace(Trace<'a>, String),
     Top,
+    Store(StoreRequest),
     Stop,
 }
 
@@ -114,8 +118,19 @@ fn find_here<'a>(node: &Node, target: &'a str) -> Result<Target<'a>> {
 /// Finds the target, and fails if the target is known not to accept this body.
 fn checked<'a>(node: &Node, target: &'a str, format: u32, body: &[u8]) -> Result<Target<'a>> {
     let target = find(node, target);
+    let given = Payload { format, body };
+    let Payload { format, body } = if format == format::KEYED { Keyed::decode(body)?.inner } else { given };
+    if given.format == format::KEYED {
+        let is_durable = matches!(target, Target::Name(name) if node.runtime.delivery().router.key(name)?.is_some());
+        ensure!(is_durable, "{target} is not MODULE/KEY of a durable module, so it cannot honour an idempotency key");
+    }
     if format == format::JSON {
-        methods::check(&node.operator().methods(target).unwrap_or_default(), body)?;
+        let description = match node.operator().methods(target) {
+            // The message would only wait as long again.
+            Err(failure) if failure.status() == Status::UNAVAILABLE => return Err(failure.into()),
+            description => description.unwrap_or_default(),
+        };
+        methods::check(&description, body)?;
     }
     Ok(target)
 }
@@ -154,6 +169,10 @@ impl Server {
                     write_line(&mut out, &ranking.look(self.node.runtime)).and_then(|()| out.flush())?;
                     std::thread::sleep(Duration::from_secs(1));
                 }
+            }
+            Ok(Response::Store(request)) => {
+                write_line(&mut out, &Verdict::Done(None))?;
+                request.answer(self.node.runtime, &mut out)?;
             }
             Ok(Response::Stop) => {
                 write_line(&mut out, &Verdict::Done(None))?;
@@ -203,9 +222,14 @@ impl Server {
             }
             Request::Upgrade { target, module, file, all, timeout } => {
                 let code = file.as_deref().map_or(Code::Module(&module), Code::File);
-                admin::upgrade(runtime, find_here(node, &target)?, code, all, timeout)?.to_string().into()
+                admin::upgrade(runtime, find(node, &target), code, all, timeout)?.to_string().into()
             }
             Request::Checkpoint { file, timeout } => serde_json::to_vec(&node.checkpointer.take(&file, timeout)?)?,
+            Request::State { target, is_raw, timeout } => {
+                let state = admin::state(runtime, find(node, &target), timeout)?;
+                if is_raw { state.into_bytes() } else { state.to_json()?.into() }
+            }
+            Request::Store(request) => return Ok(Response::Store(request)),
             Request::Top => return Ok(Response::Top),
             Request::Ps => return Ok(Response::Actors),
             Request::Stop => return Ok(Response::Stop),

@@ -34,6 +34,12 @@ pub enum Due {
     Alarm(Address),
     Deadline(Address, Deadline),
     Socket(SocketId),
+    /// A durable actor's wait is over.
+    Durable(Address),
+    /// Some durable actors may have been idle for long enough.
+    Eviction,
+    /// Some keys may have moved to other nodes.
+    Rebalance,
 }
 
 pub struct Local<T> {

@@ -6,6 +6,7 @@
 //! A method that returns [`Woken`] leaves the scheduling to its caller, so that an actor's turn can have the receiver run
 //! next on the same worker.
 
+mod commands;
 mod entrance;
 mod local;
 mod naming;
@@ -13,8 +14,9 @@ mod outbound;
 mod throttle;
 mod waiters;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use self::commands::Commands;
 pub use self::entrance::Admission;
 use self::entrance::Entrance;
 pub use self::local::{Due, Local, TimerId};
@@ -23,11 +25,11 @@ pub use self::waiters::Waiter;
 use self::waiters::Waiters;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::{Budget, Charge};
-use crate::actor::envelope::{CallId, Envelope, Kind, Payload, Ticket, format};
-use crate::actor::failure::{Failure, Outcome, Reason, Status};
-use crate::actor::grants::Grants;
+use crate::actor::envelope::{CallId, Envelope, Kind, Payload, Ticket};
+use crate::actor::failure::{Failure, Outcome, Status};
+use crate::actor::key::Key;
 use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
-use crate::cluster::{Command, Credit, Frame, Peer, PendingCall, Query, RemoteChild, Spawn};
+use crate::cluster::{Credit, Frame, Peer, PendingCall};
 use crate::registry::{Metadata, Registry};
 use crate::routing::{Location, Router};
 
@@ -63,11 +65,18 @@ pub enum Awaiting {
     Credit(Address, u32),
 }
 
+/// Makes the actors of durable modules.
+pub trait Activator: Send + Sync {
+    /// Returns the actor of one of this node's keys, and first makes it if there is none. It must not block.
+    fn activate(&self, key: &Key) -> Outcome<Address>;
+}
+
 pub struct Delivery<T> {
     pub local: Local<T>,
     pub router: Router,
     pub waiters: Waiters,
     pub entrance: Entrance,
+    pub activator: OnceLock<Box<dyn Activator>>,
     /// Pays for what no family does: the mail of operators, and the last words of the dead.
     node_mail: Arc<Budget>,
 }
@@ -76,7 +85,11 @@ pub struct Delivery<T> {
 impl<T> Delivery<T> {
     pub fn new(local: Local<T>, router: Router, node_mail: Arc<Budget>) -> Self {
         let waiters = Waiters::new(local.registry.origin());
-        Self { local, router, waiters, entrance: Entrance::default(), node_mail }
+        Self { local, router, waiters, entrance: Entrance::default(), activator: OnceLock::new(), node_mail }
+    }
+
+    pub fn commands(&self) -> Commands<'_, T> {
+        Commands(self)
     }
 
     #[inline]
@@ -99,6 +112,7 @@ impl<T> Delivery<T> {
     }
 
     /// Tries `act` on a target. If that finds the actor gone because its name has just passed on, the next owner is tried.
+    /// A durable actor is activated for it.
     pub fn follow_name<R>(&self, target: Target<'_>, mut act: impl FnMut(Address) -> Option<R>) -> Outcome<R> {
         let mut tried = Address::NOBODY;
         while let Some(address) = self.resolve_here(target).filter(|&address| address != tried) {
@@ -107,7 +121,16 @@ impl<T> Delivery<T> {
                 None => tried = address,
             }
         }
-        Err(Failure::no_such_actor(target))
+        let key = if let Target::Name(name) = target { self.router.key(name)? } else { None };
+        let Some((key, activator)) = key.zip(self.activator.get()) else { return Err(Failure::no_such_actor(target)) };
+        // An activation can end before it is reached, though hardly many times in a row.
+        for _ in 0..8 {
+            let Location::Here(_) = self.router.locate_key(&key)? else { break };
+            if let Some(done) = act(activator.activate(&key)?) {
+                return Ok(done);
+            }
+        }
+        Err(Status::UNAVAILABLE.because(format!("{key} is moving between nodes or activations")))
     }
 
     pub fn read_here<R>(&self, target: Target<'_>, mut read: impl FnMut(&Metadata) -> R) -> Outcome<R> {
@@ -353,147 +376,6 @@ impl<T> Delivery<T> {
             || self.registry().role(source).map_or_else(|| self.node_mail.clone(), |role| role.family.mail.clone());
         if let Err(failure) = outbound::answer(peer, ticket, envelope, budget) {
             _ = outbound::answer(peer, ticket, &Envelope::failure(source, ticket.call, &failure), budget);
-        }
-    }
-}
-
-/// Watches, commands, queries, and children on other nodes.
-impl<T> Delivery<T> {
-    /// Has one notice come when `whom` ends, or at once if it is not there. Returns the address to give to `unwatch`.
-    pub fn watch(&self, from: Sender<'_>, watch: CallId, whom: Target<'_>) -> Outcome<Address> {
-        let watched = match self.locate(whom) {
-            Ok(Location::Here(_)) => self.follow_name(whom, |address| {
-                self.registry().add_watcher(address, from.ticket(watch)).then_some(address)
-            }),
-            Ok(Location::Remote(peer)) => outbound::watch(&peer, from, watch, whom),
-            Err(failure) => Err(failure),
-        };
-        watched.or_else(|failure| {
-            let exit = match failure.status() {
-                Status::NO_SUCH_ACTOR => Reason::Absent.because(""),
-                Status::NODE_DOWN => Reason::NodeDown.because(failure.text()),
-                _ => return Err(failure),
-            };
-            let address = if let Target::Address(address) = whom { address } else { Address::NOBODY };
-            self.local.wake(self.answer(from.address, Envelope::notice(address, watch, &exit)));
-            Ok(address)
-        })
-    }
-
-    /// Returns false if the notice is under way.
-    pub fn unwatch(&self, watcher: Ticket, whom: Address) -> bool {
-        match self.router.locate_address(whom) {
-            Ok(Location::Here(_)) => self.registry().remove_watcher(whom, watcher),
-            Ok(Location::Remote(peer)) => outbound::unwatch(&peer, watcher),
-            Err(_) => false,
-        }
-    }
-
-    /// Kills, stops or signals an actor. The sender must be that actor or its parent, or have a grant for it.
-    pub fn command(&self, from: Sender<'_>, grants: &Grants, whom: Target<'_>, command: Command) -> Outcome {
-        match self.locate(whom)? {
-            Location::Here(_) => self.command_here(from.address, grants, whom, command),
-            Location::Remote(peer) => outbound::command(&peer, from, grants, whom, command),
-        }
-    }
-
-    pub fn command_here(&self, from: Address, grants: &Grants, whom: Target<'_>, command: Command) -> Outcome {
-        let (mut address, own_child) = self.read_here(whom, |actor| {
-            if actor.parent != from && actor.address != from {
-                grants.check_kill(actor.names())?;
-            }
-            Ok((actor.address, actor.supervised_as().filter(|_| actor.parent == from)))
-        })??;
-        // A child that its own parent ends is not restarted.
-        if let Some(child) = own_child.filter(|_| !matches!(command, Command::Signal(_))) {
-            address = child.dismiss().unwrap_or(address);
-        }
-        match command {
-            Command::Kill if from == from.origin_of() => self.local.kill(address, Reason::Killed.because("")),
-            Command::Kill => self.local.kill(address, Reason::Killed.because(format!("by {from}"))),
-            Command::Stop => self.local.ask_to_stop(address, !self.router.is_local(from)),
-            Command::Signal(number) => return self.signal_here(Target::Address(address), number),
-        }
-        Ok(())
-    }
-
-    fn signal_here(&self, whom: Target<'_>, number: u32) -> Outcome {
-        if !self.read_here(whom, |actor| actor.role.code().has_signal())? {
-            return Err(Status::INVALID.because(format!("{whom} has no `signal` callback")));
-        }
-        self.with_mailbox_here(whom, |mailbox, address| mailbox.signal(address, number))
-            .map(|woken| self.local.wake(woken))
-    }
-
-    /// Asks something of the node that has an actor. That node answers the call itself.
-    pub fn query(
-        &self,
-        from: Sender<'_>,
-        call: CallId,
-        about: Target<'_>,
-        query: Query,
-        body: &[u8],
-    ) -> Outcome<Awaiting> {
-        let location = match self.locate(about) {
-            // The stop may have ended the receiver, and is then the cause to name.
-            Err(_) if matches!(query, Query::Send(_)) => self.entrance.admit(|| self.locate_receiver(about)),
-            location => location,
-        };
-        match location? {
-            Location::Here(_) => self.query_here(from.ticket(call), about, query, body).map(|()| Awaiting::Reply),
-            Location::Remote(peer) => {
-                let frame = Frame::Query { from: from.ticket(call), about, query };
-                outbound::ask(&peer, from, call, &frame, body, PendingCall::Reply)
-            }
-        }
-    }
-
-    pub fn query_here(&self, from: Ticket, about: Target<'_>, query: Query, body: &[u8]) -> Outcome {
-        let (mut source, mut code) = (self.registry().origin(), None);
-        match query {
-            Query::Address => source = self.read_here(about, |actor| actor.address)?,
-            Query::Methods => code = Some(self.read_here(about, |actor| actor.role.code().clone())?),
-            Query::Signal(number) => self.entrance.admit(|| self.signal_here(about, number))?,
-            Query::Send(format) => {
-                self.local
-                    .wake(self.entrance.admit(|| self.post_here(from.caller, None, about, Payload { format, body }))?);
-            }
-        }
-        let body = code.as_ref().map_or("", |code| code.methods()).as_bytes();
-        self.local.wake(self.reply(from, source, Payload { format: format::RAW, body }));
-        Ok(())
-    }
-
-    /// Asks another node to start an actor. The call ends when that has started.
-    pub fn spawn_on(
-        &self,
-        peer: &Peer,
-        from: Sender<'_>,
-        spawn: Spawn,
-        args: &[u8],
-        child: RemoteChild,
-    ) -> Outcome<Awaiting> {
-        outbound::ask(peer, from, spawn.from.call, &Frame::Spawn(spawn), args, PendingCall::Spawn(Box::new(child)))
-    }
-
-    /// Ends a child whose parent has ended.
-    pub fn end_child(&self, child: Address) {
-        match self.router.locate_address(child) {
-            Ok(Location::Here(_)) => self.local.kill(child, Reason::ParentEnded.because("")),
-            Ok(Location::Remote(peer)) => peer.tell(&Frame::EndChild { child, is_late: false }, &[]),
-            Err(_) => {}
-        }
-    }
-
-    /// Tells a parent's node that the child has ended, and no longer counts toward the parent's limits.
-    pub fn report_end(&self, parent: Address, child: Address) {
-        match self.router.locate_address(parent) {
-            Ok(Location::Here(_)) => self.registry().unlink(parent, child),
-            Ok(Location::Remote(peer)) => {
-                peer.with(|in_flight| in_flight.dependents.remove(&child));
-                peer.tell(&Frame::ChildEnded { child }, &[]);
-            }
-            Err(_) => {}
         }
     }
 }

@@ -57,6 +57,9 @@ impl Naming {
         envelope: Envelope,
         budget: &Arc<Budget>,
     ) -> Outcome {
+        if !matches!(delivery.router.key(name), Ok(None)) {
+            return Err(Status::NAME_TAKEN.because(format!("the name {name} belongs to a durable module")));
+        }
         let registry = delivery.registry();
         let take =
             || registry.names.register(name, owner, Address::NOBODY).map(|()| registry.add_name(owner, name.clone()));

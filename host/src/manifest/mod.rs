@@ -3,6 +3,7 @@
 
 mod crates;
 mod read;
+mod switches;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use crate::scheduler::Weights;
 use crate::system;
 
 pub use read::{is_module_file, module_name};
+pub use switches::{Durability, Exposure};
 
 pub const MAX_WORKERS: usize = 1024;
 
@@ -41,7 +43,7 @@ pub struct Manifest {
     #[serde(skip)]
     pub folder: PathBuf,
     /// The part of the manifest that a checkpoint keeps, as TOML with its variables expanded. It leaves out the
-    /// modules, the actors that are not singletons, and the cluster's URL, which can hold secrets.
+    /// modules, the actors that are not singletons, and the URLs of the cluster and the store, which can hold secrets.
     #[serde(skip)]
     pub settings_text: String,
     /// Whether the manifest comes from a checkpoint that is too old to list the singletons.
@@ -69,6 +71,8 @@ pub struct Settings {
     pub stop_timeout: Time,
     pub checkpoint: Option<PathBuf>,
     pub checkpoint_every: Option<Time>,
+    pub store: String,
+    pub active: Count,
 }
 
 impl Default for Settings {
@@ -91,6 +95,8 @@ impl Default for Settings {
             stop_timeout: Time(10 * SECOND),
             checkpoint: None,
             checkpoint_every: None,
+            store: String::new(),
+            active: Count(10_000),
         }
     }
 }
@@ -103,6 +109,8 @@ pub struct ModuleEntry {
     pub source: Option<PathBuf>,
     pub file: Option<PathBuf>,
     stack: Option<Size>,
+    pub durable: Durability,
+    pub expose: Exposure,
     pub limits: Overrides,
     pub grants: Granted,
 }
@@ -122,6 +130,8 @@ pub struct ActorEntry {
     pub args: Arguments,
     pub restart: Option<Restart>,
     pub supervisor: Option<String>,
+    /// By default, that of its module.
+    pub expose: Option<Exposure>,
     pub limits: Overrides,
     pub grants: Granted,
 }

@@ -8,12 +8,19 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{ActorEntry, MAX_WORKERS, Manifest, ModuleEntry, variables};
+use super::{ActorEntry, Durability, MAX_WORKERS, Manifest, ModuleEntry, variables};
 use crate::actor::grants::Granted;
 use crate::actor::limits::{MAX_STACK, Size};
 use crate::actor::name;
+use crate::store;
 
 const MIN_STACK: usize = 16 << 10;
+
+/// The store of a manifest that names none, in the manifest's folder.
+const DEFAULT_STORE: &str = "waspnest.db";
+
+/// Stands for the store's URL in a checkpoint.
+const OMITTED_URL: &str = "omitted://";
 
 /// What is wrong, and at which byte of the file.
 struct Fault(usize, String);
@@ -81,6 +88,21 @@ impl Manifest {
         self.node.checkpoint.as_ref().map(|file| self.folder.join(file))
     }
 
+    /// Where durable actors are kept. A path in the environment starts from the current folder.
+    pub fn store(&self) -> Result<store::Location> {
+        match std::env::var_os("WASPNEST_STORE").filter(|value| !value.is_empty()) {
+            Some(value) => {
+                let text = value.to_str().context("WASPNEST_STORE is not UTF-8")?;
+                store::Location::parse(text, Path::new("")).context("WASPNEST_STORE")
+            }
+            None if self.node.store == OMITTED_URL => Err(anyhow!(
+                "a checkpoint does not keep the store's URL: set WASPNEST_STORE, or restore it with a PATH"
+            )),
+            None if self.node.store.is_empty() => store::Location::parse(DEFAULT_STORE, &self.folder),
+            None => store::Location::parse(&self.node.store, &self.folder),
+        }
+    }
+
     fn parse(text: &str, folder: &Path) -> Result<Self, Fault> {
         let table = DeTable::parse(text).map_err(|error| explain(&error))?;
         let mut root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
@@ -100,6 +122,13 @@ impl Manifest {
             actors.retain(|actor| actor.get("name").and_then(toml::Value::as_str).is_some_and(name::is_global));
         }
         settings.get_mut("cluster").and_then(toml::Value::as_table_mut).map(|cluster| cluster.remove("nats"));
+        if let Some(url) = settings
+            .get_mut("node")
+            .and_then(|node| node.get_mut("store"))
+            .filter(|_| manifest.node.store.contains("://"))
+        {
+            *url = OMITTED_URL.into();
+        }
         (manifest.folder, manifest.settings_text) = (folder.into(), settings.to_string());
         manifest.check(Location(&root))?;
         Ok(manifest)
@@ -120,6 +149,12 @@ impl Manifest {
         root.at("node").at("checkpoint_every").ensure(has_file, "`checkpoint_every` needs a `checkpoint` file")?;
         let has_folder = self.checkpoint().is_none_or(|file| !file.is_dir() && file.with_file_name(".").is_dir());
         root.at("node").at("checkpoint").ensure(has_folder, "`checkpoint` must be a file in a folder that exists")?;
+        if !self.node.store.is_empty() {
+            store::Location::parse(&self.node.store, &self.folder)
+                .map(drop)
+                .or_else(|fault| root.at("node").at("store").ensure(false, fault))?;
+        }
+        root.at("node").at("active").ensure(self.node.active.0 > 0, "`active` must be at least 1")?;
         self.cluster.fault().map_or(Ok(()), |(key, fault)| root.at("cluster").at(key).ensure(false, fault))?;
         root.ensure(!self.module.is_empty(), "the manifest names no module: add a [module.NAME] table")?;
         for (name, entry) in &self.module {
@@ -129,7 +164,17 @@ impl Manifest {
             let range = format_args!("`stack` must be from {} to {}", Size(MIN_STACK), Size(MAX_STACK));
             location.at("stack").ensure((MIN_STACK..=MAX_STACK).contains(&entry.stack().0), range)?;
             self.check_grants(&entry.grants, location.at("grants"))?;
+            if entry.durable != Durability::No {
+                let is_fit = name::check(name).is_ok() && !name::is_global(name) && !name.contains('/');
+                location
+                    .ensure(is_fit, "the name of a durable module has no `/`, and does not start with `@` or `:`")?;
+                location
+                    .at("grants")
+                    .at("spawn")
+                    .ensure(entry.grants.spawn.is_empty(), "a durable actor cannot spawn")?;
+            }
         }
+        let is_durable = |module: &str| self.module.get(module).is_some_and(|entry| entry.durable != Durability::No);
         let mut taken = HashSet::new();
         for (index, entry) in self.actor.iter().enumerate() {
             let location = root.at("actor").item(index);
@@ -138,6 +183,14 @@ impl Manifest {
             location
                 .at("module")
                 .ensure(self.module.contains_key(&entry.module), unknown("module", &entry.module, known))?;
+            let needless = format_args!(
+                "`{0}` is durable, so it needs no [[actor]]: each {0}/KEY starts when it is used",
+                entry.module
+            );
+            location.ensure(!is_durable(&entry.module), needless)?;
+            location
+                .at("expose")
+                .ensure(entry.expose.is_none() || entry.name.is_some(), "an exposed actor needs a `name`")?;
             self.check_grants(&entry.grants, location.at("grants"))?;
             if let Some(name) = &entry.supervisor {
                 let known = self.supervisor.keys().map(String::as_str);
@@ -147,6 +200,8 @@ impl Manifest {
             }
             let Some(name) = &entry.name else { continue };
             name::check(name).or_else(|fault| location.at("name").ensure(false, fault))?;
+            let is_key = name.split_once('/').is_some_and(|(module, _)| is_durable(module));
+            location.at("name").ensure(!is_key, format_args!("the name `{name}` belongs to a durable module"))?;
             location.at("name").ensure(taken.insert(name), format_args!("two actors have the name `{name}`"))?;
         }
         for name in self.supervisor.keys() {

@@ -9,7 +9,7 @@ use super::Account;
 use super::readiness::{Readiness, attempt, explain, not_ready};
 use crate::actor::budget::Charge;
 use crate::actor::endpoint::canonical;
-use crate::actor::failure::Failure;
+use crate::actor::failure::{Failure, Status};
 
 /// A socket remembers at least this many of the latest senders, and at most twice as many.
 const SENDERS: usize = 1 << 16;
@@ -58,6 +58,14 @@ impl Datagrams {
 
     pub fn has_heard_from(&self, peer: SocketAddr) -> bool {
         self.recent.contains(&peer) || self.older.contains(&peer)
+    }
+
+    pub fn check_size(bytes: &[u8]) -> Result<(), Failure> {
+        if bytes.len() > u16::MAX.into() {
+            Err(Status::NETWORK.because("cannot send: the datagram is too long"))
+        } else {
+            Ok(())
+        }
     }
 
     /// With no address, the datagram goes to the peer that the socket is connected to.

@@ -164,6 +164,35 @@ impl Socket {
         datagrams.send(bytes, Some(to))
     }
 
+    /// Checks a write or a datagram that is to go out later. Returns how many of the bytes it takes, and what to give to
+    /// [`write_prepared`](Self::write_prepared).
+    pub fn prepare_write(
+        &mut self,
+        actor: Address,
+        to: Option<SocketAddr>,
+        bytes: &[u8],
+        granted: impl FnOnce(SocketAddr) -> Result<(), Failure>,
+    ) -> Result<(usize, Vec<u8>), Failure> {
+        match (self.usable(actor)?, to) {
+            (Io::Stream(stream), None) => stream.prepare_write(bytes),
+            (Io::Datagrams(datagrams), _) => {
+                to.filter(|&to| !datagrams.has_heard_from(to)).map_or(Ok(()), granted)?;
+                Datagrams::check_size(bytes).map(|()| (bytes.len(), bytes.into()))
+            }
+            _ => Err(wrong_kind()),
+        }
+    }
+
+    pub fn write_prepared(&mut self, actor: Address, to: Option<SocketAddr>, bytes: &[u8]) -> Result<(), Failure> {
+        let written = match self.usable(actor)? {
+            Io::Stream(stream) => stream.write_prepared(bytes),
+            Io::Datagrams(datagrams) => datagrams.send(bytes, to).map(drop),
+            _ => Err(wrong_kind()),
+        };
+        self.close_if_faulty();
+        written
+    }
+
     pub fn shut_down(&mut self, actor: Address) -> Result<(), Failure> {
         if let Io::Stream(stream) = self.usable(actor)? { stream.shut_down() } else { Err(wrong_kind()) }
     }

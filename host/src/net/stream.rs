@@ -1,7 +1,8 @@
 //! One TCP connection.
 //!
 //! Without framing, the host keeps none of its bytes. With it, the host keeps the frame that is coming
-//! in and one read beyond, and the rest of one frame that is going out.
+//! in and one read beyond, and the rest of one frame that is going out. It also keeps what a durable actor has written
+//! while its commit was under way.
 
 use std::io::{self, IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr};
@@ -176,10 +177,7 @@ impl Stream {
 
     /// Returns how many bytes were accepted. A frame is taken whole, or not at all.
     pub fn write(&mut self, bytes: &[u8]) -> Result<usize, Failure> {
-        if self.output != Output::Open {
-            return Err(Status::CLOSED.because("this side of the connection has been shut down"));
-        }
-        self.flush()?;
+        self.check_output()?;
         let written = match self.rules.framing {
             _ if !self.outbox.is_empty() => Ok(None),
             Some(framing) => self.write_frame(framing, bytes),
@@ -190,6 +188,32 @@ impl Stream {
         };
         let written = written?.ok_or_else(|| self.writer_waits())?;
         self.flush().map(|()| written)
+    }
+
+    fn check_output(&mut self) -> Result<(), Failure> {
+        if self.output != Output::Open {
+            return Err(Status::CLOSED.because("this side of the connection has been shut down"));
+        }
+        self.flush()
+    }
+
+    /// Like [`write`](Self::write), but only returns the bytes to send, with their framing. It is not ready while the
+    /// peer has yet to take earlier ones.
+    pub fn prepare_write(&mut self, bytes: &[u8]) -> Result<(usize, Vec<u8>), Failure> {
+        self.check_output()?;
+        let some = &bytes[..bytes.len().min(MAX_AT_ONCE)];
+        match self.rules.framing {
+            _ if !self.outbox.is_empty() => Err(self.writer_waits()),
+            Some(framing) => Ok((bytes.len(), framing.wrap(bytes, &mut [0; 8])?.concat())),
+            None => Ok((some.len(), some.into())),
+        }
+    }
+
+    /// Takes all of the bytes. What the kernel has no room for waits in the outbox.
+    pub fn write_prepared(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        self.check_output()?;
+        self.outbox.add(bytes).inspect_err(|full| self.fault = Some(full.clone()))?;
+        self.flush()
     }
 
     fn writer_waits(&mut self) -> Failure {

@@ -21,12 +21,14 @@ struct Vacancies {
     /// The first slot that has never been used. Slot 0 stays empty: it is the origin's.
     fresh: usize,
     living: usize,
+    /// How many of the living are durable.
+    durable: usize,
 }
 
 impl<S: Default> Directory<S> {
     pub fn new(origin: Address) -> Self {
         let chunks = (0..Address::SLOTS / CHUNK).map(|_| OnceLock::new()).collect();
-        Self { origin, chunks, vacancies: Mutex::new(Vacancies { freed: Vec::new(), fresh: 1, living: 0 }) }
+        Self { origin, chunks, vacancies: Mutex::new(Vacancies { freed: Vec::new(), fresh: 1, living: 0, durable: 0 }) }
     }
 
     /// An address of this node that no actor ever has.
@@ -41,7 +43,7 @@ impl<S: Default> Directory<S> {
     }
 
     /// Takes a new address, unless `max` addresses are in use.
-    pub fn allocate(&self, max: usize) -> Option<(Address, &S)> {
+    pub fn allocate(&self, max: usize, is_durable: bool) -> Option<(Address, &S)> {
         let mut vacancies = self.vacancies.lock();
         if vacancies.living >= max || (vacancies.freed.is_empty() && vacancies.fresh == Address::SLOTS) {
             return None;
@@ -51,6 +53,7 @@ impl<S: Default> Directory<S> {
             self.origin.with_slot(vacancies.fresh - 1)
         });
         vacancies.living += 1;
+        vacancies.durable += usize::from(is_durable);
         drop(vacancies);
         Some((address, self.make(address.slot())))
     }
@@ -69,7 +72,7 @@ impl<S: Default> Directory<S> {
     pub fn restore(&self, extent: usize, is_taken: impl Fn(&S) -> bool) {
         let vacant = (1..extent).rev().filter(|&slot| !is_taken(self.make(slot)));
         let freed: Vec<_> = vacant.map(|slot| self.origin.with_slot(slot)).collect();
-        *self.vacancies.lock() = Vacancies { living: extent - 1 - freed.len(), freed, fresh: extent };
+        *self.vacancies.lock() = Vacancies { living: extent - 1 - freed.len(), durable: 0, freed, fresh: extent };
     }
 
     fn make(&self, slot: usize) -> &S {
@@ -80,9 +83,10 @@ impl<S: Default> Directory<S> {
         &chunk[slot % CHUNK]
     }
 
-    pub fn free(&self, address: Address) {
+    pub fn free(&self, address: Address, is_durable: bool) {
         let mut vacancies = self.vacancies.lock();
         vacancies.living -= 1;
+        vacancies.durable -= usize::from(is_durable);
         // The start that a restored address comes from may have gone on to use its successors.
         vacancies.freed.extend(if address.origin_of() == self.origin {
             address.successor()
@@ -91,8 +95,10 @@ impl<S: Default> Directory<S> {
         });
     }
 
-    pub fn living(&self) -> usize {
-        self.vacancies.lock().living
+    /// How many actors live, and how many of those are durable.
+    pub fn living(&self) -> (usize, usize) {
+        let vacancies = self.vacancies.lock();
+        (vacancies.living, vacancies.durable)
     }
 
     /// Every slot that has been made, vacant ones too.

@@ -52,6 +52,10 @@ impl Metadata {
         self.links.as_ref().map_or(&[], |links| &links.names)
     }
 
+    pub fn is_durable(&self) -> bool {
+        self.role.module.is_durable
+    }
+
     pub fn supervised_as(&self) -> Option<Child> {
         self.links.as_ref()?.supervised_as.clone()
     }

@@ -95,7 +95,22 @@ impl<T> Registry<T> {
     }
 
     pub fn living(&self) -> usize {
-        self.directory.living()
+        self.directory.living().0
+    }
+
+    pub fn living_durable(&self) -> usize {
+        self.directory.living().1
+    }
+
+    /// How many of the living actors a checkpoint holds.
+    pub fn living_ordinary(&self) -> usize {
+        let (all, durable) = self.directory.living();
+        all - durable
+    }
+
+    /// Whether an actor lives here, and is not durable.
+    pub fn is_ordinary(&self, address: Address) -> bool {
+        self.read(address, Metadata::is_durable) == Some(false)
     }
 
     pub fn spawned(&self) -> u64 {
@@ -105,7 +120,7 @@ impl<T> Registry<T> {
     /// Takes a new address and opens its mailbox, unless `max` actors live. Also returns the actor's serial number, which
     /// a successor inherits and any other actor draws.
     pub fn open(&self, role: Arc<Role>, parent: Address, serial: Option<u64>, max: usize) -> Option<(Address, u64)> {
-        let (address, slot) = self.directory.allocate(max)?;
+        let (address, slot) = self.directory.allocate(max, role.module.is_durable)?;
         let drawn = self.spawned.fetch_add(1, Relaxed);
         let serial = serial.unwrap_or(drawn);
         slot.occupy(Metadata { address, role, serial, parent, subtree: None, links: None });
@@ -119,8 +134,8 @@ impl<T> Registry<T> {
         metadata
     }
 
-    pub fn free(&self, address: Address) {
-        self.directory.free(address);
+    pub fn free(&self, actor: &Metadata) {
+        self.directory.free(actor.address, actor.is_durable());
     }
 
     /// Returns `None` unless that actor lives.

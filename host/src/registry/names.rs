@@ -11,7 +11,8 @@ use parking_lot::RwLock;
 
 use crate::actor::address::Address;
 use crate::actor::failure::{Failure, Status};
-use crate::actor::name::{MAX_BYTES, is_global};
+use crate::actor::key::MAX_NAME_BYTES;
+use crate::actor::name::is_global;
 
 /// Guests choose the keys, so the map keeps the standard library's keyed hash.
 #[derive(Default)]
@@ -19,7 +20,7 @@ pub struct Names(RwLock<HashMap<Arc<str>, Address>>);
 
 impl Names {
     pub fn lookup(&self, name: &str) -> Option<Address> {
-        self.0.read().get(name.get(..name.len().min(MAX_BYTES + 1))?).copied()
+        self.0.read().get(Some(name).filter(|name| name.len() <= MAX_NAME_BYTES)?).copied()
     }
 
     pub fn globals(&self) -> Vec<Arc<str>> {

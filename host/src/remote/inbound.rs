@@ -46,7 +46,7 @@ impl Link<'_> {
             }
             Frame::Answer { to, kind, source, format } => self.take_answer(to, kind, source, Payload { format, body }),
             Frame::Query { from, about, query } => {
-                self.fail_unless(from, delivery.query_here(from, about, query, body))
+                self.fail_unless(from, delivery.commands().query_here(from, about, query, body))
             }
             Frame::Watch { from, whom } => return self.take_watch(from, whom),
             Frame::Watching { to, whom } => {
@@ -157,7 +157,7 @@ impl Link<'_> {
     fn take_command(&self, from: Address, whom: Target<'_>, command: Command, grants: Vec<Vec<String>>) {
         let layer = |kill| ("NAME".into(), Granted { kill, ..Granted::default() });
         let grants = Grants(grants.into_iter().map(layer).collect());
-        if let Err(failure) = self.runtime.delivery().command_here(from, &grants, whom, command) {
+        if let Err(failure) = self.runtime.delivery().commands().command_here(from, &grants, whom, command) {
             self.runtime
                 .local()
                 .warn_of_loss(Speaker::Cluster, format_args!("{from} cannot end or signal {whom}: {failure}"));
@@ -180,7 +180,7 @@ impl Link<'_> {
             // The spawner has stopped waiting.
             None => self.peer.tell(&Frame::EndChild { child: address, is_late: true }, &[]),
             Some(true) if !self.runtime.registry().link(spawner.caller, address, false) => {
-                self.runtime.delivery().end_child(address)
+                self.runtime.delivery().commands().end_child(address)
             }
             Some(_) => {}
         }

@@ -14,6 +14,7 @@ use self::spawns::SpawnQueue;
 use crate::actor::envelope::Envelope;
 use crate::actor::failure::{Failure, Outcome, Reason};
 use crate::cluster::{Frame, Handler, InFlight, Peer};
+use crate::delivery::Due;
 use crate::log::{Level, Speaker};
 use crate::runtime::Runtime;
 
@@ -21,13 +22,15 @@ use crate::runtime::Runtime;
 /// a thread of its own.
 pub struct Remote {
     runtime: &'static Runtime,
+    /// The id of the store, if the node has durable modules.
+    store_id: Option<String>,
     pub spawns: SpawnQueue,
     pub published: Backlog,
 }
 
 impl Remote {
-    pub fn new(runtime: &'static Runtime) -> &'static Self {
-        Box::leak(Box::new(Self { runtime, spawns: SpawnQueue::default(), published: Backlog::default() }))
+    pub fn new(runtime: &'static Runtime, store_id: Option<String>) -> &'static Self {
+        Box::leak(Box::new(Self { runtime, store_id, spawns: SpawnQueue::default(), published: Backlog::default() }))
     }
 
     fn deny(&self, name: &str, cause: &Failure) {
@@ -90,6 +93,17 @@ impl Handler for Remote {
             if application.is_singleton(&name) || naming.is_urgent(self.runtime.delivery(), &name) {
                 self.deny(&name, cause);
             }
+        }
+    }
+
+    fn durable(&self) -> (Vec<String>, Option<String>) {
+        (self.runtime.keys.modules(), self.store_id.clone())
+    }
+
+    fn regroup(&self) {
+        if self.store_id.is_some() {
+            self.runtime.keys.queue.regroup();
+            self.runtime.local().timers.add(0, Due::Rebalance);
         }
     }
 

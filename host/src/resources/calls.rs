@@ -11,9 +11,10 @@ use crate::actor::address::Address;
 use crate::actor::budget::Charge;
 use crate::actor::envelope::{CallId, Envelope, Kind};
 use crate::actor::failure::{Failure, Outcome, Reason, Status};
+use crate::actor::mailbox::Woken;
 use crate::actor::table::{Table, TableImage};
 use crate::clock;
-use crate::delivery::{Awaiting, Due};
+use crate::delivery::{Awaiting, Due, Sender};
 use crate::sandbox::host::Wait;
 use crate::stored::stored;
 use crate::timer::Key;
@@ -56,6 +57,28 @@ impl Calls {
             call.awaiting = awaiting;
         }
         Ok(begun)
+    }
+
+    /// Removes a call for which nothing has begun.
+    pub fn forget<T: Token>(&mut self, owner: &mut Owner<T>, id: CallId) {
+        self.open.remove(id, &mut owner.charge);
+    }
+
+    /// Has `begin` start whatever answers a call that was opened earlier, unless the call has timed out meanwhile.
+    pub fn begin_late<'a, T: Token>(
+        &mut self,
+        owner: &'a Owner<T>,
+        id: CallId,
+        begin: impl FnOnce(Sender<'a>) -> Outcome<(Awaiting, Woken<T>)>,
+    ) {
+        let Some(call) = self.open.get_mut(id).filter(|call| call.deadline.is_some()) else { return };
+        match begin(owner.sender()) {
+            Ok((awaiting, woken)) => {
+                call.awaiting = awaiting;
+                owner.delivery().local.wake(woken);
+            }
+            Err(failure) => owner.post(Envelope::failure(owner.address, id, &failure)),
+        }
     }
 
     /// Ends a call and returns its tag, unless the call is gone or past its deadline.
@@ -122,7 +145,7 @@ pub enum StoredAwaiting {
     Reply,
     Room(Address, u64),
     Start(Address),
-    /// Anything on another node.
+    /// Anything that the checkpoint does not hold, such as another node.
     Remote,
 }
 
@@ -149,14 +172,21 @@ impl Resource for Calls {
         }
     }
 
+    fn is_awaiting(&self) -> bool {
+        self.open.len() > 0
+    }
+
     fn shrink(&mut self, charge: &mut Charge) {
         self.open.shrink(charge);
     }
 
-    fn export<T: Token>(&self, _: &Owner<T>) -> Self::Image {
+    fn export<T: Token>(&self, owner: &Owner<T>) -> Self::Image {
         self.open.export(|&Call { tag, deadline, awaiting }| {
             let awaiting = match awaiting {
                 Awaiting::Reply => StoredAwaiting::Reply,
+                Awaiting::Room(receiver, _) if !owner.delivery().registry().is_ordinary(receiver) => {
+                    StoredAwaiting::Remote
+                }
                 Awaiting::Room(receiver, position) => StoredAwaiting::Room(receiver, position),
                 Awaiting::Start(child) => StoredAwaiting::Start(child),
                 Awaiting::Remote(_) | Awaiting::Credit(..) => StoredAwaiting::Remote,

@@ -86,6 +86,11 @@ pub trait Resource: Default {
     /// The actor has ended, and `cancel` has run. Frees whatever would have outlasted an upgrade.
     fn release<T: Token>(&mut self, _owner: &mut Owner<T>) {}
 
+    /// Whether others would notice if the actor left memory. That keeps a durable actor from being evicted.
+    fn is_awaiting(&self) -> bool {
+        false
+    }
+
     /// The actor is hibernating. Gives back spare capacity.
     fn shrink(&mut self, _charge: &mut Charge) {}
 
@@ -132,6 +137,10 @@ macro_rules! resources {
                 let callers = self.cancel(owner);
                 $(self.$name.release(owner);)*
                 callers
+            }
+
+            pub fn is_awaiting(&self) -> bool {
+                false$(|| self.$name.is_awaiting())*
             }
 
             pub fn shrink(&mut self, charge: &mut Charge) {

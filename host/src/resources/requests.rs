@@ -57,6 +57,10 @@ impl Requests {
 impl Resource for Requests {
     type Image = TableImage<Ticket>;
 
+    fn is_awaiting(&self) -> bool {
+        !self.is_empty()
+    }
+
     fn shrink(&mut self, charge: &mut Charge) {
         self.0.shrink(charge);
     }

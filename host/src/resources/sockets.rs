@@ -4,7 +4,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Owner, Resource, Token};
 use crate::actor::endpoint::Endpoint;
@@ -35,6 +35,8 @@ struct Held {
     waits: Table<u64, u64>,
     /// Each socket that the actor has offered has a clone of this until another actor takes it, so it still counts here.
     offers: Arc<()>,
+    /// The sockets that the guest has closed in a turn that is not yet committed.
+    closing: FxHashSet<SocketId>,
 }
 
 fn no_such_socket() -> Failure {
@@ -43,6 +45,15 @@ fn no_such_socket() -> Failure {
 
 fn frame_size<T: Token>(owner: &Owner<T>) -> usize {
     DEFAULT_FRAME_SIZE.min(owner.role.limits.message_size.0)
+}
+
+fn check_frame<T: Token>(owner: &Owner<T>, socket: &Socket, bytes: &[u8]) -> Outcome {
+    let max = owner.role.limits.message_size;
+    if bytes.len() > max.0 && socket.is_framed() { Err(Failure::limit("message_size", max)) } else { Ok(()) }
+}
+
+fn check_grant<T: Token>(owner: &Owner<T>, to: SocketAddr) -> Outcome {
+    owner.role.grants.check(Permission::Connect(&Endpoint::Numeric(to)))
 }
 
 impl Sockets {
@@ -87,18 +98,33 @@ impl Sockets {
     }
 
     pub fn write<T: Token>(&self, owner: &Owner<T>, id: SocketId, bytes: &[u8]) -> Outcome<usize> {
-        let max = owner.role.limits.message_size;
         self.with(owner, id, |socket| {
-            if bytes.len() > max.0 && socket.is_framed() {
-                return Err(Failure::limit("message_size", max));
-            }
-            socket.write(owner.address, bytes)
+            check_frame(owner, socket, bytes).and_then(|()| socket.write(owner.address, bytes))
         })
     }
 
     pub fn send_to<T: Token>(&self, owner: &Owner<T>, id: SocketId, to: SocketAddr, bytes: &[u8]) -> Outcome<usize> {
-        let check_grant = || owner.role.grants.check(Permission::Connect(&Endpoint::Numeric(to)));
-        self.with(owner, id, |socket| socket.send_to(owner.address, to, bytes, check_grant))
+        self.with(owner, id, |socket| socket.send_to(owner.address, to, bytes, || check_grant(owner, to)))
+    }
+
+    /// Checks a write that is to take place later. Returns how many of the bytes it takes, and what is then to be sent.
+    pub fn prepare_write<T: Token>(
+        &self,
+        owner: &Owner<T>,
+        id: SocketId,
+        to: Option<SocketAddr>,
+        bytes: &[u8],
+    ) -> Outcome<(usize, Vec<u8>)> {
+        self.with(owner, id, |socket| {
+            check_frame(owner, socket, bytes)?;
+            socket.prepare_write(owner.address, to, bytes, |to| check_grant(owner, to))
+        })
+    }
+
+    /// Notes that [`close`](Self::close) will follow. That works once for each socket.
+    pub fn close_later(&mut self, id: SocketId) -> Outcome {
+        let is_new = self.0.as_mut().is_some_and(|held| held.sockets.contains_key(&id) && held.closing.insert(id));
+        if is_new { Ok(()) } else { Err(no_such_socket()) }
     }
 
     pub fn notify<T: Token>(&mut self, owner: &mut Owner<T>, id: SocketId, interest: Interest, tag: u64) -> Outcome {
@@ -189,7 +215,8 @@ impl Sockets {
     }
 
     fn remove<T: Token>(&mut self, owner: &mut Owner<T>, id: SocketId) {
-        let sockets = &mut self.0.get_or_insert_default().sockets;
+        let Held { sockets, closing, .. } = &mut **self.0.get_or_insert_default();
+        closing.remove(&id);
         sockets.remove(&id);
         if sockets.len() < sockets.capacity() / 8 {
             sockets.shrink_to_fit();
@@ -224,6 +251,10 @@ impl Resource for Sockets {
         for socket in self.0.take().into_iter().flat_map(|held| held.sockets.into_values()) {
             owner.services.net.with(&socket, owner.services, |socket| socket.release(owner.address));
         }
+    }
+
+    fn is_awaiting(&self) -> bool {
+        self.0.as_ref().is_some_and(|held| !held.sockets.is_empty())
     }
 
     fn export<T: Token>(&self, owner: &Owner<T>) -> Self::Image {

@@ -71,6 +71,10 @@ impl Resource for Subscriptions {
         self.topics().for_each(|topic| owner.delivery().registry().topics.remove(topic, owner.address));
     }
 
+    fn is_awaiting(&self) -> bool {
+        self.0.as_ref().is_some_and(|topics| !topics.is_empty())
+    }
+
     fn export<T: Token>(&self, owner: &Owner<T>) -> Self::Image {
         let span_nodes = self.topics().any(|topic| owner.delivery().router.arbiter(topic).is_some());
         SubscriptionsImage { topics: self.topics().map(ToString::to_string).collect(), span_nodes }

@@ -37,6 +37,10 @@ impl Timer {
 pub struct Timers(Table<TimerId, Timer>);
 
 impl Timers {
+    pub fn any(&self) -> bool {
+        self.0.len() > 0
+    }
+
     pub fn start<T: Token>(&mut self, owner: &mut Owner<T>, delay: u64, period: u64, tag: u64) -> Outcome<TimerId> {
         if self.0.len() >= owner.role.limits.timers.0 {
             return Err(Failure::limit("timers", owner.role.limits.timers));

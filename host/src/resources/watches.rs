@@ -24,7 +24,7 @@ impl Watches {
             return Err(Failure::limit("watches", owner.role.limits.watches));
         }
         let id = watches.insert(Watch { whom: Address::NOBODY, tag: Some(tag) }, &mut owner.charge)?;
-        let watched = owner.delivery().watch(owner.sender(), id, whom);
+        let watched = owner.delivery().commands().watch(owner.sender(), id, whom);
         let whom = watched.inspect_err(|_| _ = watches.remove(id, &mut owner.charge))?;
         if let Some(watch) = watches.get_mut(id) {
             watch.whom = whom;
@@ -36,7 +36,7 @@ impl Watches {
         let watch = self.0.as_mut().and_then(|watches| watches.get_mut(id)).filter(|watch| watch.tag.is_some());
         let watch = watch.ok_or_else(|| Status::INVALID.because("this actor has no such watch"))?;
         watch.tag = None;
-        if owner.delivery().unwatch(owner.ticket(id), watch.whom) {
+        if owner.delivery().commands().unwatch(owner.ticket(id), watch.whom) {
             self.remove(owner, id);
         }
         Ok(())
@@ -52,6 +52,7 @@ stored! {
     pub struct WatchImage {
         pub whom: Address,
         pub tag: Option<u64>,
+        /// Whether the checkpoint does not hold the watched actor.
         pub is_remote: bool,
     }
 }
@@ -66,13 +67,20 @@ impl Resource for Watches {
     fn cancel<T: Token>(&mut self, owner: &mut Owner<T>) {
         let Some(watches) = &mut self.0 else { return };
         for (id, watch) in watches.drain(&mut owner.charge) {
-            owner.delivery().unwatch(owner.ticket(id), watch.whom);
+            owner.delivery().commands().unwatch(owner.ticket(id), watch.whom);
         }
     }
 
+    fn is_awaiting(&self) -> bool {
+        self.0.as_ref().is_some_and(|watches| watches.len() > 0)
+    }
+
     fn export<T: Token>(&self, owner: &Owner<T>) -> Self::Image {
-        let image =
-            |&Watch { whom, tag }: &Watch| WatchImage { whom, tag, is_remote: !owner.delivery().router.is_local(whom) };
+        let image = |&Watch { whom, tag }: &Watch| WatchImage {
+            whom,
+            tag,
+            is_remote: !owner.delivery().registry().is_ordinary(whom),
+        };
         self.0.as_ref().map(|watches| watches.export(image)).unwrap_or_default()
     }
 

@@ -1,10 +1,10 @@
 //! The host's side of one actor. Only the holder of the actor's run token touches it, so it has no locks.
 
-use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use super::Runtime;
+use super::durable::{Activation, Effect};
 use super::preemption::{self, Pace};
 use super::token::RunToken;
 use crate::actor::address::Address;
@@ -31,7 +31,9 @@ pub struct Context {
     pub(super) owner: Owner<RunToken>,
     pub(super) lifecycle: Lifecycle,
     pub(super) resources: Resources,
-    pub(super) outbox: Outbox<Infallible>,
+    pub(super) outbox: Outbox<Effect>,
+    /// Only a durable actor has this, and an outbox that holds.
+    pub(super) durable: Option<Box<Activation>>,
     /// The context of the worker that runs the actor, on loan for the turn.
     pub(super) worker: WorkerContext<RunToken>,
     pub(super) pace: Pace,
@@ -88,6 +90,7 @@ impl Context {
             lifecycle,
             resources: Resources::default(),
             outbox: Outbox::direct(),
+            durable: None,
             worker: WorkerContext::default(),
             pace: Pace::Brief,
             is_yielding: false,

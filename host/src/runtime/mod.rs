@@ -4,6 +4,7 @@
 //! reading at `turn.rs`.
 
 mod context;
+mod durable;
 mod files;
 mod hibernation;
 mod image;
@@ -28,6 +29,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 
 use self::context::Context;
+pub use self::durable::{Keys, deactivate};
 use self::files::FileReads;
 pub use self::hibernation::AwakeList;
 pub use self::image::{References, export, import, references};
@@ -66,6 +68,7 @@ pub struct Runtime {
     pub supervisors: Mutex<BTreeMap<String, Arc<Supervisor>>>,
     pub branches: Branches,
     pub awake: AwakeList,
+    pub keys: Keys,
     pub pause: CachePadded<Pause>,
     pub upgrades: UpgradeOrders,
     pub tracers: Tracers,
@@ -102,9 +105,10 @@ impl Runtime {
         application: Application,
         simulation: Option<Simulation>,
     ) -> &'static Self {
-        Box::leak(Box::new(Self {
+        let runtime: &'static Self = Box::leak(Box::new(Self {
             workers: (0..services.delivery.local.scheduler.workers()).map(|_| CachePadded::default()).collect(),
             awake: AwakeList::new(&settings),
+            keys: Keys::default(),
             services,
             settings,
             catalog,
@@ -117,7 +121,9 @@ impl Runtime {
             stop: Stop::default(),
             simulation,
             file_reads: FileReads::default(),
-        }))
+        }));
+        runtime.delivery().activator.get_or_init(|| Box::new(runtime));
+        runtime
     }
 
     #[inline]
@@ -150,6 +156,9 @@ impl Runtime {
 
     /// Makes this the version that later spawns of its name get.
     pub fn set_module(&self, module: Arc<ModuleSpec>) {
+        if module.is_durable {
+            self.keys.set_module(self, &module);
+        }
         let mut application = self.application.write();
         *application = Arc::new(application.with_module(module));
     }
@@ -165,6 +174,9 @@ impl Runtime {
         match due {
             Due::Timer(to, id) => post(to, Kind::Timer, id.0),
             Due::Alarm(to) => post(to, Kind::Alarm, clock::now()),
+            Due::Durable(to) => post(to, Kind::Stored, 0),
+            Due::Eviction => durable::review(self),
+            Due::Rebalance => durable::rebalance(self),
             Due::Socket(socket) => self.services.net.expire(socket, &self.services),
             Due::Deadline(address, Deadline::Stop) => {
                 self.local().kill(address, Reason::CutOff.because("cut off at its `stop_timeout`"));

@@ -34,7 +34,7 @@ pub fn add_native(runtime: &'static Runtime, name: &str, handler: Handler) -> Re
     let (application, stack) = (runtime.application(), ModuleEntry::default().stack().0);
     let source = Source { file: Path::new(""), bytes: NO_CODE.into(), stack, limits: None, budget: None };
     let (code, limits) = (runtime.catalog.sandbox.load(source)?, application.limits());
-    let module = runtime.catalog.add("native", None, code, limits.clone(), Granted::default());
+    let module = runtime.catalog.add("native", None, code, limits.clone(), Granted::default(), false);
     let (sender, turns) = channel();
     let thread = std::thread::Builder::new().name("native".into()).spawn(move || serve(runtime, &turns, handler))?;
     let new = NewActor {

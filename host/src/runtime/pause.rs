@@ -1,4 +1,5 @@
 //! Pauses the node by taking every actor's run token. No actor can run without its token, and mail still queues.
+//! Durable actors are in no checkpoint, and run on.
 //!
 //! An actor in a long callback keeps its token until that ends, and all others would wait for it. So a polite pause first
 //! takes the tokens of only those actors, as their callbacks end, while the rest of the node runs.
@@ -72,6 +73,9 @@ impl Pause {
     /// Keeps the token of an actor whose turn has come, if the pause wants it.
     #[cold]
     pub(super) fn hand_in(&self, mut token: RunToken) -> Option<RunToken> {
+        if token.context().durable.is_some() {
+            return Some(token);
+        }
         let mut collector = self.collector.lock();
         if !self.is_on() || collector.wanted.as_ref().is_some_and(|wanted| !wanted.contains(&token.address())) {
             return Some(token);
@@ -140,8 +144,8 @@ impl<'a> Paused<'a> {
         runtime.pause.switch(true, None);
         loop {
             let waited = self.began.elapsed();
-            let mut running = self.collect(runtime.registry().addresses());
-            if self.actors.len() == runtime.registry().living() && runtime.pause.reaping.load(SeqCst) == 0 {
+            let mut running = self.collect(ordinary_actors(runtime));
+            if self.actors.len() == runtime.registry().living_ordinary() && runtime.pause.reaping.load(SeqCst) == 0 {
                 return Ok(());
             }
             running.sort_by_cached_key(|&address| !runs_long(runtime, address));
@@ -199,6 +203,10 @@ impl<'a> Paused<'a> {
             token.park();
         }
     }
+}
+
+fn ordinary_actors(runtime: &Runtime) -> impl Iterator<Item = Address> {
+    runtime.registry().slots().filter_map(|slot| slot.read(|actor| (!actor.is_durable()).then_some(actor.address))?)
 }
 
 fn runs_long(runtime: &Runtime, address: Address) -> bool {

@@ -15,7 +15,7 @@ use crate::supervision::Subtree;
 
 pub(super) fn reap(context: Context, exit: &Exit) {
     let (runtime, address) = (context.runtime, context.address());
-    let _reaping = runtime.pause.begin_reaping();
+    let _reaping = (!context.owner.role.module.is_durable).then(|| runtime.pause.begin_reaping());
     let ending = context.lifecycle.end(exit.reason, runtime.registry().slot(address).mailbox.is_asked_to_stop());
     if ending.completes_start {
         restarts::report_start(runtime, address);
@@ -70,8 +70,8 @@ fn free(mut context: Context, exit: &Exit, heir: Option<Address>) -> Freed {
     callers
         .extend(queued.iter().filter(|envelope| envelope.kind == Kind::Request).chain(&in_line).map(Envelope::ticket));
     callers.extend(runtime.upgrades.remove(address).map(|order| order.ticket));
-    runtime.delivery().report_end(metadata.parent, address);
-    registry.free(address);
+    runtime.delivery().commands().report_end(metadata.parent, address);
+    registry.free(&metadata);
     let lost_messages =
         queued.iter().filter(|envelope| envelope.kind == Kind::Message && !envelope.is_published).count();
     Freed { metadata, callers, lost_messages }
@@ -89,7 +89,7 @@ fn tell_of_death(runtime: &'static Runtime, Freed { metadata, callers, lost_mess
     if let Some(links) = metadata.links {
         let Links { deadlines, children, watchers, .. } = *links;
         deadlines.into_iter().flatten().for_each(|key| _ = delivery.local.timers.cancel(key));
-        children.into_iter().for_each(|child| delivery.end_child(child));
+        children.into_iter().for_each(|child| delivery.commands().end_child(child));
         let notice = Envelope::notice(address, Default::default(), exit);
         for Ticket { caller, call } in watchers {
             delivery.local.wake(delivery.answer(caller, Envelope { id: call.0, ..notice.clone() }));

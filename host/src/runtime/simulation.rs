@@ -1,15 +1,18 @@
 //! The synchronous dispatcher: all turns are taken on the thread that waits for an answer, under a
-//! virtual clock. Each turn is one envelope, of an actor that a seeded generator picks.
+//! virtual clock. Each turn is one envelope, of an actor that a seeded generator picks. The writer of durable
+//! actors is among its choices, and so is a crash of the node.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::Runtime;
 use super::token::RunToken;
+use crate::actor::failure::Reason;
 use crate::actor::limits::{Count, Delay};
 use crate::clock::{self, MICROSECOND};
+use crate::durable::Writer;
 use crate::manifest::Settings;
 use crate::scheduler::Weights;
 
@@ -19,6 +22,16 @@ const TURN: u64 = MICROSECOND;
 pub struct Simulation {
     state: AtomicU64,
     ready: Mutex<Vec<RunToken>>,
+    writer: Mutex<Option<Writer>>,
+    /// One step in this many is a crash. With zero, none is.
+    crash_odds: AtomicU64,
+    /// Whether a crash has been picked. Nothing runs from then until [`crash`](Self::crash).
+    is_down: AtomicBool,
+}
+
+enum Step {
+    Turn(RunToken),
+    Writer,
 }
 
 impl Simulation {
@@ -27,7 +40,37 @@ impl Simulation {
         clock::advance_to(MICROSECOND);
         (settings.workers, settings.spare_threads) = (Some(Count(1)), Count(0));
         (settings.weights, settings.hibernate_after) = (Weights::Listed(vec![-1]), Delay(u64::MAX));
-        Self { state: AtomicU64::new(seed), ready: Mutex::default() }
+        let (ready, writer, crash_odds, is_down) = Default::default();
+        Self { state: AtomicU64::new(seed), ready, writer, crash_odds, is_down }
+    }
+
+    pub fn set_writer(&self, writer: Writer) {
+        *self.writer.lock() = Some(writer);
+    }
+
+    /// Returns the odds that were set before.
+    pub fn set_crash_odds(&self, one_in: u64) -> u64 {
+        self.crash_odds.swap(one_in, Relaxed)
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.is_down.load(Relaxed)
+    }
+
+    /// Ends all actors where they are, with no callback, commit or effect. Only the store is left.
+    pub fn crash(&self, runtime: &'static Runtime) {
+        runtime.stop.begin_stopping_actors();
+        runtime.keys.set_crashing(true);
+        while !runtime.keys.queue.is_empty() {
+            runtime.keys.queue.take(Duration::ZERO);
+        }
+        runtime.registry().addresses().for_each(|address| runtime.local().kill(address, Reason::Stopped.because("")));
+        while let Some(Step::Turn(actor)) = self.pick(runtime, false) {
+            runtime.local().scheduler.run_here(runtime, actor);
+        }
+        runtime.keys.set_crashing(false);
+        runtime.stop.allow_spawns();
+        self.is_down.store(false, Relaxed);
     }
 
     /// SplitMix64.
@@ -39,7 +82,8 @@ impl Simulation {
         bits ^ bits >> 31
     }
 
-    /// Runs actors and timers until there is an answer, or `time` has passed and all that is due has run.
+    /// Runs actors and timers until there is an answer, or `time` has passed and all that is due has run, or the
+    /// node is down.
     pub fn run<T>(
         &self,
         runtime: &'static Runtime,
@@ -48,31 +92,52 @@ impl Simulation {
     ) -> Option<T> {
         let end = clock::now().saturating_add(time.as_nanos().try_into().unwrap_or(u64::MAX));
         // Actors that never rest get only so much longer.
-        while clock::now() < end.saturating_add(clock::SECOND / 10) {
+        while clock::now() < end.saturating_add(clock::SECOND / 10) && !self.is_down() {
             if let Some(answer) = answer() {
                 return Some(answer);
             }
             std::iter::from_fn(|| runtime.local().timers.pop(clock::now())).for_each(|due| runtime.fire(due));
-            match self.pick(runtime) {
-                Some(actor) => {
-                    runtime.local().scheduler.run_here(runtime, actor);
-                    clock::advance_to(clock::now().saturating_add(TURN));
-                }
+            let writer_time = self.writer_time(runtime);
+            match self.pick(runtime, writer_time <= clock::now()) {
+                Some(step) => self.take(runtime, step),
                 None if clock::now() >= end => break,
-                None => clock::advance_to(runtime.local().timers.next_time().map_or(end, |next| next.min(end))),
+                None => clock::advance_to(runtime.local().timers.next_time().unwrap_or(end).min(writer_time).min(end)),
             }
         }
-        answer()
+        answer().filter(|_| !self.is_down())
     }
 
-    fn pick(&self, runtime: &Runtime) -> Option<RunToken> {
+    /// When the writer next has something to do.
+    fn writer_time(&self, runtime: &Runtime) -> u64 {
+        self.writer
+            .lock()
+            .as_ref()
+            .map_or(u64::MAX, |writer| if runtime.keys.queue.is_empty() { writer.next_time() } else { 0 })
+    }
+
+    fn take(&self, runtime: &'static Runtime, step: Step) {
+        match step {
+            Step::Turn(actor) => runtime.local().scheduler.run_here(runtime, actor),
+            Step::Writer => self
+                .writer
+                .lock()
+                .iter_mut()
+                .for_each(|writer| writer.step(runtime.keys.queue.take(Duration::ZERO), runtime)),
+        }
+        clock::advance_to(clock::now().saturating_add(TURN));
+        let odds = self.crash_odds.load(Relaxed);
+        self.is_down.store(odds > 0 && self.random().is_multiple_of(odds), Relaxed);
+    }
+
+    fn pick(&self, runtime: &Runtime, is_writer_ready: bool) -> Option<Step> {
         let mut ready = self.ready.lock();
         // A tick of the watchdog can change the order in which they were queued.
         let mut woken: Vec<_> =
             runtime.local().scheduler.take_all().map(|mut actor| (actor.address(), actor)).collect();
         woken.sort_by_key(|&(address, _)| address);
         ready.extend(woken.into_iter().map(|(_, actor)| actor));
-        let count = std::num::NonZero::new(ready.len() as u64)?;
-        Some(ready.swap_remove((self.random() % count) as usize))
+        let count = std::num::NonZero::new(ready.len() as u64 + u64::from(is_writer_ready))?;
+        let index = (self.random() % count) as usize;
+        Some(if index < ready.len() { Step::Turn(ready.swap_remove(index)) } else { Step::Writer })
     }
 }

@@ -8,7 +8,7 @@ use super::{Runtime, reaper};
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::Charge;
 use crate::actor::envelope::{Envelope, Kind, Payload, Ticket};
-use crate::actor::failure::{Failure, Outcome, Reason};
+use crate::actor::failure::{Failure, Outcome, Reason, Status};
 use crate::actor::lineage::{Descent, Lineage};
 use crate::actor::name;
 use crate::actor::restart::Restart;
@@ -48,6 +48,12 @@ pub(super) fn create(runtime: &'static Runtime, new: NewActor<'_>) -> Outcome<Co
     let NewActor { role, name, args, starter, parent, descent, supervisor } = new;
     if runtime.stop.is_stopping_actors() {
         return Err(Failure::stopping());
+    }
+    if role.module.is_durable {
+        let module = &role.module.name;
+        return Err(
+            Status::INVALID.because(format!("nobody spawns a durable actor: send to {module}/KEY, and it is there"))
+        );
     }
     let name = name.map(|name| name::check(name).map(|()| Arc::from(name))).transpose()?;
     let charge = Charge::new(&role.family.memory, price(&role, name.is_some()))?;

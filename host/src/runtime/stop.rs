@@ -51,6 +51,11 @@ impl Stop {
         self.is_stopping_actors.store(true, Relaxed);
     }
 
+    /// For a simulation, whose node starts again after a crash.
+    pub(super) fn allow_spawns(&self) {
+        self.is_stopping_actors.store(false, Relaxed);
+    }
+
     pub fn is_stopping_actors(&self) -> bool {
         self.is_stopping_actors.load(Relaxed)
     }

@@ -6,6 +6,7 @@
 use std::sync::mpsc::Sender;
 
 use super::context::Context;
+use super::durable;
 use crate::actor::address::Address;
 use crate::actor::failure::Exit;
 use crate::registry::State;
@@ -23,7 +24,7 @@ pub struct Sleeper {
 }
 
 pub(super) enum NoInstance {
-    /// The actor gets its first instance with its `init`.
+    /// The actor gets its first instance with its `init`. A durable actor also has none while it ends.
     Unborn,
     Hibernated(Snapshot),
     /// The actor is the host's own code. Its turns are taken by the thread at the other end of this channel.
@@ -60,7 +61,8 @@ impl RunToken {
     /// Whether the actor owes no answer, and is not in the middle of a handler.
     pub fn is_at_rest(&mut self) -> bool {
         let context = self.context();
-        context.resources.requests.is_empty() && !context.lifecycle.is_holding()
+        let is_stored = context.durable.as_ref().is_none_or(|activation| activation.is_at_rest());
+        context.resources.requests.is_empty() && !context.lifecycle.is_holding() && is_stored
     }
 
     /// Whether a checkpoint can reach all of the actor's state.
@@ -74,7 +76,9 @@ impl RunToken {
     /// Hands back a token that was held outside a turn. The actor runs if it has work.
     pub(super) fn park(mut self) {
         let context = self.context();
-        let (runtime, address, holds_mail) = (context.runtime, context.address(), context.lifecycle.holds_mail());
+        let holds_mail =
+            if context.durable.is_some() { !durable::takes_mail(context) } else { context.lifecycle.holds_mail() };
+        let (runtime, address) = (context.runtime, context.address());
         runtime.local().park(address, self, holds_mail);
     }
 

@@ -9,7 +9,7 @@ use std::task::Waker;
 
 use super::context::Context;
 use super::token::{DeadActor, NoInstance, RunToken};
-use super::{Runtime, hibernation, reaper, restarts, upgrade};
+use super::{Runtime, durable, hibernation, reaper, restarts, upgrade};
 use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind, Ticket};
 use crate::actor::failure::Exit;
@@ -52,6 +52,9 @@ impl Job for RunToken {
             let (address, family) = (self.address(), self.context().owner.role.family.clone());
             self = runtime.local().throttle(address, &family, self)?;
         }
+        if self.context().durable.is_some() {
+            return durable::take_turn(self, worker);
+        }
         match &mut self {
             Self::Awake(instance) => instance.begin_turn(),
             Self::Asleep(sleeper) => {
@@ -90,6 +93,12 @@ fn end_turn_with_death(dead: DeadActor, worker: &mut WorkerContext<RunToken>) {
     context.book_time();
     mem::swap(&mut context.worker, worker);
     reaper::reap(context, &exit);
+}
+
+/// [`Turn::receive`], for a durable actor.
+pub(super) fn receive(context: &mut Context, envelope: &mut Envelope) -> bool {
+    let runtime = context.runtime;
+    Turn { runtime, slot: runtime.registry().slot(context.address()) }.receive(context, envelope)
 }
 
 #[derive(Clone, Copy)]

@@ -14,18 +14,19 @@ use super::Runtime;
 use super::context::Context;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::Charge;
-use crate::actor::envelope::Ticket;
+use crate::actor::envelope::{Payload, Ticket, format};
 use crate::actor::failure::{Exit, Failure, Outcome, Status};
 use crate::application::Role;
 use crate::lifecycle::{Lifecycle, SavedState};
 use crate::outbox::Outbox;
+use crate::registry::State;
 use crate::sandbox::Instance;
 use crate::sandbox::host::Host;
 
 #[derive(Clone)]
 pub struct UpgradeOrder {
-    /// The actor's own role, with the new code.
-    pub role: Arc<Role>,
+    /// The actor's own role, with the new code. With none, the old code goes on, and the answer has its saved state.
+    pub role: Option<Arc<Role>>,
     /// Who is told how the upgrade has ended.
     pub ticket: Ticket,
 }
@@ -99,14 +100,21 @@ pub(super) fn notify(runtime: &Runtime, address: Address) -> bool {
 #[cold]
 pub(super) fn try_new_code(context: &mut Context, state: SavedState) -> Option<Box<Instance<Context>>> {
     let (runtime, address, meters) = (context.runtime, context.address(), context.meters());
-    let order = runtime.upgrades.get(address);
-    let tried = order.map(|order| (state.and_then(|state| take_state(context, &order.role, &state)), order));
+    context.show_phase();
+    let UpgradeOrder { role, ticket } = runtime.upgrades.get(address)?;
+    let fail = |failure: &Failure| runtime.delivery().fail(ticket, address, failure);
+    let Some(role) = role else {
+        let state = runtime.upgrades.take(address, ticket).then_some(state)?.inspect_err(fail).ok()?;
+        context.follow(runtime.delivery().reply(ticket, address, Payload { format: format::RAW, body: &state }));
+        return None;
+    };
+    meters.show(State::Upgrading);
+    let trial = state.and_then(|state| take_state(context, &role, &state));
     // The trial has written to the actor's meters.
     meters.memory.set(context.footprint.memory as u64);
     context.show_phase();
-    let (trial, order) = tried.filter(|(_, order)| runtime.upgrades.take(address, order.ticket))?;
-    let mut new = trial.inspect_err(|failure| runtime.delivery().fail(order.ticket, address, failure)).ok()?;
-    leave_old_code(context, order, new.host());
+    let mut new = runtime.upgrades.take(address, ticket).then_some(trial)?.inspect_err(fail).ok()?;
+    leave_old_code(context, role, ticket, new.host());
     mem::swap(context, new.host());
     new.begin_turn();
     Some(new)
@@ -149,7 +157,7 @@ fn run_trial(
 }
 
 /// Makes `context` fit for the instance that `trial` was made for.
-fn leave_old_code(context: &mut Context, UpgradeOrder { role, ticket }: UpgradeOrder, trial: &mut Context) {
+fn leave_old_code(context: &mut Context, role: Arc<Role>, ticket: Ticket, trial: &mut Context) {
     let (runtime, address, meters) = (context.runtime, context.address(), context.meters());
     let dropped = Status::REPLY_DROPPED.because("the callee was upgraded before it answered");
     for caller in context.resources.cancel(&mut context.owner) {

@@ -19,7 +19,7 @@ pub struct Wait {
 pub trait Host: Harmless + Send + Sized + 'static {
     /// The imports that can have an effect outside the instance. A new import belongs in one of these traits, unless it
     /// is certain to be [`Harmless`].
-    type Effects: Mail + Actors + Watches + Names + Topics + Timers + Sockets + Files + Upgrades;
+    type Effects: Mail + Actors + Watches + Names + Topics + Timers + Sockets + Files + Upgrades + Storage;
 
     /// The only way to those imports. It fails while an upgrade tries new code out, so no import needs a check of its
     /// own.
@@ -98,6 +98,18 @@ pub trait Files {
 
 pub trait Upgrades {
     fn saved(&mut self, state: Result<&[u8], &str>) -> Outcome;
+}
+
+pub trait Storage {
+    fn name(&mut self) -> Outcome<String>;
+    fn save(&mut self, version: u32, state: &[u8]) -> Outcome;
+    /// With no value, this removes the entry.
+    fn put(&mut self, key: &[u8], value: Option<&[u8]>) -> Outcome;
+    fn range(&mut self, from: &[u8], to: &[u8], count: u32, options: u32, wait: Wait) -> Outcome;
+    fn remind(&mut self, name: &str, due: u64, period: u64, message: Payload<'_>) -> Outcome;
+    fn cancel_reminder(&mut self, name: &str) -> Outcome;
+    fn send_durably(&mut self, to: &str, message: Payload<'_>) -> Outcome;
+    fn delete(&mut self) -> Outcome;
 }
 
 /// The imports that only tell the guest something, log, or change how its own mail is handled. They work in any

@@ -117,6 +117,18 @@ impl<H: Host> Instance<H> {
         self.start_with_state(self.module.exports.verify, state)
     }
 
+    /// Runs the module's start function, and then `activate-durable`.
+    pub fn activate(&mut self, version: u32, state: &[u8]) -> Result<(), Exit> {
+        self.enter(|this| {
+            let start = this.start_with(state)?;
+            this.call_if_any(this.module.exports.activate, (version, start, state.len() as u32))
+        })
+    }
+
+    pub fn end_turn(&mut self) -> Result<(), Exit> {
+        self.enter(|this| this.call_if_any(this.module.exports.end_turn, ()))
+    }
+
     fn start_with_state(&mut self, export: Option<ModuleExport>, state: &[u8]) -> Result<(), Exit> {
         self.enter(|this| {
             let start = this.start_with(state)?;

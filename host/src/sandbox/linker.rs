@@ -3,7 +3,7 @@
 use wasmtime::{AsContextMut, Caller, Engine, Extern, Linker, Result};
 
 use super::guest::{Guest, handle_tick};
-use super::host::{Actors, Files, Host, Mail, Names, Sockets, Timers, Topics, Upgrades, Wait, Watches};
+use super::host::{Actors, Files, Host, Mail, Names, Sockets, Storage, Timers, Topics, Upgrades, Wait, Watches};
 use super::memory::View;
 use super::ticks::ticks;
 use crate::actor::address::Address;
@@ -103,6 +103,23 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
         "saved"(state: u32, len: u32) => host.saved(Ok(memory.bytes(state, len)?));
         "refuse"(cause: u32, len: u32) => host.saved(Err(memory.text(cause, len)?));
     });
+    define!(linker, "storage", |host, memory| {
+        "save"(version: u32, state: u32, len: u32) => host.save(version, memory.bytes(state, len)?);
+        "put"(key: u32, key_len: u32, value: u32, len: u32) => host.put(memory.bytes(key, key_len)?, Some(memory.bytes(value, len)?));
+        "remove"(key: u32, len: u32) => host.put(memory.bytes(key, len)?, None);
+        "range"(from: u32, from_len: u32, to: u32, to_len: u32, most: u32, options: u32, tag: u64, timeout: u64) =>
+            host.range(memory.bytes(from, from_len)?, memory.bytes(to, to_len)?, most, options, Wait { tag, timeout });
+        "remind"(name: u32, name_len: u32, due: u64, period: u64, format: u32, body: u32, len: u32) =>
+            host.remind(memory.text(name, name_len)?, due, period, memory.payload(format, body, len)?);
+        "cancel-reminder"(name: u32, len: u32) => host.cancel_reminder(memory.text(name, len)?);
+        "send"(to: u32, to_len: u32, format: u32, body: u32, len: u32) =>
+            host.send_durably(memory.text(to, to_len)?, memory.payload(format, body, len)?);
+        "delete"() => host.delete();
+    });
+    linker.func_wrap("waspnest:actor/storage", "name", |mut caller: Caller<'_, Guest<H>>, result: u32| {
+        let name = enter(&mut caller)?.1.host.effects().and_then(Storage::name);
+        return_text(&mut caller, result, name)
+    })?;
     define_harmless(&mut linker)?;
     Ok(linker)
 }

@@ -51,6 +51,7 @@ pub struct Module {
     hash: String,
     methods: String,
     instance_bytes: usize,
+    initial_memory: usize,
 }
 
 /// The state that every new instance of a module has.
@@ -75,6 +76,8 @@ pub(super) struct Exports {
     pub verify: Option<ModuleExport>,
     pub restore: Option<ModuleExport>,
     pub resume: Option<ModuleExport>,
+    pub activate: Option<ModuleExport>,
+    pub end_turn: Option<ModuleExport>,
     pub stack_pointer: Option<ModuleExport>,
     /// The mutable globals.
     pub globals: Vec<ModuleExport>,
@@ -106,6 +109,9 @@ impl Module {
             optional(name, params, results)?.with_context(|| format!("it does not export the function `{name}`"))
         };
         let memory = module.get_export("memory").filter(|export| export.memory().is_some());
+        let initial_memory =
+            memory.as_ref().and_then(ExternType::memory).map_or(0, |memory| memory.minimum() * memory.page_size())
+                as usize;
         let global = |index| module.get_export_index(&global_export(index));
         use ValType::{I32, I64};
         let exports = Exports {
@@ -122,6 +128,8 @@ impl Module {
             verify: optional("verify-state", &[I32, I32], &[])?,
             restore: optional("restore", &[I32, I32], &[])?,
             resume: optional("resume", &[], &[])?,
+            activate: optional("activate-durable", &[I32, I32, I32], &[])?,
+            end_turn: optional("end-turn", &[], &[])?,
             stack_pointer: facts.stack_pointer.and_then(global),
             globals: facts.mutable_globals.iter().copied().filter_map(global).collect(),
         };
@@ -139,6 +147,7 @@ impl Module {
             hash: hex::encode(hash),
             methods: facts.methods,
             instance_bytes: facts.items * ITEM_BYTES,
+            initial_memory,
         })
     }
 
@@ -181,6 +190,11 @@ impl Module {
         self.instance_bytes
     }
 
+    /// The size of a new instance's memory.
+    pub fn initial_memory(&self) -> usize {
+        self.initial_memory
+    }
+
     /// Asks the arena to prefault regions for more instances of this module.
     pub fn expect_more(&self) {
         if let Some(baseline) = self.baseline.get() {
@@ -210,6 +224,13 @@ impl Module {
 
     pub fn has_restore(&self) -> bool {
         self.exports.restore.is_some()
+    }
+
+    pub fn check_durable(&self) -> Result<()> {
+        self.exports
+            .activate
+            .map(drop)
+            .context("its code has no `#[durable] impl Durable`, or export `activate-durable`")
     }
 
     pub fn has_stop(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Drives the real binary, for the tests and the benchmark. Whatever is not as expected panics.
 
 mod browser;
+mod client;
 mod relay;
 mod server;
 
@@ -14,6 +15,7 @@ pub use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use crate::browser::Page;
+pub use crate::client::{Client, TOKEN};
 pub use crate::relay::Relay;
 pub use crate::server::{Server, install};
 
@@ -58,7 +60,11 @@ pub fn allow_all_descriptors() {
 /// Runs a program that must succeed, and returns what it prints.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
-    Pending(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()).text()
+    begin(command).text()
+}
+
+fn begin(command: &mut Command) -> Pending {
+    Pending(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
 }
 
 /// Runs `curl`, past any proxy that the environment names.
@@ -153,6 +159,7 @@ impl Node {
         {
             command.env_remove(variable);
         }
+        command.env("WASPNEST_STORE", self.path("waspnest.db")).env("WASPNEST_HTTP_TOKEN", TOKEN);
         command.current_dir(&self.folder).env("WASPNEST_CONTROL", self.path("control")).envs(self.variables.clone());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -252,6 +259,12 @@ impl Node {
     #[track_caller]
     pub fn listening_at(&self) -> String {
         self.await_log("listening on ").rsplit(' ').next().unwrap().into()
+    }
+
+    /// The `HOST:PORT` of `--http`.
+    #[track_caller]
+    pub fn http_address(&self) -> String {
+        self.await_log("calls at http://").rsplit('/').next().unwrap().into()
     }
 
     pub fn pid(&self) -> u32 {

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-use crate::{output, root, signal, wait_for};
+use crate::{Pending, begin, output, root, signal, wait_for};
 
 /// Runs one of the scripts that install programs, and returns the folder that it prints.
 pub fn install(script: &str, args: &str) -> PathBuf {
@@ -70,6 +70,15 @@ impl Server {
 
     /// The user `tester` logs in by SCRAM with the password `p@ss wörd`. `hba` has lines for others.
     pub fn postgres(hba: &str) -> Self {
+        Self::postgres_with(hba, "fsync=off")
+    }
+
+    /// A server that waits for its disk at each commit, as one in production does.
+    pub fn postgres_that_syncs() -> Self {
+        Self::postgres_with("", "fsync=on")
+    }
+
+    fn postgres_with(hba: &str, setting: &'static str) -> Self {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("password"), "p@ss wörd").unwrap();
         // PostgreSQL refuses to run as root.
@@ -86,7 +95,7 @@ impl Server {
             .unwrap();
         let mut server = Self::new(folder, "ready to accept connections", move |_, port| {
             let mut command = program("postgres");
-            command.args(["-D", "data", "-F", "-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
+            command.args(["-D", "data", "-c", setting, "-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
             command
         });
         server.last_signal = "QUIT";
@@ -109,7 +118,11 @@ impl Server {
     /// What PostgreSQL's own client prints for a statement.
     #[track_caller]
     pub fn psql(&self, sql: &str) -> String {
-        output(postgres_program("psql").args(["-XAtc", sql, &self.postgres_url()]).env("PGCLIENTENCODING", "UTF8"))
+        self.begin_psql(sql).text()
+    }
+
+    pub fn begin_psql(&self, sql: &str) -> Pending {
+        begin(postgres_program("psql").args(["-XAtc", sql, &self.postgres_url()]).env("PGCLIENTENCODING", "UTF8"))
     }
 
     /// What Redis's own client prints for these words.

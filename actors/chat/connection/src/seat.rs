@@ -48,7 +48,7 @@ pub struct Seat {
     visit: Visit,
     socket: WebSocket,
     room: Address,
-    /// The last of that actor's lines that the client has had.
+    /// The last of the room's lines that the client has had.
     number: u64,
     watch: Task<()>,
     is_closed: bool,
@@ -117,7 +117,7 @@ impl Seat {
         };
         if room != self.room {
             _ = self.room().leave().try_send();
-            (self.room, self.number) = (room, 0);
+            (self.room, self.number) = (room, if welcome.is_durable { self.number } else { 0 });
         }
         std::mem::replace(&mut self.watch, watch(room)).cancel();
         let had = self.number;

@@ -35,7 +35,7 @@ pub trait Member {
     async fn see(&mut self, present: Present);
 }
 
-/// Both the name of a room's actor and the topic of its lines.
+/// The topic of a room's lines, and the name of its actor if that is not durable.
 pub fn global(room: &str) -> String {
     format!("@room/{room}")
 }
@@ -66,10 +66,12 @@ pub struct Line {
 pub struct Welcome {
     pub number: u64,
     pub present: Present,
-    /// The latest lines, each with its number, or zero if it is from the database.
+    /// The latest lines, each with its number, or zero if it is from the table `chat_lines`.
     pub lines: Vec<(u64, Line)>,
     /// The number of the last line that is no longer among them.
     pub forgotten: u64,
-    /// Whether there is a database.
+    /// Whether lines outlast the room's actor.
     pub is_stored: bool,
+    /// Whether their numbers do too.
+    pub is_durable: bool,
 }

@@ -1,13 +1,20 @@
-//! A room's latest lines, and their way into the database. The room never waits for that: lines queue for it.
+//! A room's latest lines. A durable room keeps them in its map.
+//!
+//! With a database, they go to the table `chat_lines` too. The room never waits for that: lines queue for it.
 
 use std::collections::VecDeque;
 
 use chat_protocol::Line;
+use waspnest_sdk::durable::Map;
 use waspnest_sdk::prelude::*;
 use waspnest_sdk::time::Instant;
 
 use crate::Hall;
 use crate::table::Table;
+
+/// The last `KEPT_LINES`, by their numbers.
+const LINES: Map<u64, Line> = Map::new("lines");
+const KEPT_LINES: u64 = 1000;
 
 const RECENT_LINES: usize = 100;
 const RECENT_BYTES: usize = 256 << 10;
@@ -34,9 +41,14 @@ pub struct History {
 }
 
 impl History {
-    pub async fn load(room: String) -> Self {
+    pub async fn load(room: String) -> Result<Self> {
         let mut history = Self { table: Table::of(room).await, ..Self::default() };
-        let Some(table) = history.table.clone() else { return history };
+        if durable::is_durable() {
+            // One more than is shown, so that the history knows of those before.
+            let latest = LINES.last(.., RECENT_LINES + 1).await?;
+            latest.into_iter().rev().for_each(|(number, line)| history.remember(number, line));
+        }
+        let Some(table) = history.table.clone() else { return Ok(history) };
         match table.latest(RECENT_LINES, RECENT_BYTES).await {
             Ok(lines) => history.add_earlier(lines),
             Err(error) => {
@@ -44,11 +56,11 @@ impl History {
                 task::spawn(keep_loading(table));
             }
         }
-        history
+        Ok(history)
     }
 
     pub fn is_stored(&self) -> bool {
-        self.table.is_some()
+        durable::is_durable() || self.table.is_some()
     }
 
     pub fn is_worth_waiting_for(&self) -> bool {
@@ -60,7 +72,11 @@ impl History {
         (self.recent.iter().cloned().collect(), self.forgotten)
     }
 
-    pub fn add(&mut self, number: u64, line: Line) {
+    pub fn add(&mut self, number: u64, line: Line) -> Result<()> {
+        if durable::is_durable() {
+            LINES.insert(&number, &line)?;
+            number.checked_sub(KEPT_LINES).map_or(Ok(()), |old| LINES.remove(&old))?;
+        }
         if let Some(table) = &self.table {
             if self.unstored.is_empty() {
                 task::spawn(keep_storing(table.clone()));
@@ -72,6 +88,11 @@ impl History {
                 warn!("a line is not stored: the database is too far behind");
             }
         }
+        self.remember(number, line);
+        Ok(())
+    }
+
+    fn remember(&mut self, number: u64, line: Line) {
         self.recent_bytes += line.text.len();
         self.recent.push_back((number, line));
         self.trim();

@@ -1,10 +1,11 @@
-//! One room. It puts what its members say in one order, and publishes that. It ends when they have all left.
+//! One room. It puts what its members say in one order, and publishes that. It leaves memory when they have all left.
 
 mod history;
 mod members;
 mod table;
 
 use chat_protocol::{Line, MemberRef, Present, Room, TEXT_BYTES, Welcome, global, presence};
+use serde::{Deserialize, Serialize};
 use waspnest_sdk::prelude::*;
 use waspnest_sdk::{Target, sender, system, time};
 
@@ -13,27 +14,39 @@ use crate::members::Members;
 
 const MAX_MEMBERS: usize = 10_000;
 
+#[derive(Default, Serialize, Deserialize)]
 struct Hall {
-    name: String,
     last_line: u64,
+    #[serde(skip)]
+    name: String,
+    /// If the actor ends, its members see that and join again.
+    #[serde(skip)]
     members: Members,
     /// Whether a task is about to publish who is there.
+    #[serde(skip)]
     has_news: bool,
+    #[serde(skip)]
     history: History,
+}
+
+#[durable]
+impl Durable for Hall {
+    async fn activate(&mut self) -> Result<()> {
+        self.open(durable::key()).await
+    }
 }
 
 #[actor(Room)]
 impl Actor for Hall {
-    type Args = String;
+    /// The name of a room that is not durable.
+    type Args = Option<String>;
 
-    async fn init(name: String) -> Result<Self> {
-        // Whoever asked for this room may never come.
-        task::spawn(async {
-            sleep(Duration::from_secs(10)).await;
-            Self::this().with(Self::close_if_empty).await;
-        });
-        let history = History::load(name.clone()).await;
-        Ok(Self { name, last_line: 0, members: Members::default(), has_news: false, history })
+    async fn init(name: Option<String>) -> Result<Self> {
+        let mut hall = Self::default();
+        if let Some(name) = name {
+            hall.open(name).await?;
+        }
+        Ok(hall)
     }
 
     async fn stop(&mut self) {
@@ -42,6 +55,16 @@ impl Actor for Hall {
 }
 
 impl Hall {
+    async fn open(&mut self, name: String) -> Result<()> {
+        // Whoever asked for this room may never come.
+        task::spawn(async {
+            sleep(Duration::from_secs(10)).await;
+            Self::this().with(Self::close_if_empty).await;
+        });
+        (self.history, self.name) = (History::load(name.clone()).await?, name);
+        Ok(())
+    }
+
     /// Telling each member of each change would make a crowd's arrival quadratic. So the larger the room, the more
     /// changes go in one message.
     fn announce_members(&mut self) {
@@ -86,7 +109,8 @@ impl Room for Hall {
             self.announce_members();
         }
         let ((lines, forgotten), present) = (self.history.recent(), self.members.present());
-        Ok(Welcome { number: self.last_line, present, lines, forgotten, is_stored: self.history.is_stored() })
+        let (is_stored, is_durable) = (self.history.is_stored(), durable::is_durable());
+        Ok(Welcome { number: self.last_line, present, lines, forgotten, is_stored, is_durable })
     }
 
     async fn leave(&mut self) {
@@ -102,8 +126,7 @@ impl Room for Hall {
         let line = Line { id: (system::random() >> 11) as i64, time, name: name.clone(), text };
         MemberRef::at(global(&self.name)).hear(self.last_line + 1, line.clone()).publish()?;
         self.last_line += 1;
-        self.history.add(self.last_line, line);
-        Ok(())
+        self.history.add(self.last_line, line)
     }
 
     async fn present(&self) -> Present {

@@ -13,6 +13,7 @@ use crate::cluster::{Command, Peer, RemoteChild, Spawn};
 use crate::delivery::Awaiting;
 use crate::routing::Location;
 use crate::runtime::context::Context;
+use crate::runtime::durable::Held;
 use crate::runtime::spawn::{self, NewActor};
 use crate::sandbox::host::{Actors, Wait};
 use crate::supervision::Supervisor;
@@ -92,17 +93,24 @@ impl<'a> Request<'a> {
             let (name, _descent) =
                 (name.filter(|name| is_global(name)).map(String::from), Some(kin.count_child(&owner.role)?));
             let child = RemoteChild { parent: owner.address, name, is_linked, _descent };
-            Ok((runtime.delivery().spawn_on(peer, owner.sender(), spawn, args.body, child)?, ()))
+            Ok((runtime.delivery().commands().spawn_on(peer, owner.sender(), spawn, args.body, child)?, ()))
         })
     }
 }
 
-fn command(context: &Context, whom: Target<'_>, command: Command) -> Outcome {
-    context.runtime.delivery().command(context.owner.sender(), &context.owner.role.grants, whom, command)
+fn command(context: &mut Context, whom: Target<'_>, command: Command) -> Outcome {
+    if !context.outbox.is_direct() {
+        return Held(context).command(whom, command);
+    }
+    context.runtime.delivery().commands().command(context.owner.sender(), &context.owner.role.grants, whom, command)
 }
 
 impl Actors for Context {
     fn spawn(&mut self, module: &str, name: &str, args: Payload<'_>, settings: &[(u32, u64)], wait: Wait) -> Outcome {
+        if self.durable.is_some() {
+            return Err(Status::INVALID
+                .because("a durable actor cannot have children: call an ordinary actor that spawns them"));
+        }
         let request = Request::read(module, name, args, settings)?;
         let permission =
             if request.node.is_some() { Permission::SpawnRemote(module) } else { Permission::Spawn(module) };

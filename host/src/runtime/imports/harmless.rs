@@ -1,7 +1,5 @@
 //! The imports that have no effect outside the actor, but for the log.
 
-use std::time::SystemTime;
-
 use crate::actor::address::Address;
 use crate::actor::failure::{Exit, Outcome, Reason, Status};
 use crate::actor::grants::Permission;
@@ -10,9 +8,6 @@ use crate::log::{Level, Speaker};
 use crate::routing::Location;
 use crate::runtime::context::Context;
 use crate::sandbox::host::Harmless;
-
-/// A simulation starts with the year 2000.
-const SIMULATED_EPOCH: u64 = 946_684_800 * clock::SECOND;
 
 impl Harmless for Context {
     fn me(&self) -> Address {
@@ -58,10 +53,7 @@ impl Harmless for Context {
     }
 
     fn wall_time(&self) -> u64 {
-        if clock::is_virtual() {
-            return SIMULATED_EPOCH.saturating_add(clock::now());
-        }
-        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+        clock::wall_time()
     }
 
     fn random(&self) -> Result<u64, Exit> {

@@ -6,6 +6,7 @@ use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::name;
 use crate::application::Role;
 use crate::runtime::context::Context;
+use crate::runtime::durable::Held;
 use crate::sandbox::host::{Mail, Topics, Wait};
 
 /// The option of `mail.call` by which the caller says that it holds its mail until the answer comes.
@@ -22,6 +23,9 @@ impl Mail for Context {
     #[inline(always)]
     fn send(&mut self, to: Target<'_>, message: Payload<'_>) -> Outcome {
         check_size(&self.owner.role, message)?;
+        if !self.outbox.is_direct() {
+            return Held(self).send(to, message);
+        }
         let (_, woken) = self.runtime.delivery().post(self.owner.sender(), None, to, message)?;
         self.follow(woken);
         Ok(())
@@ -29,6 +33,9 @@ impl Mail for Context {
 
     fn send_when_room(&mut self, to: Target<'_>, message: Payload<'_>, wait: Wait) -> Outcome {
         check_size(&self.owner.role, message)?;
+        if !self.outbox.is_direct() {
+            return Held(self).send_when_room(to, message, wait);
+        }
         let delivery = self.runtime.delivery();
         let woken = self
             .resources
@@ -48,6 +55,9 @@ impl Mail for Context {
             return Err(Status::DEADLOCK.because("an exclusive handler cannot call its own actor"));
         }
         check_size(&self.owner.role, request)?;
+        if !self.outbox.is_direct() {
+            return Held(self).call(to, request, wait);
+        }
         let woken = self.resources.calls.start(
             &mut self.owner,
             wait,
@@ -61,6 +71,10 @@ impl Mail for Context {
     #[inline(always)]
     fn reply(&mut self, request: u64, answer: Payload<'_>) -> Outcome {
         let (delivery, ticket) = (self.runtime.delivery(), self.resources.requests.take(&mut self.owner, request)?);
+        if !self.outbox.is_direct() {
+            let answer = check_size(&self.owner.role, answer).map(|()| answer);
+            return Held(self).answer(ticket, Kind::Reply, answer);
+        }
         check_size(&self.owner.role, answer).inspect_err(|failure| delivery.fail(ticket, self.address(), failure))?;
         self.follow(delivery.reply(ticket, self.address(), answer));
         Ok(())
@@ -71,6 +85,9 @@ impl Mail for Context {
         let ticket = self.resources.requests.take(&mut self.owner, request)?;
         let own = [Status::REPLY_DROPPED, Status::BAD_ARGUMENTS, Status::UNKNOWN_METHOD];
         let status = if own.contains(&error) { error } else { Status::FAILED };
+        if !self.outbox.is_direct() {
+            return Held(self).answer(ticket, Kind::Failure, Ok(Payload { format: status.0, body: text.as_bytes() }));
+        }
         let failure = Envelope::new(Kind::Failure, self.address(), ticket.call.0, status.0, text.as_bytes());
         self.follow(self.runtime.delivery().answer(ticket.caller, failure));
         Ok(())
@@ -89,6 +106,9 @@ impl Topics for Context {
     fn publish(&mut self, topic: &str, message: Payload<'_>) -> Outcome {
         check_size(&self.owner.role, message)?;
         name::check(topic)?;
+        if !self.outbox.is_direct() {
+            return Held(self).publish(topic, message);
+        }
         self.runtime.delivery().publish(self.owner.sender(), topic, message)
     }
 }

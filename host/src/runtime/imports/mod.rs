@@ -7,3 +7,4 @@ mod harmless;
 mod mail;
 mod resources;
 mod sockets;
+mod storage;

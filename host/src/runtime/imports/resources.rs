@@ -2,7 +2,7 @@
 
 use crate::actor::address::Target;
 use crate::actor::envelope::CallId;
-use crate::actor::failure::{Failure, Outcome};
+use crate::actor::failure::{Failure, Outcome, Status};
 use crate::cluster::Query;
 use crate::delivery::{Awaiting, OnLoss, TimerId};
 use crate::runtime::context::Context;
@@ -19,9 +19,14 @@ impl Watches for Context {
     }
 }
 
+fn check_may_have_names(context: &Context) -> Outcome {
+    context.durable.as_ref().map_or(Ok(()), |_| Err(Status::INVALID.because("a durable actor has no name but its key")))
+}
+
 /// These answer by envelope, since another node may have a say.
 impl Names for Context {
     fn register(&mut self, name: &str, wait: Wait) -> Outcome {
+        check_may_have_names(self)?;
         let names = &mut self.resources.names;
         self.resources
             .calls
@@ -29,10 +34,12 @@ impl Names for Context {
     }
 
     fn unregister(&mut self, name: &str) -> Outcome {
+        check_may_have_names(self)?;
         self.resources.names.unregister(&mut self.owner, name, self.runtime.application().is_singleton(name))
     }
 
     fn on_loss(&mut self, name: &str, action: u32, tag: u64) -> Outcome {
+        check_may_have_names(self)?;
         let (services, address) = (self.owner.services, self.address());
         let set = |action| services.naming.set_on_loss(&services.delivery, name, address, action);
         match action {
@@ -49,7 +56,7 @@ impl Names for Context {
 
     fn lookup(&mut self, name: &str, wait: Wait) -> Outcome {
         self.resources.calls.start(&mut self.owner, wait, |owner, call| {
-            Ok((owner.delivery().query(owner.sender(), call, Target::Name(name), Query::Address, &[])?, ()))
+            Ok((owner.delivery().commands().query(owner.sender(), call, Target::Name(name), Query::Address, &[])?, ()))
         })
     }
 }

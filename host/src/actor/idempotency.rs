@@ -1,0 +1,48 @@
+//! The body of a message or request that carries an idempotency key: `keyed` among the formats of `wit/`.
+
+use sha2::{Digest, Sha256};
+
+use super::envelope::Payload;
+use super::failure::{Outcome, Status};
+
+pub struct Keyed<'a> {
+    pub key: &'a [u8],
+    pub inner: Payload<'a>,
+}
+
+fn bad_key<T>() -> Outcome<T> {
+    Err(Status::INVALID.because("an idempotency key has 1 to 255 bytes"))
+}
+
+impl<'a> Keyed<'a> {
+    pub fn encode(&self) -> Outcome<Vec<u8>> {
+        let Ok(len @ 1..) = u8::try_from(self.key.len()) else { return bad_key() };
+        Ok([&[len], self.key, &self.inner.format.to_le_bytes(), self.inner.body].concat())
+    }
+
+    pub fn decode(body: &'a [u8]) -> Outcome<Self> {
+        let split = || {
+            let (&len, rest) = body.split_first().filter(|&(&len, _)| len > 0)?;
+            let (key, rest) = rest.split_at_checked(len.into())?;
+            let (format, body) = rest.split_first_chunk()?;
+            Some(Self { key, inner: Payload { format: u32::from_le_bytes(*format), body } })
+        };
+        split().map_or_else(bad_key, Ok)
+    }
+
+    /// Tells a repeat from another use of the same key. Stores keep it, so it can never change.
+    pub fn fingerprint(&self, is_request: bool) -> i64 {
+        let hasher = Sha256::new().chain_update([u8::from(is_request)]).chain_update(self.inner.format.to_le_bytes());
+        let digest = hasher.chain_update(self.inner.body).finalize();
+        digest.first_chunk().copied().map_or(0, i64::from_le_bytes)
+    }
+}
+
+#[test]
+fn a_keyed_body_reads_back_and_no_part_of_its_head_does() {
+    let body = Keyed { key: b"k1", inner: Payload { format: 7, body: b"" } }.encode().unwrap();
+    let Keyed { key, inner } = Keyed::decode(&body).unwrap();
+    assert_eq!((key, inner.format, inner.body), (&b"k1"[..], 7, &b""[..]));
+    assert!((0..body.len()).all(|len| Keyed::decode(&body[..len]).is_err()));
+    assert!([0, 256].iter().all(|&len| Keyed { key: &vec![b'k'; len], inner }.encode().is_err()));
+}

@@ -1,0 +1,138 @@
+//! The way from durable actors to the writer, and back.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::actor::address::Address;
+use crate::actor::failure::Outcome;
+use crate::actor::key::Key;
+use crate::store::{Changes, Epoch, Found, Read};
+
+/// One transaction takes at most this many jobs, and no further one once it has this many bytes.
+const BATCH_JOBS: usize = 1024;
+const BATCH_BYTES: usize = 4 << 20;
+
+/// What one activation of an actor shares with the writer.
+pub struct Handle {
+    pub key: Key,
+    pub address: Address,
+    /// The epoch under which the actor was loaded, or zero before that. Only the writer touches it.
+    epoch: AtomicI64,
+    done: Mutex<Option<Done>>,
+}
+
+impl Handle {
+    pub fn new(key: Key, address: Address) -> Arc<Self> {
+        Arc::new(Self { key, address, epoch: AtomicI64::new(0), done: Mutex::default() })
+    }
+
+    pub(super) fn epoch(&self) -> Option<Epoch> {
+        Some(self.epoch.load(Relaxed)).filter(|&epoch| epoch != 0)
+    }
+
+    pub(super) fn set_epoch(&self, epoch: Epoch) {
+        self.epoch.store(epoch, Relaxed);
+    }
+
+    pub(super) fn finish(&self, done: Done) {
+        *self.done.lock() = Some(done);
+    }
+
+    pub fn take_done(&self) -> Option<Done> {
+        self.done.lock().take()
+    }
+}
+
+/// An actor's first job loads it, and has no commit.
+pub struct Job {
+    pub handle: Arc<Handle>,
+    pub commit: Option<Changes>,
+    /// The size of the commit.
+    pub bytes: usize,
+    /// These see the commit.
+    pub reads: Vec<Read>,
+}
+
+pub struct Done {
+    /// The size of the actor's map, if the commit has changed it. After a failure, the activation must end.
+    pub committed: Outcome<Option<usize>>,
+    /// One for each read, unless the commit has failed.
+    pub found: Vec<Outcome<Found>>,
+}
+
+/// What the writer has to attend to.
+#[derive(Default)]
+pub struct Batch {
+    pub(super) jobs: VecDeque<Job>,
+    /// Whether the cluster's members have changed, and so the owners of shards.
+    pub(super) is_regrouped: bool,
+    /// Whether something other than this node's actors has made work due.
+    pub(super) wants_sweep: bool,
+    pub(super) is_closed: bool,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    waiting: Mutex<Batch>,
+    changed: Condvar,
+    /// How many transactions have written to the store.
+    pub(super) syncs: AtomicU64,
+}
+
+impl Queue {
+    fn change(&self, change: impl FnOnce(&mut Batch)) {
+        change(&mut self.waiting.lock());
+        self.changed.notify_one();
+    }
+
+    pub fn push(&self, job: Job) {
+        self.change(|waiting| waiting.jobs.push_back(job));
+    }
+
+    pub fn regroup(&self) {
+        self.change(|waiting| waiting.is_regrouped = true);
+    }
+
+    pub fn sweep_now(&self) {
+        self.change(|waiting| waiting.wants_sweep = true);
+    }
+
+    /// Has the writer end, and let go of the store.
+    pub fn close(&self) {
+        self.change(|waiting| waiting.is_closed = true);
+    }
+
+    pub fn syncs(&self) -> u64 {
+        self.syncs.load(Relaxed)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.lock().is_empty()
+    }
+
+    /// Takes the oldest jobs. If there is nothing to take, it first waits for at most `patience`.
+    pub fn take(&self, patience: Duration) -> Batch {
+        let mut waiting = self.waiting.lock();
+        if waiting.is_empty() && !patience.is_zero() {
+            self.changed.wait_for(&mut waiting, patience);
+        }
+        let mut bytes = 0;
+        let fits = |job: &&Job| {
+            bytes += job.bytes;
+            bytes - job.bytes < BATCH_BYTES
+        };
+        let count = waiting.jobs.iter().take(BATCH_JOBS).take_while(fits).count();
+        let rest = waiting.jobs.split_off(count);
+        std::mem::replace(&mut waiting, Batch { jobs: rest, ..Batch::default() })
+    }
+}
+
+impl Batch {
+    fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && !(self.is_regrouped || self.wants_sweep || self.is_closed)
+    }
+}

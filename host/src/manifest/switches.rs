@@ -1,0 +1,60 @@
+//! The keys `durable` and `expose`, which take `true`, `false` or something more.
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Durability {
+    #[default]
+    No,
+    Yes,
+    /// The module is an ordinary one in a cluster that has no shared store.
+    WherePossible,
+}
+
+/// The methods that `--http` lets requests reach.
+#[derive(Clone, Default, PartialEq)]
+pub enum Exposure {
+    #[default]
+    None,
+    All,
+    Methods(Vec<String>),
+}
+
+impl Exposure {
+    pub fn allows(&self, method: &str) -> bool {
+        match self {
+            Self::None => false,
+            Self::All => true,
+            Self::Methods(methods) => methods.iter().any(|known| known == method),
+        }
+    }
+}
+
+/// Text counts too, so that `${VAR}` can stand for either.
+fn switch(value: &Value) -> Option<bool> {
+    value.as_bool().or_else(|| value.as_str()?.trim().parse().ok())
+}
+
+impl<'de> Deserialize<'de> for Durability {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(from)?;
+        match switch(&value) {
+            Some(is_on) => Ok(if is_on { Self::Yes } else { Self::No }),
+            None if value == "where-possible" => Ok(Self::WherePossible),
+            None => Err(de::Error::custom(format!("expected true, false or \"where-possible\", found `{value}`"))),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Exposure {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(from)?;
+        match switch(&value) {
+            Some(is_on) => Ok(if is_on { Self::All } else { Self::None }),
+            None => Vec::deserialize(&value)
+                .map(Self::Methods)
+                .map_err(|_| de::Error::custom(format!("expected true, false or a list of methods, found `{value}`"))),
+        }
+    }
+}

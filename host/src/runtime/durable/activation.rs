@@ -1,0 +1,181 @@
+//! What a durable actor has beyond an ordinary one, and its dealings with the writer.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::ending::Ending;
+use crate::actor::address::Address;
+use crate::actor::budget::Charge;
+use crate::actor::envelope::{CallId, Payload, Ticket, format};
+use crate::actor::failure::{Failure, Outcome, Status};
+use crate::actor::key::Key;
+use crate::application::Role;
+use crate::durable::{Agenda, Done, Handle, Intake, Item, Job, Journal, Scan};
+use crate::net::SocketId;
+use crate::runtime::Runtime;
+use crate::store::{Found, Range, Read, State};
+
+/// How many reads of its map an actor can have waiting, and how many of them go with one job.
+const MAX_RANGES: usize = 1024;
+const RANGES_IN_A_JOB: usize = 8;
+
+pub(super) enum Stage {
+    /// The store has yet to be asked for the actor.
+    New,
+    Loading,
+    /// The actor starts with this state, once there is memory for it.
+    Loaded(Option<State>),
+    /// The guest has been called. The lifecycle knows how far it has got.
+    Started,
+    /// The instance is gone, and the last commits are awaited.
+    Ending(Box<Ending>),
+}
+
+/// Who waits for one read of the job in flight.
+enum Asker {
+    Load,
+    Range(CallId, Range),
+    Intake,
+    Agenda,
+}
+
+pub struct Activation {
+    pub handle: Arc<Handle>,
+    pub journal: Journal,
+    pub agenda: Agenda,
+    pub(super) intake: Intake,
+    pub(super) stage: Stage,
+    /// Whether the key has nothing in the store, and the actor has handled nothing. The state from `init` is not stored
+    /// until it has, so that merely looking for a key does not make it.
+    pub(super) is_blank: bool,
+    /// Whether another node can take the key, so that even a turn that changes nothing must ask the store.
+    is_shared: bool,
+    /// The reads of the map that the store has yet to be asked for.
+    ranges: VecDeque<(CallId, Range)>,
+    /// `Some` while a job is with the writer.
+    askers: Option<Vec<Asker>>,
+    /// The sockets that the actor has connected itself. Writing to one is like a call.
+    pub clients: FxHashSet<SocketId>,
+    /// When the actor stops waiting for memory to start in, or for its handlers to end before it stops.
+    pub(super) patience_ends: Option<u64>,
+    /// Why the open turn must be discarded, although the guest has not trapped.
+    pub(super) abort: Option<String>,
+    pub(super) starting: Option<Arc<()>>,
+}
+
+impl Activation {
+    pub(super) fn new(key: Key, address: Address, role: &Role, is_shared: bool, starting: Arc<()>) -> Self {
+        Self {
+            handle: Handle::new(key, address),
+            journal: Journal::new(Charge::none(&role.family.memory)),
+            agenda: Agenda::default(),
+            intake: Intake::default(),
+            stage: Stage::New,
+            is_blank: false,
+            is_shared,
+            ranges: VecDeque::new(),
+            askers: None,
+            clients: FxHashSet::default(),
+            patience_ends: None,
+            abort: None,
+            starting: Some(starting),
+        }
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.handle.key
+    }
+
+    /// Whether nothing is with the store, or waits to go there.
+    pub(super) fn is_settled(&self) -> bool {
+        self.askers.is_none() && self.journal.is_settled()
+    }
+
+    /// Whether the actor has started, and has nothing in hand.
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self.stage, Stage::Started) && self.is_settled() && self.intake.is_empty() && self.agenda.is_idle()
+    }
+
+    pub fn read_range(&mut self, call: CallId, range: Range) -> Outcome {
+        if self.ranges.len() >= MAX_RANGES {
+            return Err(Status::LIMIT.because(format!("an actor can have {MAX_RANGES} reads of its map waiting")));
+        }
+        self.ranges.push_back((call, range));
+        Ok(())
+    }
+
+    /// Gives the writer all that waits for it, unless it has a job of this actor already.
+    pub(super) fn submit(&mut self, runtime: &Runtime, is_turn_open: bool) {
+        if self.askers.is_some() {
+            return;
+        }
+        let (commit, bytes) = self.journal.take_commit(self.is_shared).unzip();
+        let mut reads = Vec::new();
+        if matches!(self.stage, Stage::New) {
+            self.stage = Stage::Loading;
+            reads.push((Asker::Load, Read::Actor));
+        }
+        if !matches!(self.stage, Stage::Ending(_)) {
+            let ranges = self.ranges.drain(..self.ranges.len().min(RANGES_IN_A_JOB));
+            reads.extend(ranges.map(|(call, range)| (Asker::Range(call, range.clone()), Read::Entries(range))));
+            reads.extend(self.intake.take_lookups().map(|key| (Asker::Intake, Read::Record(key))));
+            if !is_turn_open && self.agenda.begin_fetch() {
+                reads.push((Asker::Agenda, Read::Work));
+            }
+        }
+        if commit.is_some() || !reads.is_empty() {
+            let (askers, reads) = reads.into_iter().unzip();
+            self.askers = Some(askers);
+            runtime.keys.queue.push(Job { handle: self.handle.clone(), commit, bytes: bytes.unwrap_or(0), reads });
+        }
+    }
+
+    /// Takes in the outcome of the job in flight, if that has come. After an error, the activation must end.
+    pub(super) fn collect(&mut self, runtime: &Runtime) -> Outcome {
+        let Some(Done { committed, found }) = self.askers.as_ref().and_then(|_| self.handle.take_done()) else {
+            return Ok(());
+        };
+        let askers = self.askers.take().unwrap_or_default();
+        self.journal.confirm(committed?);
+        if matches!(self.stage, Stage::Ending(_)) {
+            return Ok(());
+        }
+        askers.into_iter().zip(found).try_for_each(|(asker, found)| self.take_found(runtime, asker, found))
+    }
+
+    fn take_found(&mut self, runtime: &Runtime, asker: Asker, found: Outcome<Found>) -> Result<(), Failure> {
+        let (delivery, caller) = (runtime.delivery(), self.handle.address);
+        match (asker, found) {
+            (_, Ok(Found::Actor(stored))) => {
+                self.is_blank = stored.state.is_none();
+                self.stage = Stage::Loaded(self.journal.load(stored));
+            }
+            (Asker::Range(call, range), Ok(Found::Entries(page))) => match self.journal.overlay(range, page) {
+                Scan::Continue(rest) => self.ranges.push_front((call, rest)),
+                Scan::Reply(body) => {
+                    let page = Payload { format: format::RAW, body: &body };
+                    delivery.local.wake(delivery.reply(Ticket { caller, call }, caller, page));
+                }
+            },
+            (_, Ok(Found::Entries(_))) => unreachable!("only a range asks for entries"),
+            (_, Ok(Found::Record(record))) => self.intake.note_record(Ok(record)),
+            (_, Ok(Found::Work { due, has_more })) => {
+                self.agenda.end_fetch(due.len(), has_more);
+                due.into_iter().for_each(|work| self.intake.push(Item::Work(work)));
+            }
+            (Asker::Load, Err(failure)) => return Err(failure),
+            (Asker::Range(call, _), Err(failure)) => delivery.fail(Ticket { caller, call }, caller, &failure),
+            (Asker::Intake, Err(failure)) => self.intake.note_record(Err(failure)),
+            // The next sweep nudges the actor again.
+            (Asker::Agenda, Err(_)) => self.agenda.end_fetch(0, false),
+        }
+        Ok(())
+    }
+
+    /// For a simulated crash: the job in flight has been dropped, or its outcome is never learnt.
+    pub(super) fn forget_job(&mut self) {
+        self.askers = None;
+    }
+}

@@ -1,0 +1,180 @@
+//! The end of an activation, in two steps. The instance goes at once. The rest stays until the turns that had ended are
+//! committed and their effects have left, and only then can the key be activated again.
+
+use super::activation::Stage;
+use super::effects::{Effect, STORE};
+use super::turn::activation;
+use crate::actor::address::Target;
+use crate::actor::envelope::{Envelope, Kind, Payload, Ticket, format};
+use crate::actor::failure::{Exit, Failure, Reason, Status};
+use crate::actor::key::Key;
+use crate::delivery::Sender;
+use crate::durable::millis;
+use crate::lifecycle::Phase;
+use crate::runtime::context::Context;
+use crate::runtime::token::{NoInstance, RunToken};
+use crate::runtime::{Runtime, reaper};
+use crate::sandbox::host::Host;
+use crate::store::{Retry, Verdict};
+
+/// The stored cause of failed work is cut to this many characters.
+const CAUSE_LENGTH: usize = 1000;
+
+pub(super) enum Cause {
+    /// The guest has ended, or has been killed. Its open turn is discarded, and earlier turns are kept.
+    Exit(Exit),
+    /// A load or a commit has failed. All turns that are not known to be committed are discarded.
+    Store(Failure),
+    /// A simulation has crashed.
+    Crash,
+}
+
+pub(super) struct Ending {
+    exit: Exit,
+    /// The callers whose answers have been discarded.
+    callers: Vec<Ticket>,
+    /// What the callers get whose requests have begun. By default, they learn of the exit.
+    failure: Option<Failure>,
+    /// What the mail gets that has not begun, if the next activation would fare no better with it.
+    refusal: Option<Failure>,
+}
+
+pub(super) fn begin(token: RunToken, cause: Cause) -> RunToken {
+    // The exit is in `cause`.
+    let (context, _) = *token.end(Reason::Stopped.because(""));
+    begin_without_instance(context, cause)
+}
+
+/// An actor that is ending already can come here again, if its last commit fails.
+pub(super) fn begin_without_instance(mut context: Context, cause: Cause) -> RunToken {
+    context.end_callback();
+    if std::mem::take(&mut context.is_listed) {
+        context.runtime.awake.remove(context.address(), context.meters());
+    }
+    let earlier = std::mem::replace(&mut activation(&mut context).stage, Stage::Started);
+    let is_loaded = !matches!(earlier, Stage::New | Stage::Loading);
+    let mut ending = match cause {
+        Cause::Exit(exit) => discard_turn(&mut context, exit),
+        Cause::Store(failure) => discard_all(&mut context, failure, is_loaded),
+        Cause::Crash => {
+            activation(&mut context).forget_job();
+            let crash = Status::OUTCOME_UNKNOWN.because("the node has crashed");
+            Ending { exit: Reason::Stopped.because(""), ..discard_all(&mut context, crash, false) }
+        }
+    };
+    if let Stage::Ending(mut earlier) = earlier {
+        ending.callers.append(&mut earlier.callers);
+        ending.refusal = ending.refusal.or(earlier.refusal);
+    }
+    let activation = activation(&mut context);
+    (activation.stage, activation.starting) = (Stage::Ending(Box::new(ending)), None);
+    RunToken::asleep(context, NoInstance::Unborn)
+}
+
+fn callers_of(effects: Vec<Effect>) -> Vec<Ticket> {
+    effects.iter().filter_map(Effect::caller).collect()
+}
+
+/// Also counts a try of the stored work that has come to nothing.
+fn discard_turn(context: &mut Context, exit: Exit) -> Ending {
+    let Context { durable: Some(activation), outbox, owner, lifecycle, .. } = context else { unreachable!() };
+    let is_killed = matches!(exit.reason, Reason::Killed);
+    // An actor that exits while it starts would never get to its mail either.
+    let cannot_start = !is_killed && matches!(lifecycle.phase(), Phase::Starting);
+    let unfinished = activation.agenda.unfinished(&activation.journal);
+    let callers = callers_of(outbox.discard_turn());
+    activation.journal.discard_turn();
+
+    let tried: Vec<_> = match exit.reason {
+        _ if cannot_start => Vec::from_iter((!activation.agenda.is_idle()).then_some(None)),
+        // The work is simply due still.
+        Reason::Stopped => Vec::new(),
+        _ => unfinished.into_iter().map(Some).collect(),
+    };
+    if !tried.is_empty() {
+        let limits = &owner.role.limits;
+        let retry = Retry { max_tries: limits.tries.0 as i64, delay: millis(limits.retry_delay.0).min(1 << 40) };
+        let cause = format!("{:.CAUSE_LENGTH$}", exit.to_string());
+        tried.into_iter().for_each(|id| activation.journal.judge(Verdict::Failed { id, cause: cause.clone(), retry }));
+        activation.journal.end_turn(outbox.end_turn());
+    }
+    let refusal =
+        cannot_start.then(|| Status::DIED.because(format!("cannot activate {}: it {exit}", activation.key())));
+    Ending { exit, callers, failure: None, refusal }
+}
+
+fn discard_all(context: &mut Context, failure: Failure, passes_mail_on: bool) -> Ending {
+    let journal = &mut activation(context).journal;
+    journal.discard_all();
+    let committed = journal.committed();
+    let callers = callers_of(context.outbox.discard_after(committed));
+    let has_moved = failure.status() == Status::UNAVAILABLE;
+    let exit = if has_moved { Reason::Stopped } else { Reason::Failed }.because(failure.text());
+    Ending { exit, callers, refusal: (!passes_mail_on && !has_moved).then(|| failure.clone()), failure: Some(failure) }
+}
+
+/// All that the actor has committed is settled. Passes its mail on, and reaps it.
+pub(super) fn finish(token: RunToken) {
+    let (mut context, _) = *token.end(Reason::Stopped.because(""));
+    let (runtime, address) = (context.runtime, context.address());
+    let activation = *context.durable.take().expect("only a durable actor comes here");
+    let (key, has_work) = (activation.key().clone(), !activation.agenda.is_idle());
+    let Stage::Ending(ending) = activation.stage else { unreachable!("the actor is ending") };
+    let Ending { exit, mut callers, failure, refusal } = *ending;
+
+    // Senders that find the mailbox closed wait for this lock, so their mail goes behind what is passed on.
+    let lock = runtime.keys.lock(&key);
+    runtime.registry().names.unregister(key.name(), address);
+    let (queued, in_line) = runtime.registry().slot(address).mailbox.close();
+    let nudge = has_work.then(|| Envelope::new(Kind::Message, address, 0, format::NUDGE, &[]));
+    let mut mail: Vec<_> = activation.intake.into_mail().chain(queued).chain(nudge).collect();
+    mail.retain(|envelope| envelope.kind.is_bounded());
+    let refusal = refusal.or_else(|| pass_to_successor(runtime, &key, &mut mail));
+    drop(lock);
+
+    let is_nudge = |envelope: &Envelope| envelope.kind == Kind::Message && envelope.format == format::NUDGE;
+    for envelope in mail.iter().filter(|envelope| !is_nudge(envelope)) {
+        let Some(failure) = refusal.clone().or_else(|| forward(runtime, &key, envelope)) else { continue };
+        match envelope.kind {
+            Kind::Request => runtime.delivery().fail(envelope.ticket(), address, &failure),
+            _ => runtime.local().count_dead_letters(1, &failure),
+        }
+    }
+    let full = Status::MAILBOX_FULL.because(format!("the mailbox of {key} is full"));
+    in_line.iter().for_each(|waiting| runtime.delivery().fail(waiting.ticket(), address, &full));
+
+    callers.extend(context.resources.cancel(&mut context.owner));
+    let failure = failure.unwrap_or_else(|| Status::DIED.because(format!("{key} died: {exit}")));
+    reaper::reap(context, &exit);
+    callers.retain(|ticket| ticket.caller != STORE);
+    callers.into_iter().for_each(|ticket| runtime.delivery().fail(ticket, address, &failure));
+}
+
+/// Activates the key again for `mail`, if it is still this node's. Returns why the mail that is left cannot go anywhere.
+fn pass_to_successor(runtime: &'static Runtime, key: &Key, mail: &mut Vec<Envelope>) -> Option<Failure> {
+    if mail.is_empty() || !runtime.delivery().router.owns(key) {
+        return None;
+    }
+    let mut successor = match runtime.keys.create(runtime, key) {
+        Ok(successor) => successor,
+        Err(failure) => return Some(failure),
+    };
+    let address = successor.address();
+    runtime.registry().slot(address).mailbox.inherit(address, mail);
+    runtime.local().scheduler.submit(successor);
+    Some(Status::MAILBOX_FULL.because(format!("the mailbox of {key} is full")))
+}
+
+/// Sends mail that never ran to the key's new node. Returns why it cannot go there.
+fn forward(runtime: &Runtime, key: &Key, envelope: &Envelope) -> Option<Failure> {
+    let delivery = runtime.delivery();
+    // A node speaks only for its own actors.
+    if !delivery.router.is_local(envelope.source) {
+        return Some(Status::UNAVAILABLE.because(format!("{key} has moved to another node")));
+    }
+    let from = Sender { address: envelope.source, ..delivery.operator() };
+    let (call, payload) = (envelope.ticket().call, Payload { format: envelope.format, body: &envelope.body });
+    let posted =
+        delivery.post(from, (envelope.kind == Kind::Request).then_some(call), Target::Name(key.name()), payload);
+    posted.map(|(_, woken)| delivery.local.wake(woken)).err()
+}

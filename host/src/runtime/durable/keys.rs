@@ -1,0 +1,184 @@
+//! The node's durable modules, and the making of an actor for a key.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::JoinHandle;
+
+use parking_lot::{Mutex, MutexGuard, RwLock};
+
+use super::activation::Activation;
+use super::eviction::{self, ActiveList};
+use crate::actor::address::{Address, Target};
+use crate::actor::budget::Charge;
+use crate::actor::envelope::{Envelope, Kind, Payload, format};
+use crate::actor::failure::{Failure, Outcome, Status};
+use crate::actor::key::{Key, Shard};
+use crate::application::{ModuleSpec, Role};
+use crate::delivery::Activator;
+use crate::durable::{self, Queue};
+use crate::lifecycle::Lifecycle;
+use crate::log::{Level, Speaker};
+use crate::outbox::Outbox;
+use crate::runtime::context::Context;
+use crate::runtime::token::{NoInstance, RunToken};
+use crate::runtime::{ACTOR_BYTES, Runtime};
+use crate::store::Location;
+
+/// Stored work activates no more actors while this many have yet to start.
+const MAX_STARTING: usize = 512;
+
+pub struct Keys {
+    /// The role of each durable module's actors. They are one family.
+    roles: RwLock<BTreeMap<String, Arc<Role>>>,
+    /// Where the store is. A node without durable modules has none.
+    location: RwLock<Option<Location>>,
+    pub queue: Queue,
+    writer: Mutex<Option<JoinHandle<()>>>,
+    pub(super) active: ActiveList,
+    /// A key's name passes from one activation to the next under the lock of its shard.
+    shards: Box<[Mutex<()>]>,
+    /// Each activation has a clone of this until it has started.
+    starting: Arc<()>,
+    is_closed: AtomicBool,
+    /// Set while a simulation crashes. Actors then end at once, and nothing more is committed or sent.
+    is_crashing: AtomicBool,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        let (roles, location, queue, writer, active, starting, is_closed, is_crashing) = Default::default();
+        let shards = (0..=Shard::MAX).map(|_| Mutex::default()).collect();
+        Self { roles, location, queue, writer, active, shards, starting, is_closed, is_crashing }
+    }
+}
+
+impl Keys {
+    /// Makes this the version of a durable module that keys are activated with.
+    pub(in crate::runtime) fn set_module(&self, runtime: &Runtime, module: &Arc<ModuleSpec>) {
+        let mut roles = self.roles.write();
+        let role = match roles.get(&module.name) {
+            Some(current) => current.with_code(&module.code),
+            None => {
+                let (limits, granted) = (module.limits.clone(), module.granted.clone());
+                Role::founder(module.clone(), limits, granted, runtime.application().budgets())
+            }
+        };
+        roles.insert(module.name.clone(), role);
+        runtime.delivery().router.add_durable(&module.name);
+    }
+
+    pub fn modules(&self) -> Vec<String> {
+        self.roles.read().keys().cloned().collect()
+    }
+
+    pub fn location(&self) -> Outcome<Location> {
+        self.location
+            .read()
+            .clone()
+            .ok_or_else(|| Status::INVALID.because("this node has no durable module, and no store"))
+    }
+
+    /// Notes the store, and the thread that writes to it. A simulation has no such thread.
+    pub fn open(&self, location: Location, writer: Option<JoinHandle<()>>) {
+        (*self.location.write(), *self.writer.lock()) = (Some(location), writer);
+    }
+
+    /// From now on no key is activated, until this is called again with `false`.
+    pub fn refuse_activations(&self, is_closed: bool) {
+        self.is_closed.store(is_closed, Relaxed);
+        // An activation that has passed the check ends before this returns.
+        self.shards.iter().for_each(|shard| drop(shard.lock()));
+    }
+
+    /// Ends the writer. If it has no more to do, this returns once the store is free for another node.
+    pub fn close_store(&self, is_idle: bool) {
+        self.queue.close();
+        if let Some(writer) = self.writer.lock().take().filter(|_| is_idle) {
+            _ = writer.join();
+        }
+    }
+
+    pub fn set_crashing(&self, is_crashing: bool) {
+        self.is_crashing.store(is_crashing, Relaxed);
+        self.refuse_activations(is_crashing);
+    }
+
+    pub(super) fn is_crashing(&self) -> bool {
+        self.is_crashing.load(Relaxed)
+    }
+
+    pub(super) fn lock(&self, key: &Key) -> MutexGuard<'_, ()> {
+        self.shards[usize::from(key.shard())].lock()
+    }
+
+    /// Makes the actor of a key that has none. The caller has the key's lock, and must schedule the actor.
+    pub(super) fn create(&self, runtime: &'static Runtime, key: &Key) -> Outcome<RunToken> {
+        if self.is_closed.load(Relaxed) {
+            let is_clustered = runtime.delivery().router.cluster().is_some();
+            let moving = || Status::UNAVAILABLE.because(format!("the node that has {key} is stopping"));
+            return Err(if is_clustered { moving() } else { Failure::stopping() });
+        }
+        let role = self.roles.read().get(key.module()).cloned();
+        let role = role.ok_or_else(|| Failure::no_such_actor(Target::Name(key.name())))?;
+        let price = ACTOR_BYTES + role.code().instance_bytes();
+        let charge = Charge::new(&role.family.memory, price)?;
+        let (registry, max) = (runtime.registry(), runtime.settings.actors);
+        let (address, _) = registry
+            .open(role.clone(), Address::NOBODY, None, max.0)
+            .ok_or_else(|| Failure::limit("node.actors", max))?;
+        let is_shared = self.location.read().as_ref().is_some_and(Location::is_shared);
+        let activation = Activation::new(key.clone(), address, &role, is_shared, self.starting.clone());
+        let outbox = Outbox::holding(Charge::none(&role.family.mail));
+        let mut context = Context::new(runtime, address, role, charge, Lifecycle::unborn(None));
+        (context.durable, context.outbox) = (Some(Box::new(activation)), outbox);
+        registry.add_name(address, key.name().clone());
+        registry.names.register(key.name(), address, Address::NOBODY).expect("no other actor can take a key's name");
+        self.active.add(runtime, address);
+        Ok(RunToken::asleep(context, NoInstance::Unborn))
+    }
+}
+
+impl Activator for &'static Runtime {
+    fn activate(&self, key: &Key) -> Outcome<Address> {
+        let runtime = *self;
+        eviction::make_room(
+            runtime,
+            runtime.keys.roles.read().get(key.module()).map(|role| role.family.memory.clone()),
+        );
+        let _lock = runtime.keys.lock(key);
+        if let Some(address) = runtime.registry().names.lookup(key.name()) {
+            return Ok(address);
+        }
+        let mut token = runtime.keys.create(runtime, key)?;
+        let address = token.address();
+        runtime.local().scheduler.submit(token);
+        Ok(address)
+    }
+}
+
+impl durable::Node for Runtime {
+    fn wake(&self, actor: Address) {
+        let news = Envelope::empty(Kind::Stored, actor, 0);
+        _ = self.registry().slot(actor).mailbox.post_urgent(actor, news).map(|woken| self.local().wake(woken));
+    }
+
+    fn nudge(&self, key: &Key) {
+        let (delivery, nudge) = (self.delivery(), Payload { format: format::NUDGE, body: &[] });
+        if let Ok((_, woken)) = delivery.post(delivery.operator(), None, Target::Name(key.name()), nudge) {
+            self.local().wake(woken);
+        }
+    }
+
+    fn owns(&self, key: &Key) -> bool {
+        self.delivery().router.owns(key)
+    }
+
+    fn has_room(&self) -> bool {
+        Arc::strong_count(&self.keys.starting) <= MAX_STARTING && !self.stop.is_requested()
+    }
+
+    fn log(&self, level: Level, text: std::fmt::Arguments<'_>) {
+        Runtime::log(self).line(level, Speaker::Node, text);
+    }
+}
