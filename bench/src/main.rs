@@ -3,6 +3,7 @@
 mod chart;
 mod chat;
 mod cluster;
+mod durable;
 mod echo;
 mod erlang;
 mod idle;
@@ -63,6 +64,8 @@ fn main() {
         ("waking", scale::waking),
         ("timers", scale::timers),
         ("checkpoint", scale::checkpoint),
+        ("durable", durable::rows),
+        ("keys", durable::million_keys),
         ("chat", chat::run),
         ("remote", cluster::calls),
         ("failover", cluster::failover),

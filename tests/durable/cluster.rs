@@ -71,12 +71,13 @@ fn a_frozen_owner_holds_up_nobody_and_neither_reads_nor_writes_when_it_wakes() {
 fn the_store_fences_an_owner_that_has_lost_its_key_without_knowing() {
     let postgres = Server::postgres("");
     let [old, new] = [(); 2].map(|()| start_on(&postgres, ""));
-    for stale in ["add 100", "balance", "transfer b 1"] {
-        old.call("account/a add 1");
-        new.call("account/a add 1");
-        assert_has(old.error(&format!("call account/a {stale}")), "another node has taken account/a");
+    for (account, stale) in [("a", "add 100"), ("b", "balance"), ("c", "transfer d 1")] {
+        old.call(&format!("account/{account} add 1"));
+        new.call(&format!("account/{account} add 1"));
+        assert_has(old.error(&format!("call account/{account} {stale}")), "another node has taken account/");
+        assert_eq!(old.call(&format!("account/{account} balance")), 2);
     }
-    assert_eq!([old.call("account/a balance"), old.call("account/b balance")], [6, 0]);
+    assert_eq!(old.call("account/d balance"), 0);
     old.call("vault/a note old");
     new.call("vault/a delete");
     assert_has(old.error("call vault/a note stale"), "another node has taken");

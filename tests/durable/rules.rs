@@ -154,10 +154,13 @@ fn after_a_write_of_unknown_outcome_the_load_waits_for_that_write_under_a_new_ep
     relay.cut();
     assert_has(call.error(), "the outcome is unknown");
     relay.mend();
-    let balance = node.begin("call account/a balance");
-    wait_until("the load to wait", || postgres.psql("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1");
-    postgres.psql("DELETE FROM gate");
-    assert_eq!((balance.json(), &*postgres.psql("SELECT epoch FROM waspnest_shards")), (json!(6), "2"));
+    std::thread::scope(|scope| {
+        let ask = || serde_json::from_slice::<i64>(&node.begin("call account/a balance").output().1).ok();
+        let balance = scope.spawn(move || wait_for("the store to be back", ask));
+        wait_until("the load to wait", || postgres.psql("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1");
+        postgres.psql("DELETE FROM gate");
+        assert_eq!((balance.join().unwrap(), &*postgres.psql("SELECT epoch FROM waspnest_shards")), (6, "2"));
+    });
 }
 
 #[test]
