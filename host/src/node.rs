@@ -22,7 +22,7 @@ use crate::resources::Services;
 use crate::routing::Router;
 use crate::runtime::{self, Runtime, Simulation};
 use crate::scheduler::Scheduler;
-use crate::store::{Access, Location, Store};
+use crate::store::{self, Access, Location, Store};
 use crate::supervision::Supervisor;
 
 /// A node and its threads last as long as the process.
@@ -131,7 +131,14 @@ fn load_modules(runtime: &Runtime, manifest: &Manifest, only_durable: bool) -> R
             other => other == Durability::Yes,
         };
         if is_durable || !only_durable {
-            runtime.set_module(runtime.catalog.load(name, entry, runtime.application().limits(), is_durable)?);
+            let module = runtime.catalog.load(name, entry, runtime.application().limits(), is_durable)?;
+            let of_actors = manifest.actor.iter().filter(|actor| actor.module == *name).flat_map(|actor| &actor.expose);
+            for exposure in of_actors.chain([&entry.expose]) {
+                exposure
+                    .check(module.code.methods())
+                    .with_context(|| format!("`expose` is wrong for the module {name}"))?;
+            }
+            runtime.set_module(module);
         }
     }
     Ok(())
@@ -149,7 +156,14 @@ fn open_store(runtime: &'static Runtime, manifest: &Manifest) -> Result<Option<S
     );
     // A frozen node's locks must be gone by the time that its keys move.
     let lease = manifest.cluster.lease();
-    let store = Store::open(&location, Access::Node { max_stall: lease * 3 / 4 })?;
+    let mut store = Store::open(&location, Access::Node { max_stall: lease * 3 / 4 })?;
+    // In a cluster, other nodes may have other modules.
+    for stranded in store::modules(&mut store)?.iter().filter(|used| cluster.is_none() && !modules.contains(used)) {
+        let warning = format_args!(
+            "the store has been used by the module {stranded}, which is not durable here: its keys are kept"
+        );
+        runtime.log().line(Level::Warn, Speaker::Node, warning);
+    }
     let (id, grace) = (store.id().into(), lease / 16);
     let writer = Writer::new(store, location.is_shared(), modules, grace);
     let thread = match &runtime.simulation {

@@ -31,6 +31,7 @@ fn curl_calls_and_sends_to_what_is_exposed() {
         [post("/call/account/a/b/add", &keyed), post("/call/account/a%2Fb/add?x", &keyed)],
         ["5 200 application/json"; 2]
     );
+    assert_eq!(post("/call/account/a/b/add", &["--data", "[ 5 ]", keyed[2], keyed[3]]), "5 200 application/json");
     assert_eq!(
         post("/send/account/a/b/add", &["--data", "[1]", "--header", "Transfer-Encoding: chunked"]),
         "null 202 application/json"
@@ -85,6 +86,8 @@ fn bodies_connections_and_slow_clients_are_bounded() {
         (node.http_address(), format!("POST /call/account/a/add HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n"));
     let status = |request: String| client(&node).exchange(request.as_bytes()).unwrap().0;
     assert_eq!(status(format!("{head}Content-Length: 5000000\r\n\r\n")), 413);
+    let chunks = format!("1000\r\n{}\r\n", " ".repeat(4096)).repeat(1024);
+    assert_eq!(status(format!("{head}Transfer-Encoding: chunked\r\n\r\n{chunks}1\r\n ")), 413);
     assert_eq!(status(format!("{head}X: {}", "x".repeat(16_384 - 3 - head.len()))), 431);
 
     let (mut slow_body, mut slow_head) = (client(&node), TcpStream::connect(&address).unwrap());

@@ -29,12 +29,18 @@ fn a_key_is_any_short_text_and_no_other_actor_can_take_its_name() {
 }
 
 #[test]
-fn looking_at_a_key_does_not_make_it() {
+fn neither_a_look_nor_a_refused_call_makes_a_key_or_uses_an_idempotency_key() {
     let node = start("");
     assert_has(node.ok("describe account/a"), "transfer");
+    let mut client = client(&node);
+    assert_eq!(client.post("/call/account/a/other", &json!([]), None).unwrap().0, 404);
+    assert_eq!(client.post("/call/account/a/add", &json!(["5"]), Some("k")).unwrap().0, 400);
+    assert_has(node.error("call account balance"), "name a key, as in account/KEY");
     node.ok("kill account/a");
     assert_has(node.error("state account/a"), "account/a has no stored state");
     assert_eq!(node.ok("store keys account --json"), "[]");
+    assert_eq!(client.post("/call/account/a/add", &json!([5]), Some("k")).unwrap(), (200, json!(5)));
+    assert_eq!(node.ok("store keys account"), "a");
 }
 
 #[test]
@@ -48,7 +54,7 @@ fn the_state_of_an_upgradable_actor_is_shown_too() {
 
 #[test]
 fn a_map_is_read_in_order_in_both_directions_with_the_writes_of_the_open_turn() {
-    on_both("", |node| {
+    on_both("limits.message_size = '100 KiB'", |node| {
         let keys: Vec<i64> = (-150..150).collect();
         node.begin_with("call vault/a put", json!([keys, 3000])).json();
         let node = crash(node);
@@ -67,7 +73,7 @@ fn a_map_is_read_in_order_in_both_directions_with_the_writes_of_the_open_turn() 
 
 #[test]
 fn each_limit_refuses_by_name_and_nothing_is_lost() {
-    let limits = "limits = { state_size = '1 KiB', entry_size = '2 KiB', map_size = '10 KiB', turn_size = '8 KiB', reminders = 2 }";
+    let limits = "limits = { state_size = '1 KiB', entry_size = '2 KiB', map_size = '12 KiB', turn_size = '8 KiB', reminders = 2 }";
     on_both(limits, |node| {
         node.call("vault/a note kept");
         let refused = |words: &str, limit: &str| {
@@ -148,7 +154,9 @@ fn more_keys_than_fit_in_memory_all_work() {
 #[test]
 fn messages_keep_their_order_through_evictions_kills_and_a_full_mailbox() {
     let node = start("limits.mailbox = 10");
+    hang(&node, "vault/b");
     node.call("vault/a send_many vault/b 500");
+    node.ok("kill vault/b");
     await_stored(&node, "vault/b", json!((0..500).map(|number| number.to_string()).collect::<Vec<_>>()));
     let node = start("limits.evict_after = '1ms'");
     let (mut client, mut sent) = (client(&node), Vec::new());
@@ -159,6 +167,25 @@ fn messages_keep_their_order_through_evictions_kills_and_a_full_mailbox() {
         sent.extend((method == "note").then(|| number.to_string()));
     }
     assert_eq!(notes(&node, "vault/a"), sent);
+}
+
+#[test]
+fn a_start_that_awaits_for_ever_ends_and_counts_as_a_try() {
+    let node = start("limits = { time = '400ms', call_timeout = '100ms', tries = 1 }");
+    assert_has(
+        node.error("call vault/stuck notes"),
+        "cannot activate vault/stuck: it ended by a limit: its start has taken",
+    );
+    node.call(r#"vault/a mail vault/stuck ["x"]"#);
+    await_parked(&node, 1);
+}
+
+#[test]
+fn a_stop_that_leaves_a_durable_actors_mail_unhandled_says_so() {
+    let node = start("[node]\ncheckpoint = 'saved'\nstop_timeout = '4s'");
+    hang(&node, "vault/a");
+    node.ok("send vault/a note accepted");
+    assert_has(node.error("stop"), "1 durable actors were cut off, and 1 messages to durable actors were not handled");
 }
 
 #[test]
@@ -190,6 +217,7 @@ fn a_manifest_that_misuses_durable_modules_is_refused_with_its_line() {
         ("[[actor]]\nmodule = 'vault'".into(), "needs no [[actor]]"),
         ("[[actor]]\nname = 'vault/a'\nmodule = 'plain'".into(), "belongs to a durable module"),
         ("[[actor]]\nmodule = 'plain'\nexpose = true".into(), "needs a `name`"),
+        ("[[actor]]\nname = 'b'\nmodule = 'plain'\nexpose = ['nots']".into(), "module plain: no method nots"),
         ("[node]\nstore = 'redis://x'".into(), "not `redis://`"),
         (format!("[module.'a/b']\nfile = '{vault}'\ndurable = true"), "has no `/`"),
         (format!("[module.b]\nfile = '{vault}'\ndurable = 'yes'"), "expected true, false or"),

@@ -74,6 +74,13 @@ fn await_parked(node: &Node, count: usize) -> Vec<Value> {
     })
 }
 
+/// Has a vault hold its mail until it is killed.
+fn hang(node: &Node, target: &str) {
+    node.ok(&format!("send {target} hang"));
+    // Hibernation changes the state that `ps` shows, and not the count.
+    wait_until("the handler to begin", || node.actor(target)["messages"].as_u64() > Some(0));
+}
+
 fn client(node: &Node) -> Client {
     Client::connect(&node.http_address(), PATIENCE).unwrap()
 }

@@ -134,6 +134,21 @@ fn a_damaged_foreign_or_newer_store_is_refused_with_the_cause_and_left_as_it_is(
 }
 
 #[test]
+fn nothing_is_acknowledged_into_a_deleted_file_and_a_renamed_module_is_pointed_out() {
+    let node = start("");
+    node.call("account/a add 1");
+    node.write(
+        "waspnest.toml",
+        fs::read_to_string(node.path("waspnest.toml")).unwrap().replace("module.account", "module.acct"),
+    );
+    let node = crash(node);
+    node.await_log("the store has been used by the module account");
+    node.call("acct/a add 1");
+    fs::remove_file(node.path("waspnest.db")).unwrap();
+    assert_has(node.error("call acct/a add 1"), "its file has been deleted");
+}
+
+#[test]
 fn a_full_disk_gives_errors_and_the_node_recovers_by_itself() {
     let node = start("");
     let limit_files = |current| {

@@ -50,6 +50,36 @@ fn a_reminder_is_removed_only_with_the_turn_that_ends_its_handler() {
 }
 
 #[test]
+fn a_reminder_that_is_under_way_loses_no_try_to_a_kill_or_to_another_handlers_panic() {
+    let node = start("limits.tries = 1");
+    node.call("vault/a remind_slowly 600000");
+    for (count, words) in [(1, "call vault/a picky panic"), (2, "kill vault/a"), (3, "stats")] {
+        await_stored(&node, "vault/a", json!(vec!["begun"; count]));
+        node.begin(words).output();
+    }
+    assert_eq!(node.ok("store parked --json"), "[]");
+}
+
+#[test]
+fn a_long_queue_behind_a_parked_message_holds_up_no_other_sender_and_nudges_take_no_room() {
+    on_both("limits = { tries = 1, mailbox = 2 }", |node| {
+        let behind = vec!["behind"; 500];
+        let texts = [&["error"], &behind[..]].concat();
+        node.begin_with("call vault/b mail vault/to", json!([texts])).json();
+        await_parked(&node, 1);
+        node.ok("kill vault/to");
+        ["a", "c"].iter().for_each(|sender| _ = node.call(&format!(r#"vault/{sender} mail vault/to ["other"]"#)));
+        await_stored(&node, "vault/to", json!(["other", "other"]));
+        node.ok("store drop --all");
+        await_stored(&node, "vault/to", [&["other"; 2], &behind[..]].concat().into());
+
+        hang(&node, "vault/busy");
+        (0..4).for_each(|_| _ = node.call(r#"vault/a mail vault/busy ["x"]"#));
+        assert_eq!(node.actor("vault/busy")["mailbox"], 0);
+    });
+}
+
+#[test]
 fn work_that_keeps_failing_is_undone_counted_and_parked_until_the_operator_decides() {
     on_both("limits.tries = 3", |node| {
         node.call("vault/a remind panic 0 null");
@@ -69,6 +99,7 @@ fn work_that_keeps_failing_is_undone_counted_and_parked_until_the_operator_decid
             (&json!("vault/b"), &json!(r#"{"method":"picky","args":["error"]}"#))
         );
         assert_says(unwilling["error"].clone(), "failed: as asked");
+        node.await_log("is parked: see `waspnest store parked`");
         assert_has(node.ok("store parked"), "vault/a: message from vault/b, after 3 tries");
 
         let node = crash(node);

@@ -127,6 +127,10 @@ impl Run {
         let node = &self.node;
         wait_until("every call to end", || wat::call(node, "auditor", &[]) == [0]);
         wait_until("all actors to end", || {
+            // A reminder that repeats would activate its actor for ever.
+            for name in ["marionette/0", "marionette/1"] {
+                wat::begin_pull(node, name, "storage.delete", &[]).output();
+            }
             let actors = node.begin("ps --json").json();
             let kill = |actor: &Value| node.begin(&format!("kill {}", actor["address"].as_str().unwrap())).output();
             actors.as_array().unwrap().iter().map(kill).count() == 0

@@ -13,7 +13,7 @@ use crate::{Actor, Error, Result, Saved, codec, entry, executor};
 /// An actor whose state is stored. Mark the `impl` with [`durable`](macro@crate::durable).
 ///
 /// `init` runs only for a key that has no state, and gets no arguments. The state is stored with the names of its fields,
-/// so new code can drop a field, or add one that has `#[serde(default)]` or is an `Option`. Any other change needs a new
+/// so new code can drop a field, or add one that has `#[serde(default)]` or is an `Option`. Any other change, a rename too, needs a new
 /// [`VERSION`](Self::VERSION). Fields with `#[serde(skip)]` last only while the actor is in memory.
 #[allow(async_fn_in_trait)]
 pub trait Durable: Actor + Serialize + DeserializeOwned {
@@ -21,10 +21,10 @@ pub trait Durable: Actor + Serialize + DeserializeOwned {
     const VERSION: u32 = 1;
 
     /// Makes the state from one that was stored under an earlier `VERSION`. After an error, the actor is not activated,
-    /// and the stored state stays as it is.
+    /// and the stored state stays as it is. By default, every earlier version is such an error.
     fn migrate(version: u32, saved: Saved<'_>) -> Result<Self> {
-        _ = version;
-        saved.read()
+        _ = (version, saved);
+        Err("its `impl Durable` has no `migrate`".into())
     }
 
     /// Runs alone each time that the actor comes into memory, before any mail: the place to start tasks, and to fill the

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::address::Address;
-use super::failure::{Exit, Failure};
+use super::failure::{Exit, Failure, Status};
 use super::table::id;
 
 pub mod format {
@@ -15,7 +15,7 @@ pub mod format {
     pub const JSON: u32 = 1;
     pub const BINARY: u32 = 2;
     pub const KEYED: u32 = 3;
-    /// An empty message by which the host tells a durable actor that it has stored work.
+    /// An empty message by which another node tells a durable actor that it has stored work. It goes in no queue.
     pub const NUDGE: u32 = u32::MAX;
 }
 
@@ -123,6 +123,11 @@ impl Envelope {
     /// Tells a watcher that `whom` has ended, or cannot be reached.
     pub fn notice(whom: Address, watch: CallId, exit: &Exit) -> Self {
         Self::new(Kind::Notice, whom, watch.0, exit.reason.code(), exit.text.as_bytes())
+    }
+
+    /// Whether this is a callee's word that it has run no handler for a request.
+    pub fn is_refusal(&self) -> bool {
+        self.kind == Kind::Failure && [Status::BAD_ARGUMENTS, Status::UNKNOWN_METHOD].contains(&Status(self.format))
     }
 
     pub fn ticket(&self) -> Ticket {

@@ -63,6 +63,11 @@ impl Failure {
     }
 
     #[cold]
+    pub fn moved(key: impl fmt::Display) -> Self {
+        Status::UNAVAILABLE.because(format!("{key} has moved to another node"))
+    }
+
+    #[cold]
     pub fn stopping() -> Self {
         Status::STOPPING.because("the node is stopping")
     }

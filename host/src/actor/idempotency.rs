@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::envelope::Payload;
+use super::envelope::{Payload, format};
 use super::failure::{Outcome, Status};
 
 pub struct Keyed<'a> {
@@ -33,9 +33,26 @@ impl<'a> Keyed<'a> {
     /// Tells a repeat from another use of the same key. Stores keep it, so it can never change.
     pub fn fingerprint(&self, is_request: bool) -> i64 {
         let hasher = Sha256::new().chain_update([u8::from(is_request)]).chain_update(self.inner.format.to_le_bytes());
-        let digest = hasher.chain_update(self.inner.body).finalize();
+        let compact = (self.inner.format == format::JSON).then(|| without_spaces(self.inner.body));
+        let digest = hasher.chain_update(compact.as_deref().unwrap_or(self.inner.body)).finalize();
         digest.first_chunk().copied().map_or(0, i64::from_le_bytes)
     }
+}
+
+/// Drops the white space between the tokens of JSON.
+fn without_spaces(json: &[u8]) -> Vec<u8> {
+    let (mut is_in_text, mut is_escaped) = (false, false);
+    let is_kept = |&byte: &u8| {
+        is_in_text ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        is_in_text || !byte.is_ascii_whitespace()
+    };
+    json.iter().copied().filter(is_kept).collect()
+}
+
+#[test]
+fn only_the_spaces_within_text_tell_two_calls_apart() {
+    assert_eq!(without_spaces(br#"[ "a \" b\\" , 1, "c d" ]"#), br#"["a \" b\\",1,"c d"]"#);
 }
 
 #[test]

@@ -96,7 +96,7 @@ limits! {
     linger: Time = 30 * SECOND,
     state_size: Size = 1 << 20,
     entry_size: Size = 256 << 10,
-    map_size: Size = 1 << 30,
+    map_size: Size = 256 << 20,
     turn_size: Size = 16 << 20,
     reminders: Count = 1000,
     tries: Count = 10,

@@ -8,6 +8,7 @@
 
 mod image;
 mod line;
+mod succession;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque, vec_deque};
@@ -21,6 +22,7 @@ use super::queue::{self, Queue};
 use crate::sync::Mutex;
 pub use image::{EnvelopeImage, MailboxImage};
 pub use line::Admitted;
+pub use succession::Leftovers;
 
 /// This many bytes of mail are included in an actor's fixed cost, so small messages touch no shared counter. Beyond
 /// that, the family is charged in steps of the same size.
@@ -52,6 +54,8 @@ pub enum Work {
     Signal(u32),
     /// An upgrade has been requested or withdrawn.
     Upgrade,
+    /// A durable actor has stored work.
+    Nudge,
     Kill(Box<Exit>),
 }
 
@@ -89,6 +93,7 @@ struct Rare {
     kill: Option<Box<Exit>>,
     signals: VecDeque<u32>,
     upgrade: bool,
+    nudge: bool,
     /// Envelopes from the host that overtake all mail. They count toward no bound.
     urgent: Queue,
     /// Held mail that other envelopes have overtaken. It is older than everything in the queue.
@@ -101,7 +106,7 @@ struct Rare {
 
 impl Rare {
     fn is_urgent(&self) -> bool {
-        self.kill.is_some() || !self.signals.is_empty() || self.upgrade || !self.urgent.is_empty()
+        self.kill.is_some() || !self.signals.is_empty() || self.upgrade || self.nudge || !self.urgent.is_empty()
     }
 
     fn is_empty(&self) -> bool {
@@ -181,6 +186,14 @@ impl<T> Mailbox<T> {
         })
     }
 
+    /// Any number of nudges take no room, and come as one.
+    pub fn nudge(&self, to: Address) -> Result<Woken<T>, Refusal> {
+        self.with(to, |open| {
+            open.rare.get_or_insert_default().nudge = true;
+            Ok(Woken(open.token.take()))
+        })
+    }
+
     /// Makes the actor end before it does anything else. If it is killed twice, the first cause is kept.
     pub fn kill(&self, to: Address, exit: Exit) -> Result<Woken<T>, Refusal> {
         self.with(to, |open| {
@@ -232,6 +245,10 @@ impl<T> Mailbox<T> {
             Some(rare) if rare.upgrade => {
                 rare.upgrade = false;
                 Work::Upgrade
+            }
+            Some(rare) if rare.nudge => {
+                rare.nudge = false;
+                Work::Nudge
             }
             _ => Work::Envelope(open.pop(holding)?),
         };
@@ -288,33 +305,9 @@ impl<T> Mailbox<T> {
         open.token.take()
     }
 
-    /// Takes over as many of a predecessor's messages and requests as fit, ahead of the actor's own mail. The actor has
-    /// not started yet, so this wakes nobody.
-    pub fn inherit(&self, to: Address, mail: &mut Vec<Envelope>) {
-        _ = self.with(to, |open| {
-            mail.retain(|envelope| {
-                let fits = envelope.kind.is_bounded() && open.make_room(envelope.load()).is_ok();
-                if fits {
-                    open.count_in(envelope.load());
-                    open.rare.get_or_insert_default().held.push_back(envelope.clone());
-                }
-                !fits
-            });
-            Ok(())
-        });
-    }
-
     /// Whether the mailbox is closed, or its actor is idle with no mail and a token that passes `test`.
     pub fn is_idle_and(&self, test: impl FnOnce(&mut T) -> bool) -> bool {
         self.0.lock().as_mut().is_none_or(|open| open.count == 0 && open.token.as_mut().is_some_and(test))
-    }
-
-    /// Refuses all further mail, and returns what is left: the queue, and then the line.
-    pub fn close(&self) -> (Vec<Envelope>, Vec<Envelope>) {
-        let Some(open) = self.0.lock().take() else { return Default::default() };
-        let rare = open.rare.unwrap_or_default();
-        let line = rare.line.into_values().map(|(first, _)| first).filter(|first| first.kind == Kind::Message);
-        (rare.held.into_iter().chain(open.queue).collect(), line.collect())
     }
 
     /// The number of messages and requests, and what the actor is doing.

@@ -59,6 +59,13 @@ impl fmt::Display for Method {
     }
 }
 
+pub fn find<'a>(methods: &'a [Method], name: &str) -> Outcome<&'a Method> {
+    methods.iter().find(|method| method.name == name).ok_or_else(|| {
+        let known: Vec<_> = methods.iter().map(|method| method.name.as_str()).collect();
+        Status::UNKNOWN_METHOD.because(format!("no method {name}; the methods are: {}", known.join(", ")))
+    })
+}
+
 /// Checks a JSON message, which has no reply to carry a refusal. A call gains an error that names the argument. Any message
 /// passes if the module does not describe its methods.
 pub fn check(description: &str, message: &[u8]) -> Outcome {
@@ -69,10 +76,7 @@ pub fn check(description: &str, message: &[u8]) -> Outcome {
     let malformed = |error| Status::BAD_ARGUMENTS.because(format!("the message is malformed: {error}"));
     let JsonMessage { method: name, args } = serde_json::from_slice(message).map_err(malformed)?;
     let args: Vec<&RawValue> = serde_json::from_str(args.get()).map_err(malformed)?;
-    let Some(method) = methods.iter().find(|method| method.name == name) else {
-        let known: Vec<_> = methods.iter().map(|method| method.name.as_str()).collect();
-        return Err(Status::UNKNOWN_METHOD.because(format!("no method {name}; the methods are: {}", known.join(", "))));
-    };
+    let method = find(&methods, &name)?;
     let wrong = |fault: String| Err(Status::BAD_ARGUMENTS.because(format!("wrong arguments for {method}: {fault}")));
     if args.len() != method.args.len() {
         return wrong(format!("it got {}", args.len()));

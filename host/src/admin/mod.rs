@@ -19,7 +19,7 @@ pub use metrics::Metrics;
 pub use operator::Operator;
 pub use ranking::{ActorLoad, Ranking, TopView};
 pub use restore::restore;
-pub use rollout::{Code, reload, upgrade};
+pub use rollout::{Code, Upgraded, reload, upgrade};
 pub use shutdown::{Stopped, end_all, shut_down};
 pub use singletons::{keep_singletons, start_entry};
 pub use state::{open_store, state};

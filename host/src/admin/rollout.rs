@@ -1,5 +1,6 @@
 //! Orders upgrades, of one actor or of all actors of a module, and waits for them. `runtime/upgrade.rs` has an actor's side.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,15 +28,27 @@ pub enum Code<'a> {
     File(&'a Path),
 }
 
-/// With `all`, the rest of the target's module follows if the target has been upgraded. Returns how many actors have got
-/// the new code.
+/// What has got the new code.
+#[derive(PartialEq)]
+pub enum Upgraded {
+    Actors(usize),
+    AllKeys,
+}
+
+impl fmt::Display for Upgraded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Actors(count) = self { count.fmt(f) } else { f.write_str("all keys") }
+    }
+}
+
+/// With `all`, the rest of the target's module follows if the target has been upgraded.
 pub fn upgrade(
     runtime: &'static Runtime,
     whom: Target<'_>,
     code: Code<'_>,
     all: bool,
     timeout: Duration,
-) -> Result<usize> {
+) -> Result<Upgraded> {
     if let Target::Name(name) = whom
         && let Some(key) = runtime.delivery().router.key(name)?
     {
@@ -52,11 +65,11 @@ pub fn upgrade(
     }
     let failed = rollout.upgrade_each(&[address]).pop();
     failed.map_or(Ok(()), |(_, failure)| Err(failure)).with_context(|| format!("cannot upgrade {whom}"))?;
-    if all { rollout.upgrade_module(&module.name, [address].into_iter().collect()) } else { Ok(1) }
+    if all { rollout.upgrade_module(&module.name, [address].into_iter().collect()) } else { Ok(Upgraded::Actors(1)) }
 }
 
 /// Reads a module of the manifest again, and upgrades each of its actors that has other code.
-pub fn reload(runtime: &'static Runtime, name: &str, timeout: Duration) -> Result<usize> {
+pub fn reload(runtime: &'static Runtime, name: &str, timeout: Duration) -> Result<Upgraded> {
     let module = runtime.module(name)?;
     let mut rollout = Rollout::new(runtime, Code::Module(name), &module, timeout)?;
     if module.is_durable {
@@ -89,7 +102,7 @@ impl Rollout {
     }
 
     /// The state of a durable actor crosses through the store. So its actors only stop, and start again when they are next used.
-    fn upgrade_durable(&self, module: &ModuleSpec) -> Result<usize> {
+    fn upgrade_durable(&self, module: &ModuleSpec) -> Result<Upgraded> {
         self.code.check_durable().with_context(|| format!("the new code of {} cannot be durable", module.name))?;
         self.runtime.set_module(module.with_code(&self.code));
         let is_behind = |_: &str, role: &Role| role.module.name == module.name && !Arc::ptr_eq(role.code(), &self.code);
@@ -98,11 +111,11 @@ impl Rollout {
             let ended = Operator(self.runtime).await_end(address, self.timeout.saturating_sub(began.elapsed()), || ());
             ended.context("the module has the new code, and some of its actors have yet to stop: see --timeout")?;
         }
-        Ok(stopping.len())
+        Ok(if Arc::ptr_eq(&module.code, &self.code) { Upgraded::Actors(stopping.len()) } else { Upgraded::AllKeys })
     }
 
     /// Gives the code to later spawns of a module, and then to its living actors but for those in `tried`.
-    fn upgrade_module(&mut self, name: &str, mut tried: FxHashSet<Address>) -> Result<usize> {
+    fn upgrade_module(&mut self, name: &str, mut tried: FxHashSet<Address>) -> Result<Upgraded> {
         let registry = self.runtime.registry();
         if let Ok(current) = self.runtime.module(name) {
             self.runtime.set_module(current.with_code(&self.code));
@@ -128,7 +141,7 @@ impl Rollout {
             let failed = failures.len();
             bail!("{done} upgraded and {failed} not, which get the new code when they restart; for {address}, {first}");
         }
-        Ok(done)
+        Ok(Upgraded::Actors(done))
     }
 
     /// Upgrades these actors side by side, and returns those that failed.

@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_millis(1);
 pub struct Stopped {
     /// Whether the last checkpoint was written, if one was asked for.
     pub saved: anyhow::Result<()>,
-    /// Says how many `stop` callbacks failed or were cut off, if any did.
+    /// Says how many `stop` callbacks or durable actors failed or were cut off, if any did.
     pub unfinished: Option<String>,
 }
 
@@ -34,23 +34,24 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
     // A checkpoint keeps the mail that is left, and needs the time for the callbacks that run.
     let draining = timeout / if checkpoint.is_some() { 4 } else { 2 };
     wait_until(draining, || is_drained(runtime));
+    let mut unfinished = None;
     let saved = checkpoint.map(|file| {
         // Every way in closes first, so that all mail that the node has accepted is in the file.
         services.delivery.entrance.set(Admission::Nothing);
         cluster.inspect(|cluster| cluster.refuse_new_mail());
-        stop_durable_actors(runtime, timeout / 4);
+        unfinished = stop_durable_actors(runtime, timeout / 4);
         checkpointer.take_last(file, timeout / 2)
     });
-    let mut unfinished = None;
     if !matches!(saved, Some(Ok(()))) {
         services.delivery.entrance.set(Admission::CallsOnly);
         runtime.keys.refuse_activations(false);
         wait_until(draining.saturating_sub(began.elapsed()), || is_drained(runtime));
         // No checkpoint may have actors that the stop has ended.
         checkpointer.between_checkpoints(|| runtime.stop.begin_stopping_actors());
-        unfinished = stop_actors(runtime, rest);
+        let of_callbacks = stop_actors(runtime, rest);
         // These come last, since a `stop` callback may well store something.
-        stop_durable_actors(runtime, rest() / 2);
+        let of_durable = stop_durable_actors(runtime, rest() / 2);
+        unfinished = of_callbacks.or(unfinished).or(of_durable);
         log_unhandled_mail(runtime);
     }
     runtime.keys.close_store(runtime.registry().living_durable() == 0);
@@ -67,16 +68,24 @@ pub fn end_all(runtime: &Runtime) {
     wait_until(Duration::from_nanos(runtime.settings.stop_timeout.0), || runtime.registry().living() == 0);
 }
 
-/// Lets the durable actors work through their mail, and waits for their last commits.
-fn stop_durable_actors(runtime: &Runtime, time: Duration) {
+/// Lets the durable actors work through their mail, and waits for their last commits. No checkpoint keeps what
+/// they do not get to, so this returns in words how much that was, if any.
+fn stop_durable_actors(runtime: &Runtime, time: Duration) -> Option<String> {
     runtime.keys.refuse_activations(true);
     let stopping = runtime::deactivate(runtime, |_, _| true);
     let have_ended = || runtime.registry().living_durable() == 0;
     wait_until(time * 3 / 4, have_ended);
+    let cut_off = runtime.registry().living_durable();
     for address in stopping {
         runtime.local().kill(address, Reason::CutOff.because("cut off at the node's `stop_timeout`"));
     }
     wait_until(time / 4, have_ended);
+    let unhandled = runtime.keys.unhandled();
+    let summary =
+        format!("{cut_off} durable actors were cut off, and {unhandled} messages to durable actors were not handled");
+    (cut_off + unhandled > 0)
+        .then_some(summary)
+        .inspect(|summary| runtime.log().line(Level::Error, Speaker::Node, summary))
 }
 
 /// Whether no actor has mail, runs or owes an answer. A message that moves during the look shows in the count.

@@ -12,7 +12,7 @@ const SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
 const WORKSPACE: &str = include_str!("../../../Cargo.toml");
 
 const AS_THEY_ARE: [(&str, &str); 3] = [
-    (".gitignore", "target/\n"),
+    (".gitignore", "target/\nwaspnest.db*\n"),
     ("sdk/LICENSE-APACHE", include_str!("../../../LICENSE-APACHE")),
     ("sdk/LICENSE-MIT", include_str!("../../../LICENSE-MIT")),
 ];

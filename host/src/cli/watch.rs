@@ -71,7 +71,7 @@ fn rebuild_and_upgrade(manifest: &mut Manifest, node: &Node) {
     }
     for module in manifest.module.keys() {
         match admin::reload(node.runtime, module, UPGRADE_TIMEOUT) {
-            Ok(0) => {}
+            Ok(admin::Upgraded::Actors(0)) => {}
             Ok(count) => node.log(Level::Info, format_args!("module {module}: {count} upgraded")),
             Err(error) => node.log(Level::Error, format_args!("module {module}: {error:#}")),
         }

@@ -67,7 +67,7 @@ pub enum Request {
         file: PathBuf,
         timeout: Duration,
     },
-    /// The answer's body is the number of actors that were upgraded.
+    /// The answer's body says how many actors were upgraded.
     Upgrade {
         target: String,
         module: String,

@@ -25,7 +25,7 @@ pub use self::waiters::Waiter;
 use self::waiters::Waiters;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::{Budget, Charge};
-use crate::actor::envelope::{CallId, Envelope, Kind, Payload, Ticket};
+use crate::actor::envelope::{CallId, Envelope, Kind, Payload, Ticket, format};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::key::Key;
 use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
@@ -246,6 +246,21 @@ impl<T> Delivery<T> {
         })?;
         self.tell_admitted(receiver, &mut admitted);
         Ok((Awaiting::Room(receiver, position), woken))
+    }
+
+    /// Tells a durable actor that it has stored work. A nudge that fails is made up for by a sweep.
+    pub fn nudge(&self, to: Target<'_>) {
+        match self.locate(to) {
+            Ok(Location::Here(_)) => self.nudge_here(to),
+            Ok(Location::Remote(peer)) => {
+                _ = outbound::send(&peer, self.operator(), to, Payload { format: format::NUDGE, body: &[] }, None);
+            }
+            Err(_) => {}
+        }
+    }
+
+    pub fn nudge_here(&self, to: Target<'_>) {
+        _ = self.with_mailbox_here(to, Mailbox::nudge).map(|woken| self.local.wake(woken));
     }
 
     /// Tells senders that their messages have left the line at `receiver`.

@@ -7,18 +7,39 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::journal::Journal;
 use super::wall_time;
-use crate::store::{Verdict, Work};
+use crate::store::{Changes, Fetched, Read, Verdict, WallTime, Work};
+
+/// A reminder that the guest has, and has not answered.
+struct Running {
+    name: String,
+    due: WallTime,
+    period: i64,
+    /// Whether the guest has set or cancelled a reminder of this name since.
+    is_replaced: bool,
+}
+
+/// What a turn has begun with, which says whose fault it is if the turn fails.
+#[derive(Clone, Copy)]
+pub enum Opener {
+    /// A message or request, with its id if it is stored work.
+    Mail(Option<i64>),
+    /// Anything else, which may resume any handler.
+    Event,
+}
 
 #[derive(Default)]
 pub struct Agenda {
-    /// Whether the store may have work that has not been fetched.
+    /// Whether a new round of fetches is needed.
     is_wanted: bool,
+    /// Where the current round goes on.
+    next: Option<String>,
     /// How many rows have been fetched, and not yet begun or skipped.
     waiting: usize,
-    /// The work that the guest has, and has not answered. `true` marks a reminder that has been set or cancelled since.
-    running: BTreeMap<i64, (Work, bool)>,
+    running: BTreeMap<i64, Running>,
     /// The reminders whose rows in the last fetch may be out of date. It is `None` while no rows are on their way.
     changed: Option<HashSet<String>>,
+    /// `None` between turns.
+    pub opener: Option<Opener>,
 }
 
 impl Agenda {
@@ -27,56 +48,55 @@ impl Agenda {
     }
 
     pub fn is_idle(&self) -> bool {
-        !self.is_wanted && self.changed.is_none()
+        !self.is_wanted && self.next.is_none() && self.changed.is_none()
     }
 
-    /// Returns whether to fetch with the next job. No turn may be open.
-    pub fn begin_fetch(&mut self) -> bool {
-        let must_fetch = self.is_wanted && self.changed.is_none();
-        if must_fetch {
-            self.is_wanted = false;
-            self.changed = Some(self.running.values().filter_map(|(work, _)| work.name.clone()).collect());
+    /// Returns the fetch to go with the next job, if one is due. It would not see the open turn, so that must have no part in
+    /// any work.
+    pub fn begin_fetch(&mut self, journal: &Journal) -> Option<Read> {
+        let Changes { verdicts, reminders, .. } = journal.open_changes();
+        if self.changed.is_some() || !verdicts.is_empty() || !reminders.is_empty() {
+            return None;
         }
-        must_fetch
+        let after = self.next.take().or_else(|| std::mem::take(&mut self.is_wanted).then(String::new))?;
+        self.changed = Some(self.running.values().map(|running| running.name.clone()).collect());
+        Some(Read::Work(after))
     }
 
-    /// A fetch has given this many rows. Each must come to [`begin`](Self::begin).
-    pub fn end_fetch(&mut self, rows: usize, has_more: bool) {
-        // Rows that are all still running would come again and again.
-        self.is_wanted |= has_more && self.running.len() < rows;
-        self.waiting = rows;
-        self.changed.take_if(|_| rows == 0);
+    /// Returns the rows, each of which must come to [`begin`](Self::begin). After a failure, a sweep nudges the actor again.
+    pub fn end_fetch(&mut self, fetched: Option<Fetched>) -> Vec<Work> {
+        let Fetched { due, next, is_cut } = fetched.unwrap_or_default();
+        // Reminders that are all still running would come again and again.
+        self.is_wanted |= is_cut && due.iter().any(|work| !self.running.contains_key(&work.id));
+        (self.next, self.waiting) = (next, due.len());
+        self.changed.take_if(|_| due.is_empty());
+        due
     }
 
     /// The guest has set or cancelled a reminder.
     pub fn note_change(&mut self, name: &str) {
         self.changed.iter_mut().for_each(|changed| _ = changed.insert(name.into()));
-        let same = self.running.values_mut().filter(|(work, _)| work.name.as_deref() == Some(name));
-        same.for_each(|(_, is_replaced)| *is_replaced = true);
+        self.running.values_mut().for_each(|running| running.is_replaced |= running.name == name);
     }
 
     /// Returns whether to hand this row to the guest. A message is then done with its first turn, whatever follows.
-    pub fn begin(&mut self, work: &Work, journal: &mut Journal) -> bool {
-        let is_stale =
-            work.name.as_ref().zip(self.changed.as_ref()).is_some_and(|(name, changed)| changed.contains(name));
+    pub fn begin(&mut self, &Work { id, ref name, due, period, .. }: &Work, journal: &mut Journal) -> bool {
+        let is_stale = name.as_ref().zip(self.changed.as_ref()).is_some_and(|(name, changed)| changed.contains(name));
         self.waiting -= 1;
         self.changed.take_if(|_| self.waiting == 0);
-        if is_stale {
-            return false;
+        match name {
+            _ if is_stale => {}
+            Some(name) => _ = self.running.insert(id, Running { name: name.clone(), due, period, is_replaced: false }),
+            None => journal.judge(Verdict::Done(id)),
         }
-        if work.name.is_none() {
-            journal.judge(Verdict::Done(work.id));
-        } else {
-            self.running.insert(work.id, (Work { name: work.name.clone(), body: Vec::new(), ..*work }, false));
-        }
-        true
+        !is_stale
     }
 
     /// The guest has answered. A reminder is done with this turn.
     pub fn finish(&mut self, id: i64, journal: &mut Journal) {
-        let Some((Work { name, due, period, .. }, false)) = self.running.remove(&id) else { return };
+        let Some(Running { name, due, period, is_replaced: false }) = self.running.remove(&id) else { return };
         if period == 0 {
-            name.inspect(|name| journal.forget_reminder(name));
+            journal.forget_reminder(&name);
             return journal.judge(Verdict::Done(id));
         }
         // Times that have passed are skipped.
@@ -84,12 +104,21 @@ impl Agenda {
         journal.judge(Verdict::Again(id, due.saturating_add(periods.saturating_mul(period))));
     }
 
-    /// The ids of the work that the guest has begun and that is not done, if the open turn is discarded.
-    pub fn unfinished(&self, journal: &Journal) -> Vec<i64> {
+    /// The guest can no longer answer this reminder, which is so due still.
+    pub fn abandon(&mut self, id: i64) {
+        self.running.remove(&id);
+    }
+
+    /// The ids of the work that may be the cause, if the open turn fails.
+    pub fn suspects(&self, journal: &Journal) -> Vec<i64> {
         let judged = journal.open_changes().verdicts.iter().filter_map(|verdict| match *verdict {
             Verdict::Done(id) | Verdict::Again(id, _) => Some(id),
             Verdict::Failed { .. } => None,
         });
-        self.running.keys().copied().chain(judged).collect()
+        let is_suspect = |id: &i64| match self.opener {
+            Some(Opener::Mail(own)) => own == Some(*id),
+            other => other.is_some(),
+        };
+        self.running.keys().copied().filter(is_suspect).chain(judged).collect()
     }
 }

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::journal::Journal;
 use super::{millis, wall_time};
+use crate::actor::budget::Charge;
 use crate::actor::envelope::{Envelope, Kind, Ticket, format};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::idempotency::Keyed;
@@ -28,8 +29,12 @@ pub enum Item {
 
 enum Entry {
     Ready(Item),
-    /// With the idempotency key, and whether the store has been asked for it.
-    Unchecked(Envelope, Vec<u8>, bool),
+    /// Mail whose idempotency key has yet to be looked up.
+    Unchecked {
+        mail: Envelope,
+        key: Vec<u8>,
+        is_asked: bool,
+    },
 }
 
 /// A request with a key that the guest has yet to answer.
@@ -40,11 +45,21 @@ struct OpenCall {
     is_recorded: bool,
 }
 
-#[derive(Default)]
+impl Item {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Keyed(mail, Ok(Some(record))) => mail.body.len() + record.body.len(),
+            Self::Mail(mail) | Self::Keyed(mail, _) => mail.body.len(),
+            Self::Work(work) => work.body.len(),
+            Self::Signal(_) => 0,
+        }
+    }
+}
+
 pub struct Intake {
     entries: VecDeque<Entry>,
-    /// The size of the mail among the entries.
-    bytes: usize,
+    /// Pays for the bodies among the entries. The node has accepted them already, so it is never refused.
+    charge: Charge,
     /// The keys for which a look at the store would not give the final word.
     busy_keys: HashSet<Vec<u8>>,
     open_calls: HashMap<Ticket, OpenCall>,
@@ -55,32 +70,36 @@ pub struct Intake {
 }
 
 impl Intake {
+    pub fn new(charge: Charge) -> Self {
+        let (entries, busy_keys, open_calls, answered) = Default::default();
+        Self { entries, charge, busy_keys, open_calls, has_unrecorded: false, answered }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
-        self.entries.len() >= MAX_ITEMS || self.bytes >= MAX_BYTES
+        self.entries.len() >= MAX_ITEMS || self.charge.bytes() >= MAX_BYTES
     }
 
     pub fn push(&mut self, item: Item) {
+        self.charge.grow_regardless(item.bytes());
         self.entries.push_back(Entry::Ready(item));
     }
 
     /// Takes an envelope from the mailbox. After a failure, it has not run and never will.
-    pub fn push_mail(&mut self, envelope: &Envelope, limits: &Limits) -> Outcome {
+    pub fn push_mail(&mut self, envelope: &Envelope) -> Outcome {
         let entry = if envelope.kind.is_bounded() && envelope.format == format::KEYED {
             let key = Vec::from(Keyed::decode(&envelope.body)?.key);
-            if self.open_calls.len() >= limits.open_calls.0 {
-                return Err(Failure::limit("open_calls", limits.open_calls));
-            } else if !self.busy_keys.insert(key.clone()) {
+            if !self.busy_keys.insert(key.clone()) {
                 return Err(Status::UNAVAILABLE.because("a call with the same idempotency key is still running"));
             }
-            Entry::Unchecked(envelope.clone(), key, false)
+            Entry::Unchecked { mail: envelope.clone(), key, is_asked: false }
         } else {
             Entry::Ready(Item::Mail(envelope.clone()))
         };
-        self.bytes += envelope.body.len();
+        self.charge.grow_regardless(envelope.body.len());
         self.entries.push_back(entry);
         Ok(())
     }
@@ -88,15 +107,18 @@ impl Intake {
     /// Returns the keys to look up. Their records must come to [`note_record`](Self::note_record) in the same order.
     pub fn take_lookups(&mut self) -> impl Iterator<Item = Vec<u8>> {
         self.entries.iter_mut().filter_map(|entry| match entry {
-            Entry::Unchecked(_, key, is_asked) => (!std::mem::replace(is_asked, true)).then(|| key.clone()),
+            Entry::Unchecked { key, is_asked, .. } => (!std::mem::replace(is_asked, true)).then(|| key.clone()),
             Entry::Ready(_) => None,
         })
     }
 
     pub fn note_record(&mut self, record: Outcome<Option<Record>>) {
         for entry in &mut self.entries {
-            if let Entry::Unchecked(envelope, ..) = entry {
-                return *entry = Entry::Ready(Item::Keyed(envelope.clone(), record));
+            if let Entry::Unchecked { mail, .. } = entry {
+                let (paid, item) = (mail.body.len(), Item::Keyed(mail.clone(), record));
+                self.charge.grow_regardless(item.bytes() - paid);
+                *entry = Entry::Ready(item);
+                return;
             }
         }
     }
@@ -109,16 +131,14 @@ impl Intake {
         let Entry::Ready(item) = self.entries.pop_front_if(|entry| matches!(entry, Entry::Ready(_)))? else {
             return None;
         };
-        if let Item::Mail(envelope) | Item::Keyed(envelope, _) = &item {
-            self.bytes -= envelope.body.len();
-        }
+        self.charge.shrink(item.bytes());
         Some(item)
     }
 
     /// Returns the mail that has not run.
     pub fn into_mail(self) -> impl Iterator<Item = Envelope> {
         self.entries.into_iter().filter_map(|entry| match entry {
-            Entry::Ready(Item::Mail(envelope) | Item::Keyed(envelope, _)) | Entry::Unchecked(envelope, ..) => {
+            Entry::Ready(Item::Mail(envelope) | Item::Keyed(envelope, _)) | Entry::Unchecked { mail: envelope, .. } => {
                 Some(envelope)
             }
             Entry::Ready(_) => None,
@@ -151,7 +171,7 @@ impl Intake {
         Err(match earlier {
             Err(cause) => failure(cause),
             Ok(earlier) if earlier.fingerprint != fingerprint => {
-                failure(Status::INVALID.because("this idempotency key was used for another method or other arguments"))
+                failure(Status::INVALID.because("this idempotency key was used for another method or other arguments, or in another way than now"))
             }
             Ok(Record { status: None, .. }) => failure(Status::OUTCOME_UNKNOWN.because(
                 "the outcome is unknown: the first call with this idempotency key began, and its actor ended before it answered",
@@ -161,18 +181,26 @@ impl Intake {
         })
     }
 
-    /// The guest never got a request that was admitted.
+    /// The guest cannot answer a request that was admitted.
     pub fn withdraw(&mut self, ticket: Ticket) {
         self.open_calls.remove(&ticket).inspect(|call| _ = self.busy_keys.remove(&call.key));
     }
 
     /// The guest has answered a request. If that had a key, the answer is stored with this turn.
     pub fn note_answer(&mut self, ticket: Ticket, answer: &Envelope, journal: &mut Journal, limits: &Limits) {
-        let Some(OpenCall { key, fingerprint, .. }) = self.open_calls.remove(&ticket) else { return };
+        let Some(OpenCall { key, fingerprint, is_recorded }) = self.open_calls.remove(&ticket) else { return };
+        // A call that has not run leaves its key free for a corrected one.
+        if answer.is_refusal() && !is_recorded {
+            return self.answered.push(key);
+        }
         let (status, format, body) = match answer.kind {
             _ if answer.body.len() > limits.entry_size.0 => {
                 let cause = Failure::limit("entry_size", limits.entry_size);
-                (Status::LIMIT.0, 0, format!("the first call took effect, and its answer was not kept: {cause}").into())
+                (
+                    Status::OUTCOME_UNKNOWN.0,
+                    0,
+                    format!("the first call has run, and its answer was not kept: {cause}").into(),
+                )
             }
             Kind::Reply => (0, answer.format, answer.body.to_vec()),
             _ => (answer.format, 0, answer.body.to_vec()),

@@ -13,7 +13,7 @@ use crate::actor::budget::Charge;
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::limits::Limits;
 use crate::outbox::Turn;
-use crate::store::{Changes, Letter, Page, Range, Record, Reminder, State, StoredActor, Verdict};
+use crate::store::{Changes, ENTRY_BYTES, Letter, Page, Range, Record, Reminder, State, StoredActor, Verdict};
 
 /// What a change costs beside its own bytes.
 const ROW_BYTES: usize = 128;
@@ -83,6 +83,9 @@ impl Journal {
     fn pay(&mut self, bytes: usize, limits: &Limits) -> Outcome {
         if self.open.size.bytes + bytes + ROW_BYTES > limits.turn_size.0 {
             return Err(Failure::limit("turn_size", limits.turn_size));
+        } else if self.ended.size.bytes / 2 > limits.turn_size.0 {
+            // Mail waits long before this, but timers and replies do not.
+            return Err(Failure::limit("turn_size", "twice as much waits for the store"));
         }
         self.charge.grow(bytes + ROW_BYTES).map(|()| self.open.size.bytes += bytes + ROW_BYTES)
     }
@@ -101,23 +104,26 @@ impl Journal {
     /// With no value, this removes the entry.
     pub fn put(&mut self, name: &[u8], value: Option<&[u8]>, limits: &Limits) -> Outcome {
         map::check_name(name)?;
-        let growth = value.map_or(0, |value| name.len() + value.len());
+        let size = name.len() + value.map_or(0, <[u8]>::len);
+        let growth = if value.is_some() { size + ENTRY_BYTES } else { 0 };
         let pending = [self.open.size, self.ended.size, self.in_flight.map(|(_, size)| size).unwrap_or_default()];
         let at_most = self.map_bytes + pending.iter().map(|size| size.map_growth).sum::<usize>() + growth;
-        if growth > limits.entry_size.0 {
+        if value.is_some() && size > limits.entry_size.0 {
             return Err(Failure::limit("entry_size", limits.entry_size));
+        } else if value.is_some() && map::reply_size(size) > limits.message_size.0 {
+            return Err(Failure::limit("message_size", limits.message_size));
         } else if value.is_some() && at_most > limits.map_size.0 {
             return Err(Failure::limit("map_size", limits.map_size));
         }
-        self.pay(growth.max(name.len()), limits)?;
+        self.pay(size, limits)?;
         self.open.size.map_growth += growth;
         self.open.changes.entries.insert(name.into(), value.map(Vec::from));
         Ok(())
     }
 
     /// Lays the changes that the store has yet to see over a page that it has given. No commit may be in flight.
-    pub fn overlay(&self, range: Range, page: Page) -> Scan {
-        map::overlay(range, page, [&self.ended.changes.entries, &self.open.changes.entries])
+    pub fn overlay(&self, range: Range, page: Page, limits: &Limits) -> Scan {
+        map::overlay(range, page, [&self.ended.changes.entries, &self.open.changes.entries], limits.message_size.0)
     }
 
     pub fn has_reminder(&self, name: &str) -> bool {
@@ -258,7 +264,7 @@ mod tests {
 
     #[test]
     fn the_map_counts_what_is_not_yet_committed_and_can_always_shrink() {
-        let limits = Limits { map_size: limits::Size(10), ..Limits::default() };
+        let limits = Limits { map_size: limits::Size(10 + ENTRY_BYTES), ..Limits::default() };
         let mut journal = Journal::new(Charge::none(&Budget::new("test", 1 << 20, None)));
         journal.load(StoredActor { map_bytes: 4, ..StoredActor::default() });
         journal.put(b"a", Some(b"12345"), &limits).unwrap();

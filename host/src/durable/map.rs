@@ -10,7 +10,7 @@ use crate::store::{Page, Range};
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_PAGE_ENTRIES: usize = 128;
 
-/// A page takes no further entry once it has this many bytes.
+/// The most bytes in a page of several entries.
 const PAGE_BYTES: usize = 256 << 10;
 
 pub fn check_name(name: &[u8]) -> Outcome {
@@ -38,8 +38,13 @@ pub enum Scan {
 
 type Writes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
-/// `writes` has the older ones first.
-pub fn overlay(mut range: Range, Page { entries, has_more }: Page, writes: [&Writes; 2]) -> Scan {
+/// The size of a reply with one entry, whose name and value have this many bytes.
+pub fn reply_size(entry_bytes: usize) -> usize {
+    1 + 8 + entry_bytes
+}
+
+/// `writes` has the older ones first. The reply has at most `max_bytes`, unless its one entry is larger.
+pub fn overlay(mut range: Range, Page { entries, has_more }: Page, writes: [&Writes; 2], max_bytes: usize) -> Scan {
     // The page says nothing of the names beyond its last.
     let mut covered = (range.from.clone(), range.to.clone());
     if let Some((last, _)) = entries.last().filter(|_| has_more) {
@@ -62,17 +67,18 @@ pub fn overlay(mut range: Range, Page { entries, has_more }: Page, writes: [&Wri
     } else if range.is_descending {
         present.reverse();
     }
-    let (mut reply, mut rest) = (vec![0], present.into_iter());
-    for (name, value) in rest.by_ref().take(range.count) {
+    let mut reply = vec![u8::from(has_more)];
+    for (count, (name, value)) in present.into_iter().enumerate() {
+        let fits = reply.len() + 8 + name.len() + value.len() <= max_bytes.min(PAGE_BYTES);
+        if count == range.count || (count > 0 && !fits) {
+            reply[0] = 1;
+            break;
+        }
         for part in [name, value] {
             reply.extend((part.len() as u32).to_le_bytes());
             reply.extend(part);
         }
-        if reply.len() >= PAGE_BYTES {
-            break;
-        }
     }
-    reply[0] = u8::from(has_more || rest.next().is_some());
     Scan::Reply(reply)
 }
 
@@ -98,7 +104,8 @@ fn a_scan_in_pages_sees_what_a_plain_map_with_the_same_writes_has() {
         loop {
             let mut entries = select(present(stored.clone()), &range);
             entries.truncate(range.count);
-            match overlay(range.clone(), Page { has_more: entries.len() == range.count, entries }, [&older, &newer]) {
+            match overlay(range.clone(), Page { has_more: entries.len() == range.count, entries }, [&older, &newer], 25)
+            {
                 Scan::Continue(rest) => range = rest,
                 Scan::Reply(reply) => {
                     seen.extend(reply[1..].chunks(10).map(|entry| (vec![entry[4]], vec![entry[9]])));

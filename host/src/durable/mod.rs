@@ -14,7 +14,7 @@ mod queue;
 mod sweep;
 mod writer;
 
-pub use self::agenda::Agenda;
+pub use self::agenda::{Agenda, Opener};
 pub use self::intake::{Intake, Item};
 pub use self::journal::Journal;
 pub use self::map::{Scan, check_range};

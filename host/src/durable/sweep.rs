@@ -32,9 +32,9 @@ pub struct Sweeps {
 struct Sweep {
     module: String,
     cursor: Cursor,
-    /// Whether there are rows behind the cursor that are due already.
+    /// Whether there are rows past the cursor that are due already.
     has_more: bool,
-    /// When the next row behind the cursor is due.
+    /// When the next row past the cursor is due.
     next_due: Option<WallTime>,
     /// When the cursor goes back to the start.
     repeat_at: u64,
@@ -69,11 +69,11 @@ impl Sweep {
         }
         let due = store::find_due(store, &self.module, self.cursor, wall_time()).inspect_err(|_| self.repeat_at = 0)?;
         (self.has_more, self.next_due) = (due.has_more, due.next);
-        self.cursor = due.rows.last().map_or(self.cursor, |&(cursor, _)| cursor);
-        if is_shared || !due.rows.is_empty() {
+        self.cursor = due.last.unwrap_or(self.cursor);
+        if is_shared || !due.keys.is_empty() {
             self.repeat_soon();
         }
-        let mut keys: Vec<_> = due.rows.into_iter().map(|(_, key)| key).collect();
+        let mut keys = due.keys;
         keys.sort_unstable();
         keys.dedup();
         let keys = keys.iter().filter_map(|key| Key::new(&self.module, key).ok());

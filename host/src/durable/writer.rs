@@ -80,7 +80,7 @@ impl Writer {
             if self.epochs.for_load(key).is_some() {
                 ready.push(job);
             } else if !node.owns(key) {
-                fail(&job, Status::UNAVAILABLE.because(format!("{key} has moved to another node")), node);
+                fail(&job, Failure::moved(key), node);
             } else if clock::now() < self.grace_ends {
                 self.postponed.push(job);
             } else {
@@ -124,6 +124,11 @@ impl Writer {
         };
         if commits.iter().any(|commit| !commit.changes.is_empty()) && self.trouble.take().is_some() {
             node.log(Level::Info, format_args!("the store works again"));
+        }
+        if let Some((job, _)) =
+            jobs.iter().zip(&receipts).find(|(_, receipt)| receipt.as_ref().is_some_and(|receipt| receipt.has_parked))
+        {
+            node.log(Level::Error, format_args!("work of {} is parked: see `waspnest store parked`", job.handle.key));
         }
         let mut committed = Vec::with_capacity(jobs.len());
         for (job, receipt) in jobs.into_iter().zip(receipts) {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Body;
 use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, Method, StatusCode};
@@ -141,12 +141,20 @@ impl Calls {
         let mut permit = self.body_bytes.try_acquire_many(declared as u32 + 1).map_err(|_| {
             Error::new(StatusCode::SERVICE_UNAVAILABLE, "limit", "the server has too many large requests in hand")
         })?;
-        let body = match timeout(CLIENT_TIME, Limited::new(request.into_body(), MAX_BODY_BYTES).collect()).await {
-            Ok(Ok(body)) => body.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
-            Ok(Err(error)) => return Err(Error::invalid(format!("cannot read the body: {error}"))),
-            Err(_) => return Err(Error::new(StatusCode::REQUEST_TIMEOUT, "too-slow", "the body has not come in time")),
+        // Each chunk is copied at once, since tiny ones would cost many times their size to keep.
+        let (mut chunks, mut body) = (request.into_body(), Vec::new());
+        let read = async {
+            while let Some(frame) = chunks.frame().await {
+                let frame = frame.map_err(|error| Error::invalid(format!("cannot read the body: {error}")))?;
+                body.extend_from_slice(&frame.into_data().unwrap_or_default());
+                if body.len() > MAX_BODY_BYTES {
+                    return Err(too_large());
+                }
+            }
+            Ok(())
         };
+        let too_slow = |_| Error::new(StatusCode::REQUEST_TIMEOUT, "too-slow", "the body has not come in time");
+        timeout(CLIENT_TIME, read).await.map_err(too_slow)??;
         drop(permit.split((declared as usize).saturating_sub(body.len())));
         let list = if body.trim_ascii().is_empty() { b"[]" } else { &body[..] };
         let message = serde_json::from_slice::<Vec<IgnoredAny>>(list)

@@ -3,6 +3,9 @@
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
+use crate::actor::failure::Outcome;
+use crate::actor::methods;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Durability {
     #[default]
@@ -22,6 +25,17 @@ pub enum Exposure {
 }
 
 impl Exposure {
+    /// Fails if a module that describes its methods lacks one of the list.
+    pub fn check(&self, description: &str) -> Outcome {
+        let known = methods::read(description);
+        match self {
+            Self::Methods(names) if !known.is_empty() => {
+                names.iter().try_for_each(|name| methods::find(&known, name).map(drop))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn allows(&self, method: &str) -> bool {
         match self {
             Self::None => false,

@@ -6,7 +6,7 @@ use super::backlog::Backlog;
 use super::spawns::SpawnQueue;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::Charge;
-use crate::actor::envelope::{Envelope, Kind, Payload, Ticket};
+use crate::actor::envelope::{Envelope, Kind, Payload, Ticket, format};
 use crate::actor::failure::{Outcome, Reason, Status};
 use crate::actor::grants::{Granted, Grants};
 use crate::actor::mailbox::Refusal;
@@ -84,6 +84,11 @@ impl Link<'_> {
     /// At a full mailbox the message waits in line, and its credit is not paid back until it is in.
     fn take_message(&self, from: Address, lane: u32, to: Target<'_>, message: Payload<'_>) -> Outcome {
         let (delivery, credit) = (self.runtime.delivery(), Credit::new(lane, message.body));
+        if message.format == format::NUDGE && message.body.is_empty() && from == self.peer.id() {
+            delivery.nudge_here(to);
+            self.peer.pay(from, credit);
+            return Ok(());
+        }
         let envelope = Envelope::new(Kind::Message, from, 0, message.format, message.body);
         // The other node has sent more than its credit allows, if this is set.
         let mut overdraft = None;

@@ -23,20 +23,24 @@ impl Requests {
     /// Files a request, and returns its id. If the actor cannot pay for that, the request fails.
     #[inline(always)]
     pub(super) fn accept<T: Token>(&mut self, owner: &mut Owner<T>, ticket: Ticket) -> Option<u64> {
-        if self.0.len() >= owner.role.limits.open_calls.0 {
-            self.give_up_an_old_one(owner);
-        }
+        self.make_room(owner);
         let filed = self.0.insert(ticket, &mut owner.charge);
         filed.inspect_err(|failure| owner.delivery().fail(ticket, owner.address, failure)).ok().map(u64::from)
     }
 
-    /// Refusing the new request instead would let callers that have long gone block the actor for good.
+    /// If the actor has all the requests that it may, this fails an old one and returns it. Refusing the new request instead
+    /// would let callers that have long gone block the actor for good.
+    #[inline(always)]
+    pub fn make_room<T: Token>(&mut self, owner: &Owner<T>) -> Option<Ticket> {
+        if self.0.len() >= owner.role.limits.open_calls.0 { self.give_up_an_old_one(owner) } else { None }
+    }
+
     #[cold]
-    fn give_up_an_old_one<T: Token>(&mut self, owner: &Owner<T>) {
-        if let Some(ticket) = self.0.evict() {
-            let limit = format_args!("the callee has {} unanswered", owner.role.limits.open_calls);
-            owner.delivery().fail(ticket, owner.address, &Failure::limit("open_calls", limit));
-        }
+    fn give_up_an_old_one<T: Token>(&mut self, owner: &Owner<T>) -> Option<Ticket> {
+        let limit = format_args!("the callee has {} unanswered", owner.role.limits.open_calls);
+        self.0
+            .evict()
+            .inspect(|&ticket| owner.delivery().fail(ticket, owner.address, &Failure::limit("open_calls", limit)))
     }
 
     /// Takes a request out, for the guest to answer it.

@@ -8,6 +8,7 @@ use super::{Runtime, restarts};
 use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind, Ticket};
 use crate::actor::failure::{Exit, Failure, Reason, Status};
+use crate::actor::mailbox::Leftovers;
 use crate::clock;
 use crate::log::{Allowed, Level, Speaker};
 use crate::registry::{Links, Metadata};
@@ -63,12 +64,12 @@ fn free(mut context: Context, exit: &Exit, heir: Option<Address>) -> Freed {
     if meters.is_traced.load(Relaxed) {
         runtime.tracers.cut_off(address);
     }
-    let (mut queued, in_line) = registry.slot(address).mailbox.close();
+    let Leftovers { mut queued, in_line } = registry.slot(address).mailbox.close();
     if let Some(heir) = heir {
         registry.slot(heir).mailbox.inherit(heir, &mut queued);
     }
-    callers
-        .extend(queued.iter().filter(|envelope| envelope.kind == Kind::Request).chain(&in_line).map(Envelope::ticket));
+    callers.extend(queued.iter().filter(|envelope| envelope.kind == Kind::Request).map(Envelope::ticket));
+    callers.extend(in_line.into_iter().map(|(waiting, _)| waiting.ticket()));
     callers.extend(runtime.upgrades.remove(address).map(|order| order.ticket));
     runtime.delivery().commands().report_end(metadata.parent, address);
     registry.free(&metadata);

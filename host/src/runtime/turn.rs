@@ -199,7 +199,7 @@ impl Turn<'_> {
                 if must_save { self.call(token, Instance::save) } else { Ok(token) }
             }
             Work::Signal(number) if context.lifecycle.takes_signals() => self.call(token, |guest| guest.signal(number)),
-            Work::Signal(_) => Ok(token),
+            Work::Signal(_) | Work::Nudge => Ok(token),
             Work::Envelope(args @ Envelope { kind: Kind::Init, .. }) => {
                 if context.lifecycle.start() {
                     self.call(token, |guest| guest.init(&args))

@@ -1,11 +1,18 @@
 //! What one or more turns of one actor have changed, and the statements that store it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::Result;
 
 use super::WallTime;
-use super::sql::{Statement, sql};
+use super::sql::{Row, Rows, Statement, sql};
 use super::work::Verdict;
 use crate::actor::key::Key;
+
+/// What an entry counts toward the size of its map, beside its name and value. It so bounds the rows that a delete removes.
+/// Stores have sums with this number in them.
+pub const ENTRY_BYTES: usize = 128;
 
 #[derive(Default)]
 pub struct Changes {
@@ -63,7 +70,8 @@ const SAVE: &str = "
 const RESIZE: &str = "
     INSERT INTO waspnest_actors AS actor (module, key, version, map_bytes) VALUES (?1, ?2, 0, ?4)
     ON CONFLICT (module, key) DO UPDATE SET map_bytes = actor.map_bytes + ?4 - coalesce(
-        (SELECT length(name) + length(value) FROM waspnest_entries WHERE module = ?1 AND key = ?2 AND name = ?3), 0)
+        (SELECT length(name) + length(value) + CAST(?5 AS BIGINT) FROM waspnest_entries
+            WHERE module = ?1 AND key = ?2 AND name = ?3), 0)
     RETURNING map_bytes";
 
 const PUT: &str = "
@@ -121,8 +129,8 @@ impl Changes {
         self.records.extend(records);
     }
 
-    /// Appends the statements. Returns the index of the one that gives the map's new size, if the map changes.
-    pub(super) fn write<'a>(&'a self, actor: &'a Key, now: WallTime, out: &mut Vec<Statement<'a>>) -> Option<usize> {
+    /// Appends the statements.
+    pub(super) fn write<'a>(&'a self, actor: &'a Key, now: WallTime, out: &mut Vec<Statement<'a>>) -> Written {
         let (module, key, none) = (actor.module(), actor.text().as_bytes(), None::<i64>);
         if self.is_deleted {
             out.extend(DELETE.map(|delete| sql!(delete, module, key)));
@@ -133,13 +141,14 @@ impl Changes {
         let mut last_resize = None;
         for (name, value) in &self.entries {
             last_resize = Some(out.len());
-            let size = value.as_ref().map_or(0, |value| name.len() + value.len());
-            out.push(sql!(RESIZE, module, key, &name[..], size as i64));
+            let size = value.as_ref().map_or(0, |value| ENTRY_BYTES + name.len() + value.len());
+            out.push(sql!(RESIZE, module, key, &name[..], size as i64, ENTRY_BYTES as i64));
             out.push(match value {
                 Some(value) => sql!(PUT, module, key, &name[..], &value[..]),
                 None => sql!(REMOVE, module, key, &name[..]),
             });
         }
+        let verdicts = out.len()..out.len() + self.verdicts.len();
         out.extend(self.verdicts.iter().map(|verdict| verdict.statement(actor, now)));
         // A reminder that is set again gets a new id, so no verdict on the old one can touch it.
         for (name, reminder) in &self.reminders {
@@ -155,6 +164,32 @@ impl Changes {
         for (name, Record { fingerprint, expires, status, format, body }) in &self.records {
             out.push(sql!(RECORD, module, key, &name[..], *expires, *fingerprint, *status, *format, &body[..]));
         }
-        last_resize
+        Written { last_resize, verdicts }
+    }
+}
+
+/// The indexes of those of one commit's statements whose rows matter.
+pub(super) struct Written {
+    last_resize: Option<usize>,
+    verdicts: Range<usize>,
+}
+
+/// A commit that has gone through.
+pub struct Receipt {
+    /// The size of the actor's map, if that has changed.
+    pub map_bytes: Option<usize>,
+    /// Whether some of its work has used up its tries.
+    pub has_parked: bool,
+}
+
+impl Written {
+    pub(super) fn receipt(self, results: &mut [Rows]) -> Result<Receipt> {
+        let mut numbers = |index: usize| std::mem::take(&mut results[index]).read(Row::take::<Option<i64>>);
+        let size = self.last_resize.map(&mut numbers).transpose()?.and_then(|mut sizes| sizes.pop()?);
+        let due_times = self.verdicts.map(numbers).collect::<Result<Vec<_>>>()?;
+        Ok(Receipt {
+            map_bytes: size.map(|bytes| bytes.max(0) as usize),
+            has_parked: due_times.concat().contains(&None),
+        })
     }
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 
-use super::changes::Changes;
+use super::changes::{Changes, Receipt};
 use super::sql::{Statement, Value, begin_writing, sql};
 use super::{Store, WallTime};
 use crate::actor::key::{Key, Shard};
@@ -39,14 +39,8 @@ pub struct Commit<'a> {
     pub changes: &'a Changes,
 }
 
-/// A commit that has gone through.
-pub struct Receipt {
-    /// The size of the actor's map, if that has changed.
-    pub map_bytes: Option<usize>,
-}
-
 #[derive(Clone, Copy)]
-struct Held {
+struct Taken {
     epoch: Epoch,
     /// This node has had every epoch from this one on, so the actors that it loaded under those are current.
     since: Epoch,
@@ -57,13 +51,13 @@ struct Held {
 /// The epochs that this node has taken, by module and shard.
 #[derive(Default)]
 pub struct Epochs {
-    held: BTreeMap<String, BTreeMap<Shard, Held>>,
+    held: BTreeMap<String, BTreeMap<Shard, Taken>>,
     /// The transactions that have written, each with one sync.
     pub syncs: u64,
 }
 
 impl Epochs {
-    fn held(&self, key: &Key) -> Option<Held> {
+    fn held(&self, key: &Key) -> Option<Taken> {
         self.held.get(key.module())?.get(&key.shard()).copied()
     }
 
@@ -92,7 +86,7 @@ impl Epochs {
             let epoch = rows.read_first(|row| row.take())?.context("it has issued no epoch")?;
             let of_module = self.held.entry(module.into()).or_default();
             let since = of_module.get(&shard).filter(|old| old.epoch + 1 == epoch).map_or(epoch, |old| old.since);
-            of_module.insert(shard, Held { epoch, since, is_in_doubt: false });
+            of_module.insert(shard, Taken { epoch, since, is_in_doubt: false });
         }
         Ok(())
     }
@@ -108,15 +102,14 @@ impl Epochs {
                 let is_current = self.held(key).is_some_and(|held| held.since <= epoch);
                 is_current.then(|| changes.write(key, now, &mut statements))
             };
-            let resizes: Vec<_> = commits.iter().map(&mut write).collect();
+            let written: Vec<_> = commits.iter().map(&mut write).collect();
             statements.push(sql!("COMMIT"));
             let mut results = if is_writing { store.run(&statements)? } else { Vec::new() };
             self.syncs += u64::from(is_writing);
-            let mut receipt = |resize: Option<usize>| -> Result<_> {
-                let size = resize.map(|index| std::mem::take(&mut results[index]).read_first(|row| row.take::<i64>()));
-                Ok(Receipt { map_bytes: size.transpose()?.flatten().map(|bytes| bytes.max(0) as usize) })
-            };
-            resizes.into_iter().map(|written| written.map(&mut receipt).transpose()).collect()
+            written
+                .into_iter()
+                .map(|written| written.map(|written| written.receipt(&mut results)).transpose())
+                .collect()
         };
         attempt().inspect_err(|_| self.doubt_all())
     }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::changes::State;
-use super::sql::{Row, sql};
+use super::sql::{Row, Statement, begin_writing, sql};
 use super::{Store, WallTime, reads};
 use crate::actor::envelope::format;
 use crate::actor::key::Key;
@@ -28,6 +28,11 @@ pub struct Parked {
 pub fn state(store: &mut Store, actor: &Key) -> Result<Option<State>> {
     let rows = store.query(sql!(reads::ACTOR, actor.module(), actor.text().as_bytes()))?;
     Ok(rows.read_first(reads::read_state)?.flatten())
+}
+
+/// The modules that have ever been used in this store.
+pub fn modules(store: &mut Store) -> Result<Vec<String>> {
+    store.query(sql!("SELECT DISTINCT module FROM waspnest_shards"))?.read(Row::take)
 }
 
 /// Shows `each` the keys of a module that start with `prefix`, in the order of their bytes.
@@ -70,7 +75,7 @@ pub fn parked(store: &mut Store, mut each: impl FnMut(&Parked) -> Result<()>) ->
 /// The condition for the parked work with the id `?1`, or for all if that is null.
 macro_rules! which {
     () => {
-        " WHERE tries > 0 AND due IS NULL AND id = coalesce(?1, id) RETURNING id"
+        " WHERE tries > 0 AND due IS NULL AND id = coalesce(?1, id) RETURNING module, key, sender"
     };
 }
 
@@ -82,5 +87,13 @@ pub fn retry_parked(store: &mut Store, id: Option<i64>, now: WallTime) -> Result
 
 /// Deletes parked work. Returns how many rows that was.
 pub fn drop_parked(store: &mut Store, id: Option<i64>) -> Result<usize> {
-    Ok(store.run(&[sql!(concat!("DELETE FROM waspnest_work", which!()), id)])?[0].rows.len())
+    /// Has the next sweep find the message that was behind the dropped one.
+    const UNBLOCK: &str = "
+        UPDATE waspnest_work SET due = 0 WHERE tries = 0 AND id = (
+            SELECT min(id) FROM waspnest_work WHERE module = ?1 AND key = ?2 AND name IS NULL AND sender = ?3)";
+    let delete = sql!(concat!("DELETE FROM waspnest_work", which!()), id);
+    let dropped = store.run(&[begin_writing(store.connection.dialect()), delete])?.remove(1).rows;
+    let count = dropped.len();
+    let unblock = dropped.into_iter().map(|row| Statement::new(UNBLOCK, row.0.collect()));
+    store.run(&unblock.chain([sql!("COMMIT")]).collect::<Vec<_>>()).map(|_| count)
 }

@@ -21,14 +21,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-pub use self::changes::{Changes, Letter, Record, Reminder, State};
+pub use self::changes::{Changes, ENTRY_BYTES, Letter, Record, Reminder, State};
 pub use self::copy::{back_up, copy};
 pub use self::epochs::{Commit, Epoch, Epochs};
-pub use self::inspect::{Parked, drop_parked, keys, parked, retry_parked, state};
+pub use self::inspect::{Parked, drop_parked, keys, modules, parked, retry_parked, state};
 pub use self::location::Location;
 pub use self::reads::{Found, Page, Range, Read, StoredActor, read};
 use self::sql::{Connection, Rows, Statement};
-pub use self::work::{Cursor, Retry, Verdict, Work, find_due, purge_records};
+pub use self::work::{Cursor, Fetched, Retry, Verdict, Work, find_due, purge_records};
 
 /// Milliseconds since 1970.
 pub type WallTime = i64;

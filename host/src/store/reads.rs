@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::changes::{Record, State};
 use super::sql::{Row, Rows, Statement, sql};
-use super::work::{FETCH_ROWS, Work};
+use super::work::Fetched;
 use super::{Store, WallTime};
 use crate::actor::key::Key;
 
@@ -13,8 +13,8 @@ pub enum Read {
     Entries(Range),
     /// The record of this idempotency key.
     Record(Vec<u8>),
-    /// The work that is due.
-    Work,
+    /// The work that is due, with the messages of the senders after this one.
+    Work(String),
 }
 
 /// The answer to the [`Read`] of the same name.
@@ -22,7 +22,7 @@ pub enum Found {
     Actor(StoredActor),
     Entries(Page),
     Record(Option<Record>),
-    Work { due: Vec<Work>, has_more: bool },
+    Work(Fetched),
 }
 
 #[derive(Default)]
@@ -101,12 +101,11 @@ impl Read {
                 out.push(sql!(text, module, key, &from[..], &to[..], *count as i64).paged());
             }
             Self::Record(name) => out.push(sql!(RECORD, module, key, &name[..], now)),
-            Self::Work => out.extend(Work::fetch(actor, now)),
+            Self::Work(after) => out.extend(Fetched::statements(actor, after, now)),
         }
     }
 
     fn decode(&self, mut results: Vec<Rows>) -> Result<Found> {
-        let is_full = |rows: &Rows, count| rows.rows.len() == count || rows.fill_a_page();
         let first = results.remove(0);
         Ok(match self {
             Self::Actor => {
@@ -115,18 +114,14 @@ impl Read {
                 Found::Actor(StoredActor { state, map_bytes, reminders: results.remove(0).read(Row::take)? })
             }
             Self::Entries(range) => {
-                let has_more = is_full(&first, range.count);
+                let has_more = first.is_full(range.count);
                 Found::Entries(Page { entries: first.read(|row| Ok((row.take()?, row.take()?)))?, has_more })
             }
             Self::Record(_) => Found::Record(first.read_first(|row| {
                 let (fingerprint, expires, status) = (row.take()?, row.take()?, row.take()?);
                 Ok(Record { fingerprint, expires, status, format: row.take()?, body: row.take()? })
             })?),
-            Self::Work => {
-                let messages = results.remove(0);
-                let has_more = is_full(&first, FETCH_ROWS) || is_full(&messages, FETCH_ROWS);
-                Found::Work { due: [first.read(Work::read)?, messages.read(Work::read)?].concat(), has_more }
-            }
+            Self::Work(_) => Found::Work(Fetched::read(first, results.remove(0))?),
         })
     }
 }

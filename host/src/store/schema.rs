@@ -25,7 +25,7 @@ const MIGRATIONS: [&[&str]; 1] = [&[
         period BIGINT NOT NULL, tries BIGINT NOT NULL, error {bytes}, format BIGINT NOT NULL, body {bytes} NOT NULL)",
     "CREATE INDEX waspnest_work_due ON waspnest_work (module, due, id)",
     "CREATE UNIQUE INDEX waspnest_reminders ON waspnest_work (module, key, name) WHERE name IS NOT NULL",
-    "CREATE INDEX waspnest_messages ON waspnest_work (module, key, id) WHERE name IS NULL",
+    "CREATE INDEX waspnest_messages ON waspnest_work (module, key, sender, id) WHERE name IS NULL",
     "CREATE INDEX waspnest_failures ON waspnest_work (module, key, sender) WHERE tries > 0",
     // The first answer to each idempotency key. A call that has begun, and has no answer yet, has no status.
     "CREATE TABLE waspnest_answers (

@@ -64,6 +64,7 @@ impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
     }
 }
 
+#[derive(PartialEq)]
 pub struct Statement<'a> {
     pub sql: Cow<'static, str>,
     pub params: Vec<Value<'a>>,
@@ -81,7 +82,7 @@ impl<'a> Statement<'a> {
 
     /// Whether a row that comes after `rows` is wanted.
     pub fn takes_more(&self, rows: &Rows) -> bool {
-        !(self.is_paged && rows.fill_a_page())
+        !(self.is_paged && rows.bytes >= PAGE_BYTES)
     }
 }
 
@@ -112,9 +113,9 @@ impl Rows {
         self.rows.push(Row(values.into_iter()));
     }
 
-    /// Whether a paged statement may have had more.
-    pub fn fill_a_page(&self) -> bool {
-        self.bytes >= PAGE_BYTES
+    /// Whether a paged statement with this `LIMIT` may have had more.
+    pub fn is_full(&self, limit: usize) -> bool {
+        self.rows.len() == limit || self.bytes >= PAGE_BYTES
     }
 
     pub fn read<T>(self, read: impl Fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {

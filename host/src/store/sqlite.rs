@@ -1,8 +1,8 @@
 //! A store in one file. Each commit is synced to the write-ahead log before it returns.
 
 use std::fs::{File, TryLockError};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -11,7 +11,7 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{OpenFlags, ToSql};
 
 use super::Access;
-use super::sql::{Connection, Dialect, Rows, Statement, Value};
+use super::sql::{Connection, Dialect, Rows, Statement, Value, begin_writing};
 
 /// A file up to this size is checked whole when a node opens it. A larger one would hold up the start, and its pages are
 /// checked as they are read.
@@ -28,7 +28,11 @@ const SETTINGS: &str = "
     PRAGMA wal_autocheckpoint = 4000;
     PRAGMA journal_size_limit = 67108864;";
 
-pub struct Sqlite(rusqlite::Connection);
+pub struct Sqlite {
+    connection: rusqlite::Connection,
+    /// The file's path and inode, unless the store is in memory.
+    file: Option<(PathBuf, u64)>,
+}
 
 /// Makes the file if need be, and returns the lock that keeps other nodes off it.
 ///
@@ -61,22 +65,22 @@ impl Sqlite {
             ensure!(verdict == "ok", "it is damaged: {}", verdict.lines().last().unwrap_or_default());
         }
         connection.execute_batch(SETTINGS).map_err(explain)?;
-        Self::new(connection)
+        Self::new(connection, Some((file.into(), file.metadata()?.ino())))
     }
 
     pub fn in_memory() -> Result<Self> {
-        Self::new(rusqlite::Connection::open_in_memory()?)
+        Self::new(rusqlite::Connection::open_in_memory()?, None)
     }
 
-    fn new(connection: rusqlite::Connection) -> Result<Self> {
+    fn new(connection: rusqlite::Connection, file: Option<(PathBuf, u64)>) -> Result<Self> {
         // Without this, a statement with a parameter in its LIMIT is planned again each time.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.set_prepared_statement_cache_capacity(64);
-        Ok(Self(connection))
+        Ok(Self { connection, file })
     }
 
     fn run_one(&self, statement: &Statement<'_>) -> rusqlite::Result<Rows> {
-        let mut prepared = self.0.prepare_cached(&statement.sql)?;
+        let mut prepared = self.connection.prepare_cached(&statement.sql)?;
         let columns = prepared.column_count();
         let mut cursor = prepared.query(rusqlite::params_from_iter(&statement.params))?;
         let mut rows = Rows::default();
@@ -95,9 +99,18 @@ impl Connection for Sqlite {
     }
 
     fn run(&mut self, statements: &[Statement<'_>]) -> Result<Vec<Rows>> {
+        // SQLite would go on committing to a file that nobody can open again.
+        if let Some((file, inode)) =
+            self.file.as_ref().filter(|_| statements.first() == Some(&begin_writing(Dialect::Sqlite)))
+        {
+            ensure!(
+                file.metadata().is_ok_and(|found| found.ino() == *inode),
+                "its file has been deleted, moved or replaced"
+            );
+        }
         let results: Result<_, _> = statements.iter().map(|statement| self.run_one(statement)).collect();
-        if results.is_err() && !self.0.is_autocommit() {
-            _ = self.0.execute_batch("ROLLBACK");
+        if results.is_err() && !self.connection.is_autocommit() {
+            _ = self.connection.execute_batch("ROLLBACK");
         }
         results.map_err(explain)
     }

@@ -52,8 +52,12 @@ fn a_failed_message_blocks_only_those_of_its_own_sender_until_it_is_due_and_then
         let letters = bodies.map(|body| Letter { to: to.clone(), format: 0, body: vec![body] }).into();
         commit(store, sender, Changes { letters, ..Changes::default() });
     }
-    let fetch = |store: &mut Store, now| match read(store, &[(&to, &Read::Work)], now).unwrap().remove(0).unwrap() {
-        Found::Work { due, .. } => due.iter().map(|work| work.body[0]).collect::<Vec<_>>(),
+    let fetch = |store: &mut Store, now| match read(store, &[(&to, &Read::Work(String::new()))], now)
+        .unwrap()
+        .remove(0)
+        .unwrap()
+    {
+        Found::Work(Fetched { due, .. }) => due.iter().map(|work| work.body[0]).collect::<Vec<_>>(),
         _ => unreachable!(),
     };
     let failure = |id| {
@@ -62,7 +66,9 @@ fn a_failed_message_blocks_only_those_of_its_own_sender_until_it_is_due_and_then
     };
     commit(store, &to, failure(Some(1)));
     assert_eq!([fetch(store, 99), fetch(store, 100)], [vec![3, 4], vec![1, 2, 3, 4]]);
-    assert_eq!(find_due(store, "m", (0, 0), 99).unwrap().rows.len(), 2);
+    assert_eq!(find_due(store, "m", (0, 0), 99).unwrap().keys.len(), 2);
+    // The blocked message has been put off.
+    assert_eq!(find_due(store, "m", (0, 0), 99).map(|due| (due.last, due.next)).unwrap(), (Some((0, 4)), Some(100)));
     commit(store, &to, failure(Some(1)));
     assert_eq!(fetch(store, i64::MAX), [3, 4]);
     commit(store, &to, failure(None));

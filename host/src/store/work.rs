@@ -1,49 +1,55 @@
 //! Stored work: reminders and durable messages, which wait in one table until their actor has handled them.
 //!
 //! The messages of one sender to one receiver keep their order. So one that has failed blocks those behind it, until it is
-//! due again.
+//! due again. No statement here may cost more for that than the rows that it returns, however many wait.
+//!
+//! A message's due time only tells sweeps when to look at it, since it is on its sender's clock. A column with `+ 0` after it
+//! keeps the database from using that column's index.
 
 use anyhow::Result;
 
-use super::sql::{Row, Statement, sql};
+use super::sql::{Rows, Statement, begin_writing, sql};
 use super::{Store, WallTime};
 use crate::actor::key::Key;
 
 /// The most rows of each kind that an actor fetches at once.
-pub const FETCH_ROWS: usize = 64;
+const FETCH_ROWS: usize = 64;
 
 /// The most rows that one sweep reads, or one purge deletes.
 const SWEEP_ROWS: usize = 256;
 
-/// The condition that no failed message blocks the row `work`, at the time `?3`.
-macro_rules! unblocked {
+/// A sweep looks again this many milliseconds later at a message that is behind a parked one.
+const PARKED_PAUSE: i64 = 60_000;
+
+/// The failed message that blocks the row `work` at the time `?3`, if there is one.
+macro_rules! blocker {
     () => {
-        "NOT EXISTS (SELECT 1 FROM waspnest_work AS head WHERE head.tries > 0
-            AND head.module = work.module AND head.key = work.key AND head.sender = work.sender
-            AND head.id <= work.id AND (head.due IS NULL OR head.due > ?3))"
+        " FROM waspnest_work AS head WHERE head.tries > 0 AND head.module = work.module AND head.key = work.key
+            AND head.sender = work.sender AND (head.due IS NULL OR head.due > ?3) LIMIT 1"
     };
 }
 
-/// A message is fetched whatever its due time says, since that is on its sender's clock.
-const FETCH: [&str; 2] = [
-    "SELECT id, name, due, period, format, body FROM waspnest_work
-     WHERE module = ?1 AND key = ?2 AND name IS NOT NULL AND due + 0 <= ?3 ORDER BY due + 0, id LIMIT ?4",
-    concat!(
-        "SELECT id, name, due, period, format, body FROM waspnest_work AS work
-         WHERE module = ?1 AND key = ?2 AND name IS NULL AND ",
-        unblocked!(),
-        " ORDER BY id LIMIT ?4"
-    ),
-];
+const FETCH_REMINDERS: &str = "
+    SELECT id, name, due, period, format, body FROM waspnest_work
+    WHERE module = ?1 AND key = ?2 AND name IS NOT NULL AND due + 0 <= ?3 ORDER BY due + 0, id LIMIT ?4";
 
-/// Counts a try. The wait doubles with each, up to 4,096 times the first.
+/// A blocked message comes without its body.
+const FETCH_MESSAGES: &str = concat!(
+    "SELECT sender, id, format, CASE WHEN (SELECT head.id",
+    blocker!(),
+    ") IS NULL THEN body END FROM waspnest_work AS work
+     WHERE module = ?1 AND key = ?2 AND name IS NULL AND sender > ?5 ORDER BY sender, id LIMIT ?4"
+);
+
+/// Counts a try, and gives the new due time of each row. The wait doubles with each, up to 4,096 times the first.
 macro_rules! fail {
     ($($which:tt)*) => {
         concat!(
             "UPDATE waspnest_work SET tries = tries + 1, error = ?4, due = CASE WHEN tries + 1 >= ?5 THEN NULL
                 ELSE CAST(?3 AS BIGINT) + (CAST(?6 AS BIGINT) << CAST(CASE WHEN tries < 12 THEN tries ELSE 12 END AS INTEGER))
             END WHERE ",
-            $($which)*
+            $($which)*,
+            " RETURNING due"
         )
     };
 }
@@ -51,18 +57,22 @@ macro_rules! fail {
 const FAIL_ONE: &str = fail!("id = ?7 AND module = ?1 AND key = ?2");
 
 /// Of each sender's messages, only the first counts as tried.
-const FAIL_ALL: &str = fail!(concat!(
-    "id IN (SELECT id FROM waspnest_work WHERE module = ?1 AND key = ?2 AND name IS NOT NULL AND due + 0 <= ?3
-        UNION ALL SELECT min(id) FROM waspnest_work AS work WHERE module = ?1 AND key = ?2 AND name IS NULL AND ",
-    unblocked!(),
-    " GROUP BY sender)"
-));
-
-const FIND_DUE: &str = concat!(
-    "SELECT due, id, key FROM waspnest_work AS work WHERE module = ?1 AND (due, id) > (?2, ?4) AND due <= ?3 AND ",
-    unblocked!(),
-    " ORDER BY due, id LIMIT ?5"
+const FAIL_ALL: &str = fail!(
+    "((name IS NULL AND tries = 0) OR due + 0 <= ?3) AND id IN (
+        SELECT id FROM waspnest_work WHERE module = ?1 AND key = ?2 AND name IS NOT NULL
+        UNION ALL SELECT min(id) FROM waspnest_work WHERE module = ?1 AND key = ?2 AND name IS NULL GROUP BY sender)"
 );
+
+/// The last column says until when the row is blocked.
+const FIND_DUE: &str = concat!(
+    "SELECT due, id, key, (SELECT coalesce(head.due, ?6)",
+    blocker!(),
+    ") FROM waspnest_work AS work WHERE module = ?1 AND (due, id) > (?2, ?4) AND due <= ?3 ORDER BY due, id LIMIT ?5"
+);
+
+const POSTPONE: &str = "
+    UPDATE waspnest_work SET due = ?2 WHERE id IN (
+        SELECT id FROM waspnest_work WHERE id = ?1 AND tries = 0 /*pg FOR UPDATE SKIP LOCKED */)";
 
 const NEXT_DUE: &str = "SELECT due FROM waspnest_work WHERE module = ?1 AND due > ?2 ORDER BY due LIMIT 1";
 
@@ -82,14 +92,44 @@ pub struct Work {
     pub body: Vec<u8>,
 }
 
-impl Work {
-    pub(super) fn fetch(actor: &Key, now: WallTime) -> [Statement<'_>; 2] {
-        FETCH.map(|fetch| sql!(fetch, actor.module(), actor.text().as_bytes(), now, FETCH_ROWS as i64).paged())
+/// One page of an actor's work. Its messages are read sender by sender, in rounds, so that no sender holds up another.
+#[derive(Default)]
+pub struct Fetched {
+    pub due: Vec<Work>,
+    /// The sender after whom the next page of this round begins, unless the round is over.
+    pub next: Option<String>,
+    /// Whether some work has not fitted, which needs another round.
+    pub is_cut: bool,
+}
+
+impl Fetched {
+    /// `after` is empty for the first page of a round.
+    pub(super) fn statements<'a>(actor: &'a Key, after: &'a str, now: WallTime) -> [Statement<'a>; 2] {
+        let (module, key, count) = (actor.module(), actor.text().as_bytes(), FETCH_ROWS as i64);
+        [
+            sql!(FETCH_REMINDERS, module, key, now, count),
+            sql!(FETCH_MESSAGES, module, key, now, count, after.as_bytes()),
+        ]
+        .map(Statement::paged)
     }
 
-    pub(super) fn read(row: &mut Row) -> Result<Self> {
-        let (id, name, due, period) = (row.take()?, row.take()?, row.take()?, row.take()?);
-        Ok(Self { id, name, due, period, format: row.take()?, body: row.take()? })
+    pub(super) fn read(reminders: Rows, messages: Rows) -> Result<Self> {
+        let [are_reminders_cut, are_messages_cut] = [&reminders, &messages].map(|rows| rows.is_full(FETCH_ROWS));
+        let mut due = reminders.read(|row| {
+            let (id, name, due, period) = (row.take()?, row.take()?, row.take()?, row.take()?);
+            Ok(Work { id, name, due, period, format: row.take()?, body: row.take()? })
+        })?;
+        let mut messages = messages.read(|row| {
+            let (sender, id, format, body) =
+                (row.take::<String>()?, row.take()?, row.take()?, row.take::<Option<_>>()?);
+            Ok((sender, body.map(|body| Work { id, name: None, due: 0, period: 0, format, body })))
+        })?;
+        let last = messages.last().filter(|_| are_messages_cut);
+        let is_cut = are_reminders_cut || last.is_some_and(|(_, unblocked)| unblocked.is_some());
+        let next = last.map(|(sender, _)| sender.clone());
+        messages.sort_by_key(|(_, work)| work.as_ref().map(|work| work.id));
+        due.extend(messages.into_iter().filter_map(|(_, work)| work));
+        Ok(Self { due, next, is_cut })
     }
 }
 
@@ -134,21 +174,32 @@ impl Verdict {
 pub type Cursor = (WallTime, i64);
 
 pub struct Due {
-    /// The key of each row, with its place.
-    pub rows: Vec<(Cursor, String)>,
+    /// The key of each row that is not blocked.
+    pub keys: Vec<String>,
+    /// The place of the last row, if there was any.
+    pub last: Option<Cursor>,
     /// Whether more rows may be due already.
     pub has_more: bool,
     /// When the first of the work that is not yet due will be.
     pub next: Option<WallTime>,
 }
 
-/// Reads the next part of a module's work that is due.
+/// Reads the next part of a module's work that is due. Blocked messages are put off, so that later sweeps pass them by.
 pub fn find_due(store: &mut Store, module: &str, after: Cursor, now: WallTime) -> Result<Due> {
-    let statements = [sql!(FIND_DUE, module, after.0, now, after.1, SWEEP_ROWS as i64), sql!(NEXT_DUE, module, now)];
-    let mut results = store.run_repeatable(&statements)?;
-    let next = results.remove(1).read_first(|row| row.take())?;
-    let rows = results.remove(0).read(|row| Ok(((row.take()?, row.take()?), row.take()?)))?;
-    Ok(Due { has_more: rows.len() == SWEEP_ROWS, rows, next })
+    let find = sql!(FIND_DUE, module, after.0, now, after.1, SWEEP_ROWS as i64, now + PARKED_PAUSE);
+    let rows: Vec<(Cursor, String, Option<WallTime>)> =
+        store.query(find)?.read(|row| Ok(((row.take()?, row.take()?), row.take()?, row.take()?)))?;
+    let mut statements: Vec<_> =
+        rows.iter().filter_map(|&((_, id), _, until)| Some(sql!(POSTPONE, id, until?))).collect();
+    if !statements.is_empty() {
+        statements.insert(0, begin_writing(store.connection.dialect()));
+        statements.push(sql!("COMMIT"));
+        store.run_repeatable(&statements)?;
+    }
+    let next = store.query(sql!(NEXT_DUE, module, now))?.read_first(|row| row.take())?;
+    let (has_more, last) = (rows.len() == SWEEP_ROWS, rows.last().map(|&(cursor, ..)| cursor));
+    let keys = rows.into_iter().filter(|(.., until)| until.is_none()).map(|(_, key, _)| key).collect();
+    Ok(Due { keys, last, has_more, next })
 }
 
 /// Deletes some idempotency records that have expired. Returns whether there may be more.

@@ -9,9 +9,10 @@ use super::ending::Ending;
 use crate::actor::address::Address;
 use crate::actor::budget::Charge;
 use crate::actor::envelope::{CallId, Payload, Ticket, format};
-use crate::actor::failure::{Failure, Outcome, Status};
+use crate::actor::failure::{Outcome, Status};
 use crate::actor::key::Key;
 use crate::application::Role;
+use crate::clock;
 use crate::durable::{Agenda, Done, Handle, Intake, Item, Job, Journal, Scan};
 use crate::net::SocketId;
 use crate::runtime::Runtime;
@@ -26,17 +27,39 @@ pub(super) enum Stage {
     New,
     Loading,
     /// The actor starts with this state, once there is memory for it.
-    Loaded(Option<State>),
+    Loaded {
+        state: Option<State>,
+        since: u64,
+        _charge: Charge,
+    },
     /// The guest has been called. The lifecycle knows how far it has got.
     Started,
     /// The instance is gone, and the last commits are awaited.
     Ending(Box<Ending>),
 }
 
+/// The state from `init` is stored only with the first handler, so that looking for a key, or a refused call, does not make
+/// the key.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Presence {
+    /// The store has no state for the key, and no handler has run.
+    Blank,
+    /// The open turn has the first mail.
+    FirstTurn,
+    Stored,
+}
+
+/// A guest's read of its map.
+struct MapRead {
+    call: CallId,
+    range: Range,
+    _charge: Charge,
+}
+
 /// Who waits for one read of the job in flight.
 enum Asker {
     Load,
-    Range(CallId, Range),
+    Range(MapRead),
     Intake,
     Agenda,
 }
@@ -47,19 +70,19 @@ pub struct Activation {
     pub agenda: Agenda,
     pub(super) intake: Intake,
     pub(super) stage: Stage,
-    /// Whether the key has nothing in the store, and the actor has handled nothing. The state from `init` is not stored
-    /// until it has, so that merely looking for a key does not make it.
-    pub(super) is_blank: bool,
+    pub(super) presence: Presence,
     /// Whether another node can take the key, so that even a turn that changes nothing must ask the store.
     is_shared: bool,
     /// The reads of the map that the store has yet to be asked for.
-    ranges: VecDeque<(CallId, Range)>,
+    ranges: VecDeque<MapRead>,
     /// `Some` while a job is with the writer.
     askers: Option<Vec<Asker>>,
     /// The sockets that the actor has connected itself. Writing to one is like a call.
-    pub clients: FxHashSet<SocketId>,
-    /// When the actor stops waiting for memory to start in, or for its handlers to end before it stops.
-    pub(super) patience_ends: Option<u64>,
+    pub outbound: FxHashSet<SocketId>,
+    /// When a start that awaits has taken too long.
+    pub(super) start_deadline: Option<u64>,
+    /// When a stop no longer waits for the handlers that are under way.
+    pub(super) stop_deadline: Option<u64>,
     /// Why the open turn must be discarded, although the guest has not trapped.
     pub(super) abort: Option<String>,
     pub(super) starting: Option<Arc<()>>,
@@ -71,14 +94,15 @@ impl Activation {
             handle: Handle::new(key, address),
             journal: Journal::new(Charge::none(&role.family.memory)),
             agenda: Agenda::default(),
-            intake: Intake::default(),
+            intake: Intake::new(Charge::none(&role.family.mail)),
             stage: Stage::New,
-            is_blank: false,
+            presence: Presence::Blank,
             is_shared,
             ranges: VecDeque::new(),
             askers: None,
-            clients: FxHashSet::default(),
-            patience_ends: None,
+            outbound: FxHashSet::default(),
+            start_deadline: None,
+            stop_deadline: None,
             abort: None,
             starting: Some(starting),
         }
@@ -98,16 +122,17 @@ impl Activation {
         matches!(self.stage, Stage::Started) && self.is_settled() && self.intake.is_empty() && self.agenda.is_idle()
     }
 
-    pub fn read_range(&mut self, call: CallId, range: Range) -> Outcome {
+    pub fn read_range(&mut self, call: CallId, range: Range, role: &Role) -> Outcome {
         if self.ranges.len() >= MAX_RANGES {
             return Err(Status::LIMIT.because(format!("an actor can have {MAX_RANGES} reads of its map waiting")));
         }
-        self.ranges.push_back((call, range));
+        let _charge = Charge::new(&role.family.memory, size_of::<MapRead>() + range.from.len() + range.to.len())?;
+        self.ranges.push_back(MapRead { call, range, _charge });
         Ok(())
     }
 
     /// Gives the writer all that waits for it, unless it has a job of this actor already.
-    pub(super) fn submit(&mut self, runtime: &Runtime, is_turn_open: bool) {
+    pub(super) fn submit(&mut self, runtime: &Runtime) {
         if self.askers.is_some() {
             return;
         }
@@ -119,11 +144,12 @@ impl Activation {
         }
         if !matches!(self.stage, Stage::Ending(_)) {
             let ranges = self.ranges.drain(..self.ranges.len().min(RANGES_IN_A_JOB));
-            reads.extend(ranges.map(|(call, range)| (Asker::Range(call, range.clone()), Read::Entries(range))));
-            reads.extend(self.intake.take_lookups().map(|key| (Asker::Intake, Read::Record(key))));
-            if !is_turn_open && self.agenda.begin_fetch() {
-                reads.push((Asker::Agenda, Read::Work));
+            for read in ranges {
+                let entries = Read::Entries(read.range.clone());
+                reads.push((Asker::Range(read), entries));
             }
+            reads.extend(self.intake.take_lookups().map(|key| (Asker::Intake, Read::Record(key))));
+            reads.extend(self.agenda.begin_fetch(&self.journal).map(|fetch| (Asker::Agenda, fetch)));
         }
         if commit.is_some() || !reads.is_empty() {
             let (askers, reads) = reads.into_iter().unzip();
@@ -133,7 +159,7 @@ impl Activation {
     }
 
     /// Takes in the outcome of the job in flight, if that has come. After an error, the activation must end.
-    pub(super) fn collect(&mut self, runtime: &Runtime) -> Outcome {
+    pub(super) fn collect(&mut self, runtime: &Runtime, role: &Role) -> Outcome {
         let Some(Done { committed, found }) = self.askers.as_ref().and_then(|_| self.handle.take_done()) else {
             return Ok(());
         };
@@ -142,34 +168,39 @@ impl Activation {
         if matches!(self.stage, Stage::Ending(_)) {
             return Ok(());
         }
-        askers.into_iter().zip(found).try_for_each(|(asker, found)| self.take_found(runtime, asker, found))
+        askers.into_iter().zip(found).try_for_each(|(asker, found)| self.take_found(runtime, role, asker, found))
     }
 
-    fn take_found(&mut self, runtime: &Runtime, asker: Asker, found: Outcome<Found>) -> Result<(), Failure> {
+    fn take_found(&mut self, runtime: &Runtime, role: &Role, asker: Asker, found: Outcome<Found>) -> Outcome {
         let (delivery, caller) = (runtime.delivery(), self.handle.address);
         match (asker, found) {
             (_, Ok(Found::Actor(stored))) => {
-                self.is_blank = stored.state.is_none();
-                self.stage = Stage::Loaded(self.journal.load(stored));
+                self.presence = if stored.state.is_some() { Presence::Stored } else { Presence::Blank };
+                let state = self.journal.load(stored);
+                let _charge =
+                    Charge::regardless(&role.family.memory, state.as_ref().map_or(0, |state| state.bytes.len()));
+                self.stage = Stage::Loaded { state, since: clock::now(), _charge };
             }
-            (Asker::Range(call, range), Ok(Found::Entries(page))) => match self.journal.overlay(range, page) {
-                Scan::Continue(rest) => self.ranges.push_front((call, rest)),
-                Scan::Reply(body) => {
-                    let page = Payload { format: format::RAW, body: &body };
-                    delivery.local.wake(delivery.reply(Ticket { caller, call }, caller, page));
+            (Asker::Range(read), Ok(Found::Entries(page))) => {
+                match self.journal.overlay(read.range, page, &role.limits) {
+                    Scan::Continue(rest) => self.ranges.push_front(MapRead { range: rest, ..read }),
+                    Scan::Reply(body) => {
+                        let page = Payload { format: format::RAW, body: &body };
+                        delivery.local.wake(delivery.reply(Ticket { caller, call: read.call }, caller, page));
+                    }
                 }
-            },
+            }
             (_, Ok(Found::Entries(_))) => unreachable!("only a range asks for entries"),
             (_, Ok(Found::Record(record))) => self.intake.note_record(Ok(record)),
-            (_, Ok(Found::Work { due, has_more })) => {
-                self.agenda.end_fetch(due.len(), has_more);
-                due.into_iter().for_each(|work| self.intake.push(Item::Work(work)));
+            (_, Ok(Found::Work(fetched))) => {
+                self.agenda.end_fetch(Some(fetched)).into_iter().for_each(|work| self.intake.push(Item::Work(work)));
             }
             (Asker::Load, Err(failure)) => return Err(failure),
-            (Asker::Range(call, _), Err(failure)) => delivery.fail(Ticket { caller, call }, caller, &failure),
+            (Asker::Range(MapRead { call, .. }), Err(failure)) => {
+                delivery.fail(Ticket { caller, call }, caller, &failure)
+            }
             (Asker::Intake, Err(failure)) => self.intake.note_record(Err(failure)),
-            // The next sweep nudges the actor again.
-            (Asker::Agenda, Err(_)) => self.agenda.end_fetch(0, false),
+            (Asker::Agenda, Err(_)) => drop(self.agenda.end_fetch(None)),
         }
         Ok(())
     }

@@ -6,11 +6,13 @@
 
 use std::net::SocketAddr;
 
+use super::activation::Presence;
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::{Body, CallId, Envelope, Kind, Payload, Ticket};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::cluster::Command;
 use crate::delivery::Awaiting;
+use crate::durable::Opener;
 use crate::log::{Level, Speaker};
 use crate::net::SocketId;
 use crate::runtime::context::Context;
@@ -90,9 +92,9 @@ impl Effect {
 }
 
 /// The imports that send something out, as they work for a durable actor. Each checks now what can be checked.
-pub struct Held<'a>(pub &'a mut Context);
+pub struct Deferred<'a>(pub &'a mut Context);
 
-impl Held<'_> {
+impl Deferred<'_> {
     fn hold(&mut self, effect: Effect) -> Outcome {
         let (bytes, max) = (effect.bytes(), self.0.owner.role.limits.turn_size);
         if self.0.outbox.turn_bytes() + bytes > max.0 {
@@ -127,7 +129,7 @@ impl Held<'_> {
         self.hold_call(to, wait, |to, call| Effect::Request(to, call, format, body.into()))
     }
 
-    /// If `answer` is a failure, or cannot be held, the caller gets that failure instead.
+    /// If `answer` is a failure, or cannot be held, the caller is told so instead.
     #[inline(never)]
     pub fn answer(mut self, ticket: Ticket, kind: Kind, answer: Outcome<Payload<'_>>) -> Outcome {
         let address = self.0.address();
@@ -138,12 +140,21 @@ impl Held<'_> {
             }
             Ok(envelope)
         });
-        let envelope = whole.clone().unwrap_or_else(|failure| Envelope::failure(address, ticket.call, &failure));
+        let lost = |cause| {
+            Status::OUTCOME_UNKNOWN.because(format!("the call has run, and its answer cannot be sent: {cause}"))
+        };
+        let envelope = whole.clone().unwrap_or_else(|cause| Envelope::failure(address, ticket.call, &lost(cause)));
         let Context { durable: Some(activation), outbox, owner, .. } = self.0 else { return Ok(()) };
         match (ticket.caller, kind) {
             (STORE, Kind::Reply) => activation.agenda.finish(ticket.call.0 as i64, &mut activation.journal),
-            (STORE, _) => activation.abort = Some(String::from_utf8_lossy(&envelope.body).into()),
+            (STORE, _) => {
+                activation.agenda.opener = Some(Opener::Mail(Some(ticket.call.0 as i64)));
+                activation.abort = Some(String::from_utf8_lossy(&envelope.body).into());
+            }
             _ => {
+                if envelope.is_refusal() && activation.presence == Presence::FirstTurn {
+                    activation.presence = Presence::Blank;
+                }
                 activation.intake.note_answer(ticket, &envelope, &mut activation.journal, &owner.role.limits);
                 if whole.is_err() {
                     let effect = Effect::Answer(ticket.caller, envelope);
@@ -189,7 +200,7 @@ impl Held<'_> {
             );
         }
         if let Some(activation) = self.0.durable.as_mut().filter(|_| !keep) {
-            activation.clients.remove(&socket);
+            activation.outbound.remove(&socket);
         }
         Ok(())
     }
@@ -200,7 +211,7 @@ pub(super) fn let_awaited_leave(context: &mut Context) {
     let Context { durable: Some(activation), outbox, .. } = context else { return };
     let is_awaited = |effect: &Effect| match effect {
         Effect::Request(..) | Effect::Message(_, Some(_), ..) => true,
-        other => other.socket().is_some_and(|socket| activation.clients.contains(&socket)),
+        other => other.socket().is_some_and(|socket| activation.outbound.contains(&socket)),
     };
     if let Some(turn) = outbox.end_turn_for(is_awaited) {
         activation.journal.end_empty_turn(turn);
@@ -248,7 +259,7 @@ pub(super) fn perform(context: &mut Context, effect: Effect) {
         }
         Effect::ShutDown(socket) => sockets.with(owner, socket, |open| open.shut_down(owner.address)).or(Ok(())),
         Effect::Close(socket) => {
-            durable.iter_mut().for_each(|activation| _ = activation.clients.remove(&socket));
+            durable.iter_mut().for_each(|activation| _ = activation.outbound.remove(&socket));
             sockets.close(owner, socket).or(Ok(()))
         }
     };

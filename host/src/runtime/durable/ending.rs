@@ -5,9 +5,10 @@ use super::activation::Stage;
 use super::effects::{Effect, STORE};
 use super::turn::activation;
 use crate::actor::address::Target;
-use crate::actor::envelope::{Envelope, Kind, Payload, Ticket, format};
-use crate::actor::failure::{Exit, Failure, Reason, Status};
+use crate::actor::envelope::{Envelope, Kind, Payload, Ticket};
+use crate::actor::failure::{Exit, Failure, Outcome, Reason, Status};
 use crate::actor::key::Key;
+use crate::actor::mailbox::Leftovers;
 use crate::delivery::Sender;
 use crate::durable::millis;
 use crate::lifecycle::Phase;
@@ -81,15 +82,15 @@ fn discard_turn(context: &mut Context, exit: Exit) -> Ending {
     let is_killed = matches!(exit.reason, Reason::Killed);
     // An actor that exits while it starts would never get to its mail either.
     let cannot_start = !is_killed && matches!(lifecycle.phase(), Phase::Starting);
-    let unfinished = activation.agenda.unfinished(&activation.journal);
+    let suspects = activation.agenda.suspects(&activation.journal);
     let callers = callers_of(outbox.discard_turn());
     activation.journal.discard_turn();
 
     let tried: Vec<_> = match exit.reason {
         _ if cannot_start => Vec::from_iter((!activation.agenda.is_idle()).then_some(None)),
         // The work is simply due still.
-        Reason::Stopped => Vec::new(),
-        _ => unfinished.into_iter().map(Some).collect(),
+        Reason::Stopped | Reason::CutOff => Vec::new(),
+        _ => suspects.into_iter().map(Some).collect(),
     };
     if !tried.is_empty() {
         let limits = &owner.role.limits;
@@ -125,23 +126,12 @@ pub(super) fn finish(token: RunToken) {
     // Senders that find the mailbox closed wait for this lock, so their mail goes behind what is passed on.
     let lock = runtime.keys.lock(&key);
     runtime.registry().names.unregister(key.name(), address);
-    let (queued, in_line) = runtime.registry().slot(address).mailbox.close();
-    let nudge = has_work.then(|| Envelope::new(Kind::Message, address, 0, format::NUDGE, &[]));
-    let mut mail: Vec<_> = activation.intake.into_mail().chain(queued).chain(nudge).collect();
-    mail.retain(|envelope| envelope.kind.is_bounded());
-    let refusal = refusal.or_else(|| pass_to_successor(runtime, &key, &mut mail));
+    let mut mail = runtime.registry().slot(address).mailbox.close();
+    mail.queued =
+        activation.intake.into_mail().chain(mail.queued).filter(|envelope| envelope.kind.is_bounded()).collect();
+    let refusal = refusal.or_else(|| pass_to_successor(runtime, &key, &mut mail, has_work).err());
     drop(lock);
-
-    let is_nudge = |envelope: &Envelope| envelope.kind == Kind::Message && envelope.format == format::NUDGE;
-    for envelope in mail.iter().filter(|envelope| !is_nudge(envelope)) {
-        let Some(failure) = refusal.clone().or_else(|| forward(runtime, &key, envelope)) else { continue };
-        match envelope.kind {
-            Kind::Request => runtime.delivery().fail(envelope.ticket(), address, &failure),
-            _ => runtime.local().count_dead_letters(1, &failure),
-        }
-    }
-    let full = Status::MAILBOX_FULL.because(format!("the mailbox of {key} is full"));
-    in_line.iter().for_each(|waiting| runtime.delivery().fail(waiting.ticket(), address, &full));
+    dispose_of(runtime, &key, mail, refusal);
 
     callers.extend(context.resources.cancel(&mut context.owner));
     let failure = failure.unwrap_or_else(|| Status::DIED.because(format!("{key} died: {exit}")));
@@ -150,19 +140,34 @@ pub(super) fn finish(token: RunToken) {
     callers.into_iter().for_each(|ticket| runtime.delivery().fail(ticket, address, &failure));
 }
 
-/// Activates the key again for `mail`, if it is still this node's. Returns why the mail that is left cannot go anywhere.
-fn pass_to_successor(runtime: &'static Runtime, key: &Key, mail: &mut Vec<Envelope>) -> Option<Failure> {
-    if mail.is_empty() || !runtime.delivery().router.owns(key) {
-        return None;
+/// Activates the key again for `mail` and for its stored work, if it is still this node's.
+fn pass_to_successor(runtime: &'static Runtime, key: &Key, mail: &mut Leftovers, has_work: bool) -> Outcome {
+    if (mail.queued.is_empty() && !has_work) || !runtime.delivery().router.owns(key) {
+        return Ok(());
     }
-    let mut successor = match runtime.keys.create(runtime, key) {
-        Ok(successor) => successor,
-        Err(failure) => return Some(failure),
-    };
-    let address = successor.address();
-    runtime.registry().slot(address).mailbox.inherit(address, mail);
+    let mut successor = runtime.keys.create(runtime, key, mail)?;
+    if has_work {
+        activation(successor.context()).agenda.nudge();
+    }
     runtime.local().scheduler.submit(successor);
-    Some(Status::MAILBOX_FULL.because(format!("the mailbox of {key} is full")))
+    Ok(())
+}
+
+/// Fails the mail that no successor has taken. Without a `refusal`, the key has moved, and the mail can follow it.
+fn dispose_of(runtime: &Runtime, key: &Key, mail: Leftovers, refusal: Option<Failure>) {
+    let (delivery, origin) = (runtime.delivery(), runtime.registry().origin());
+    for envelope in mail.queued {
+        let Some(failure) = refusal.clone().or_else(|| forward(runtime, key, &envelope)) else { continue };
+        if envelope.kind == Kind::Request {
+            delivery.fail(envelope.ticket(), origin, &failure);
+        } else {
+            runtime.keys.note_lost_message();
+            delivery.local.count_dead_letters(1, &failure);
+        }
+    }
+    for (waiting, _) in mail.in_line {
+        delivery.fail(waiting.ticket(), origin, &refusal.clone().unwrap_or_else(|| Failure::moved(key)));
+    }
 }
 
 /// Sends mail that never ran to the key's new node. Returns why it cannot go there.
@@ -170,7 +175,7 @@ fn forward(runtime: &Runtime, key: &Key, envelope: &Envelope) -> Option<Failure>
     let delivery = runtime.delivery();
     // A node speaks only for its own actors.
     if !delivery.router.is_local(envelope.source) {
-        return Some(Status::UNAVAILABLE.because(format!("{key} has moved to another node")));
+        return Some(Failure::moved(key));
     }
     let from = Sender { address: envelope.source, ..delivery.operator() };
     let (call, payload) = (envelope.ticket().call, Payload { format: envelope.format, body: &envelope.body });

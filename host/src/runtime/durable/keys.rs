@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::JoinHandle;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
@@ -11,9 +11,10 @@ use super::activation::Activation;
 use super::eviction::{self, ActiveList};
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::Charge;
-use crate::actor::envelope::{Envelope, Kind, Payload, format};
+use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::key::{Key, Shard};
+use crate::actor::mailbox::Leftovers;
 use crate::application::{ModuleSpec, Role};
 use crate::delivery::Activator;
 use crate::durable::{self, Queue};
@@ -41,21 +42,29 @@ pub struct Keys {
     /// Each activation has a clone of this until it has started.
     starting: Arc<()>,
     is_closed: AtomicBool,
+    /// The messages that actors have left unhandled while no key could be activated.
+    unhandled: AtomicUsize,
     /// Set while a simulation crashes. Actors then end at once, and nothing more is committed or sent.
     is_crashing: AtomicBool,
 }
 
 impl Default for Keys {
     fn default() -> Self {
-        let (roles, location, queue, writer, active, starting, is_closed, is_crashing) = Default::default();
+        let (roles, location, queue, writer, active, starting, is_closed, unhandled, is_crashing) = Default::default();
         let shards = (0..=Shard::MAX).map(|_| Mutex::default()).collect();
-        Self { roles, location, queue, writer, active, shards, starting, is_closed, is_crashing }
+        Self { roles, location, queue, writer, active, shards, starting, is_closed, unhandled, is_crashing }
     }
 }
 
 impl Keys {
     /// Makes this the version of a durable module that keys are activated with.
     pub(in crate::runtime) fn set_module(&self, runtime: &Runtime, module: &Arc<ModuleSpec>) {
+        self.set_role(runtime, module);
+        runtime.delivery().router.add_durable(&module.name);
+        self.await_activations();
+    }
+
+    fn set_role(&self, runtime: &Runtime, module: &Arc<ModuleSpec>) {
         let mut roles = self.roles.write();
         let role = match roles.get(&module.name) {
             Some(current) => current.with_code(&module.code),
@@ -65,7 +74,6 @@ impl Keys {
             }
         };
         roles.insert(module.name.clone(), role);
-        runtime.delivery().router.add_durable(&module.name);
     }
 
     pub fn modules(&self) -> Vec<String> {
@@ -87,8 +95,21 @@ impl Keys {
     /// From now on no key is activated, until this is called again with `false`.
     pub fn refuse_activations(&self, is_closed: bool) {
         self.is_closed.store(is_closed, Relaxed);
-        // An activation that has passed the check ends before this returns.
+        self.await_activations();
+    }
+
+    /// Returns once each activation that is being made is in the registry.
+    fn await_activations(&self) {
         self.shards.iter().for_each(|shard| drop(shard.lock()));
+    }
+
+    pub(super) fn note_lost_message(&self) {
+        self.unhandled.fetch_add(self.is_closed.load(Relaxed).into(), Relaxed);
+    }
+
+    /// How many accepted messages have been lost because no key could be activated.
+    pub fn unhandled(&self) -> usize {
+        self.unhandled.load(Relaxed)
     }
 
     /// Ends the writer. If it has no more to do, this returns once the store is free for another node.
@@ -112,8 +133,9 @@ impl Keys {
         self.shards[usize::from(key.shard())].lock()
     }
 
-    /// Makes the actor of a key that has none. The caller has the key's lock, and must schedule the actor.
-    pub(super) fn create(&self, runtime: &'static Runtime, key: &Key) -> Outcome<RunToken> {
+    /// Makes the actor of a key that has none. The caller has the key's lock, and must schedule the actor. If this
+    /// succeeds, the actor has taken `mail`.
+    pub(super) fn create(&self, runtime: &'static Runtime, key: &Key, mail: &mut Leftovers) -> Outcome<RunToken> {
         if self.is_closed.load(Relaxed) {
             let is_clustered = runtime.delivery().router.cluster().is_some();
             let moving = || Status::UNAVAILABLE.because(format!("the node that has {key} is stopping"));
@@ -132,6 +154,7 @@ impl Keys {
         let outbox = Outbox::holding(Charge::none(&role.family.mail));
         let mut context = Context::new(runtime, address, role, charge, Lifecycle::unborn(None));
         (context.durable, context.outbox) = (Some(Box::new(activation)), outbox);
+        registry.slot(address).mailbox.inherit_all(address, std::mem::take(mail));
         registry.add_name(address, key.name().clone());
         registry.names.register(key.name(), address, Address::NOBODY).expect("no other actor can take a key's name");
         self.active.add(runtime, address);
@@ -150,7 +173,7 @@ impl Activator for &'static Runtime {
         if let Some(address) = runtime.registry().names.lookup(key.name()) {
             return Ok(address);
         }
-        let mut token = runtime.keys.create(runtime, key)?;
+        let mut token = runtime.keys.create(runtime, key, &mut Leftovers::default())?;
         let address = token.address();
         runtime.local().scheduler.submit(token);
         Ok(address)
@@ -164,10 +187,7 @@ impl durable::Node for Runtime {
     }
 
     fn nudge(&self, key: &Key) {
-        let (delivery, nudge) = (self.delivery(), Payload { format: format::NUDGE, body: &[] });
-        if let Ok((_, woken)) = delivery.post(delivery.operator(), None, Target::Name(key.name()), nudge) {
-            self.local().wake(woken);
-        }
+        self.delivery().nudge(Target::Name(key.name()));
     }
 
     fn owns(&self, key: &Key) -> bool {

@@ -11,7 +11,7 @@ mod keys;
 mod turn;
 
 pub(super) use self::activation::Activation;
-pub(super) use self::effects::{Effect, Held};
+pub(super) use self::effects::{Deferred, Effect};
 pub use self::eviction::{deactivate, rebalance, review};
 pub use self::keys::Keys;
 pub(super) use self::turn::{take_turn, takes_mail};

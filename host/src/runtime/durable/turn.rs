@@ -5,16 +5,16 @@
 
 use std::mem;
 
-use super::activation::{Activation, Stage};
+use super::activation::{Activation, Presence, Stage};
 use super::effects::{self, IN_LINE, STORE};
 use super::ending::{self, Cause};
 use super::eviction;
-use crate::actor::envelope::{CallId, Envelope, Kind, format};
+use crate::actor::envelope::{CallId, Envelope, Kind, Ticket};
 use crate::actor::failure::{Exit, Reason, Status};
 use crate::actor::mailbox::Work;
 use crate::clock::{self, MILLISECOND};
 use crate::delivery::Due;
-use crate::durable::Item;
+use crate::durable::{Item, Opener};
 use crate::lifecycle::{Next, Phase};
 use crate::runtime::context::Context;
 use crate::runtime::token::RunToken;
@@ -80,7 +80,7 @@ fn may_run(context: &mut Context) -> bool {
 
 /// Whether mail can move from the mailbox to the intake. Before the load, that lets a call's lookup go with it.
 pub fn takes_mail(context: &mut Context) -> bool {
-    let is_waiting = matches!(activation(context).stage, Stage::New | Stage::Loading | Stage::Loaded(_));
+    let is_waiting = matches!(activation(context).stage, Stage::New | Stage::Loading | Stage::Loaded { .. });
     let intake = &activation(context).intake;
     !intake.is_full() && intake.first().is_none() && (is_waiting || may_run(context))
 }
@@ -92,15 +92,15 @@ fn step(mut token: RunToken) -> (RunToken, Progress) {
     if runtime.keys.is_crashing() {
         return (ending::begin(token, Cause::Crash), Progress::Idle);
     }
-    if let Err(failure) = activation(context).collect(runtime) {
+    let Context { durable: Some(own), owner, .. } = context else { unreachable!("only a durable actor comes here") };
+    if let Err(failure) = own.collect(runtime, &owner.role) {
         return (ending::begin(token, Cause::Store(failure)), Progress::Busy);
     }
     // Mail that waits can share the next job, so that goes out only once the mailbox is empty or the intake is full.
     if takes_mail(context) && mailbox.inspect().is_some_and(|(count, _)| count > 0) {
         return take_from_mailbox(token);
     }
-    let is_turn_open = context.lifecycle.is_holding();
-    activation(context).submit(runtime, is_turn_open);
+    activation(context).submit(runtime);
     if release(context) == Progress::Busy {
         return (token, Progress::Busy);
     }
@@ -108,7 +108,12 @@ fn step(mut token: RunToken) -> (RunToken, Progress) {
         mailbox.forget_kill();
     } else if let Some(exit) = mailbox.pending_kill() {
         return (ending::begin(token, Cause::Exit(*exit)), Progress::Busy);
-    } else if matches!(activation(context).stage, Stage::Loaded(_)) && has_memory_or_no_patience(context) {
+    } else if activation(context).start_deadline.is_some_and(|deadline| clock::now() >= deadline) {
+        let exit = Reason::Limit.because("its start has taken longer than `time` and `call_timeout` together");
+        return (ending::begin(token, Cause::Exit(exit)), Progress::Busy);
+    } else if let Stage::Loaded { since, .. } = activation(context).stage
+        && has_memory_or_no_patience(context, since)
+    {
         return (start(token), Progress::Busy);
     } else if may_run(context)
         && !must_wait_to_stop(context)
@@ -140,14 +145,13 @@ fn take_from_mailbox(mut token: RunToken) -> (RunToken, Progress) {
     let next = delivery.registry().slot(address).mailbox.next(!takes_mail(context), &mut admitted);
     delivery.tell_admitted(address, &mut admitted);
     let Some((work, _)) = next else { return (token, Progress::Idle) };
-    let limits = &context.owner.role.limits;
     let Some(activation) = &mut context.durable else { unreachable!("only a durable actor comes here") };
     match (work, &activation.stage) {
         (Work::Kill(_), Stage::Ending(_)) | (Work::Upgrade, _) => {}
         (Work::Kill(exit), _) => token = ending::begin(token, Cause::Exit(*exit)),
-        (Work::Envelope(Envelope { kind: Kind::Message, format: format::NUDGE, .. }), _) => activation.agenda.nudge(),
+        (Work::Nudge, _) => activation.agenda.nudge(),
         (Work::Envelope(envelope), _) if envelope.kind.is_held() => {
-            if let Err(failure) = activation.intake.push_mail(&envelope, limits) {
+            if let Err(failure) = activation.intake.push_mail(&envelope) {
                 refuse(context, &envelope, Envelope::failure(address, CallId(envelope.id), &failure));
             }
         }
@@ -180,12 +184,11 @@ fn set_alarm(context: &Context, time: u64) {
 }
 
 /// A burst of activations can outrun eviction, so a start waits a while for memory before it fails for want of it.
-fn has_memory_or_no_patience(context: &mut Context) -> bool {
-    let (role, now) = (context.owner.role.clone(), clock::now());
-    let ends = *activation(context).patience_ends.get_or_insert(now.saturating_add(role.limits.call_timeout.0 / 2));
-    if now >= ends || context.owner.charge.could_grow(role.code().initial_memory().saturating_mul(4)) {
-        return true;
-    } else if !eviction::evict_one(context.runtime) && context.owner.charge.could_grow(role.code().initial_memory()) {
+fn has_memory_or_no_patience(context: &Context, since: u64) -> bool {
+    let (role, now) = (&context.owner.role, clock::now());
+    let fits = |times| context.owner.charge.could_grow(role.code().initial_memory().saturating_mul(times));
+    // The guest needs room to grow too, unless there is nobody left to evict for that.
+    if now - since >= role.limits.call_timeout.0 / 2 || fits(4) || (!eviction::evict_one(context.runtime) && fits(1)) {
         return true;
     }
     set_alarm(context, now + MEMORY_PAUSE);
@@ -199,20 +202,27 @@ fn must_wait_to_stop(context: &mut Context) -> bool {
         return false;
     }
     let ends = clock::now().saturating_add(context.owner.role.limits.stop_timeout.0 / 2);
-    if activation(context).patience_ends.is_none() {
+    if activation(context).stop_deadline.is_none() {
         set_alarm(context, ends);
     }
-    clock::now() < *activation(context).patience_ends.get_or_insert(ends)
+    clock::now() < *activation(context).stop_deadline.get_or_insert(ends)
 }
 
 fn start(mut token: RunToken) -> RunToken {
     let context = token.context();
     let activation = activation(context);
-    let Stage::Loaded(state) = mem::replace(&mut activation.stage, Stage::Started) else { return token };
-    (activation.patience_ends, activation.starting) = (None, None);
+    let Stage::Loaded { state, .. } = mem::replace(&mut activation.stage, Stage::Started) else { return token };
+    activation.starting = None;
     let State { version, bytes } = state.unwrap_or(State { version: 0, bytes: Vec::new() });
     _ = context.lifecycle.start();
-    call(token, |guest| guest.activate(version, &bytes))
+    let deadline = clock::now().saturating_add(context.owner.role.limits.start_time());
+    let mut token = call(token, |guest| guest.activate(version, &bytes));
+    let context = token.context();
+    if context.lifecycle.phase() == Phase::Starting && matches!(self::activation(context).stage, Stage::Started) {
+        self::activation(context).start_deadline = Some(deadline);
+        set_alarm(context, deadline);
+    }
+    token
 }
 
 fn run(mut token: RunToken, item: Item) -> RunToken {
@@ -220,7 +230,7 @@ fn run(mut token: RunToken, item: Item) -> RunToken {
     let Context { durable: Some(activation), owner, .. } = context else { return token };
     match item {
         Item::Signal(number) => {
-            activation.is_blank = false;
+            activation.presence = Presence::Stored;
             call(token, |guest| guest.signal(number))
         }
         Item::Mail(Envelope { kind: Kind::Stop, .. }) if !owner.role.code().has_stop() => {
@@ -248,19 +258,35 @@ fn run(mut token: RunToken, item: Item) -> RunToken {
 
 fn handle(mut token: RunToken, mut envelope: Envelope) -> RunToken {
     let (context, ticket) = (token.context(), envelope.ticket());
-    if turn::receive(context, &mut envelope) {
-        activation(context).is_blank = false;
-        return call(token, |guest| guest.handle(&envelope));
+    let (is_request, is_mail) = (envelope.kind == Kind::Request, envelope.kind.is_bounded());
+    let work = (is_request && ticket.caller == STORE).then_some(ticket.call.0 as i64);
+    if is_request && let Some(oldest) = context.resources.requests.make_room(&context.owner) {
+        forget_request(context, oldest);
     }
-    match envelope.kind {
-        Kind::Request if ticket.caller == STORE => {
-            ending::begin(token, Cause::Exit(Reason::Limit.because("there is no memory for its stored work")))
+    if turn::receive(context, &mut envelope) {
+        let is_started = context.lifecycle.is_steady();
+        let activation = activation(context);
+        if activation.presence == Presence::Blank && is_started {
+            activation.presence = Presence::FirstTurn;
         }
-        Kind::Request => {
-            activation(context).intake.withdraw(ticket);
-            token
-        }
-        _ => token,
+        activation.agenda.opener.get_or_insert(if is_mail { Opener::Mail(work) } else { Opener::Event });
+        return call(token, |guest| guest.handle(&envelope));
+    } else if work.is_some() {
+        activation(context).agenda.opener = Some(Opener::Mail(work));
+        return ending::begin(token, Cause::Exit(Reason::Limit.because("there is no memory for its stored work")));
+    } else if is_request {
+        forget_request(context, ticket);
+    }
+    token
+}
+
+/// The guest cannot answer this request, and its caller has been told.
+fn forget_request(context: &mut Context, ticket: Ticket) {
+    let activation = activation(context);
+    if ticket.caller == STORE {
+        activation.agenda.abandon(ticket.call.0 as i64)
+    } else {
+        activation.intake.withdraw(ticket)
     }
 }
 
@@ -296,7 +322,10 @@ fn call(token: RunToken, callback: impl FnOnce(&mut Instance<Context>) -> Result
     }
     match context.lifecycle.after_callback() {
         Next::End(exit) => return ending::begin(token, Cause::Exit(exit)),
-        Next::ReportStart(_) => context.show_phase(),
+        Next::ReportStart(_) => {
+            activation(context).start_deadline = None;
+            context.show_phase();
+        }
         Next::Continue | Next::TryUpgrade(_) => {}
     }
     if context.lifecycle.phase() == Phase::Stopping { token } else { hibernation::note_callback(token) }
@@ -304,10 +333,15 @@ fn call(token: RunToken, callback: impl FnOnce(&mut Instance<Context>) -> Result
 
 fn end_turn(context: &mut Context) {
     let Context { durable: Some(activation), outbox, owner, .. } = context else { return };
+    activation.agenda.opener = None;
     activation.intake.end_turn(&mut activation.journal, &owner.role.limits);
-    let (changes, is_silent) = (activation.journal.open_changes(), outbox.turn_bytes() == 0);
-    if !(is_silent && (changes.is_empty() || (activation.is_blank && changes.has_only_state()))) {
-        activation.is_blank = false;
+    let is_blank = activation.presence == Presence::Blank && activation.journal.open_changes().has_only_state();
+    // All that a blank actor has answered is refusals, which tell nothing of its state.
+    if let Some(turn) = outbox.end_turn_for(|effect| is_blank && effect.caller().is_some()) {
+        activation.journal.end_empty_turn(turn);
+    }
+    if outbox.turn_bytes() > 0 || !(is_blank || activation.journal.open_changes().is_empty()) {
+        activation.presence = Presence::Stored;
         activation.journal.end_turn(outbox.end_turn());
     }
 }

@@ -13,7 +13,7 @@ use crate::cluster::{Command, Peer, RemoteChild, Spawn};
 use crate::delivery::Awaiting;
 use crate::routing::Location;
 use crate::runtime::context::Context;
-use crate::runtime::durable::Held;
+use crate::runtime::durable::Deferred;
 use crate::runtime::spawn::{self, NewActor};
 use crate::sandbox::host::{Actors, Wait};
 use crate::supervision::Supervisor;
@@ -100,7 +100,7 @@ impl<'a> Request<'a> {
 
 fn command(context: &mut Context, whom: Target<'_>, command: Command) -> Outcome {
     if !context.outbox.is_direct() {
-        return Held(context).command(whom, command);
+        return Deferred(context).command(whom, command);
     }
     context.runtime.delivery().commands().command(context.owner.sender(), &context.owner.role.grants, whom, command)
 }

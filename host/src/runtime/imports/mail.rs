@@ -6,7 +6,7 @@ use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::name;
 use crate::application::Role;
 use crate::runtime::context::Context;
-use crate::runtime::durable::Held;
+use crate::runtime::durable::Deferred;
 use crate::sandbox::host::{Mail, Topics, Wait};
 
 /// The option of `mail.call` by which the caller says that it holds its mail until the answer comes.
@@ -24,7 +24,7 @@ impl Mail for Context {
     fn send(&mut self, to: Target<'_>, message: Payload<'_>) -> Outcome {
         check_size(&self.owner.role, message)?;
         if !self.outbox.is_direct() {
-            return Held(self).send(to, message);
+            return Deferred(self).send(to, message);
         }
         let (_, woken) = self.runtime.delivery().post(self.owner.sender(), None, to, message)?;
         self.follow(woken);
@@ -34,7 +34,7 @@ impl Mail for Context {
     fn send_when_room(&mut self, to: Target<'_>, message: Payload<'_>, wait: Wait) -> Outcome {
         check_size(&self.owner.role, message)?;
         if !self.outbox.is_direct() {
-            return Held(self).send_when_room(to, message, wait);
+            return Deferred(self).send_when_room(to, message, wait);
         }
         let delivery = self.runtime.delivery();
         let woken = self
@@ -56,7 +56,7 @@ impl Mail for Context {
         }
         check_size(&self.owner.role, request)?;
         if !self.outbox.is_direct() {
-            return Held(self).call(to, request, wait);
+            return Deferred(self).call(to, request, wait);
         }
         let woken = self.resources.calls.start(
             &mut self.owner,
@@ -73,7 +73,7 @@ impl Mail for Context {
         let (delivery, ticket) = (self.runtime.delivery(), self.resources.requests.take(&mut self.owner, request)?);
         if !self.outbox.is_direct() {
             let answer = check_size(&self.owner.role, answer).map(|()| answer);
-            return Held(self).answer(ticket, Kind::Reply, answer);
+            return Deferred(self).answer(ticket, Kind::Reply, answer);
         }
         check_size(&self.owner.role, answer).inspect_err(|failure| delivery.fail(ticket, self.address(), failure))?;
         self.follow(delivery.reply(ticket, self.address(), answer));
@@ -86,7 +86,11 @@ impl Mail for Context {
         let own = [Status::REPLY_DROPPED, Status::BAD_ARGUMENTS, Status::UNKNOWN_METHOD];
         let status = if own.contains(&error) { error } else { Status::FAILED };
         if !self.outbox.is_direct() {
-            return Held(self).answer(ticket, Kind::Failure, Ok(Payload { format: status.0, body: text.as_bytes() }));
+            return Deferred(self).answer(
+                ticket,
+                Kind::Failure,
+                Ok(Payload { format: status.0, body: text.as_bytes() }),
+            );
         }
         let failure = Envelope::new(Kind::Failure, self.address(), ticket.call.0, status.0, text.as_bytes());
         self.follow(self.runtime.delivery().answer(ticket.caller, failure));
@@ -107,7 +111,7 @@ impl Topics for Context {
         check_size(&self.owner.role, message)?;
         name::check(topic)?;
         if !self.outbox.is_direct() {
-            return Held(self).publish(topic, message);
+            return Deferred(self).publish(topic, message);
         }
         self.runtime.delivery().publish(self.owner.sender(), topic, message)
     }

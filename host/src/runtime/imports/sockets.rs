@@ -8,7 +8,7 @@ use crate::actor::grants::Permission;
 use crate::log::{Level, Speaker};
 use crate::net::{Interest, OpenMode, SocketId};
 use crate::runtime::context::Context;
-use crate::runtime::durable::Held;
+use crate::runtime::durable::Deferred;
 use crate::sandbox::host::Sockets;
 
 impl Sockets for Context {
@@ -30,7 +30,7 @@ impl Sockets for Context {
         if let Some(activation) =
             self.durable.as_mut().filter(|_| matches!(mode, OpenMode::Connect | OpenMode::ConnectUdp))
         {
-            activation.clients.insert(socket);
+            activation.outbound.insert(socket);
         }
         Ok(socket.0)
     }
@@ -55,14 +55,14 @@ impl Sockets for Context {
 
     fn write(&mut self, socket: u64, bytes: &[u8]) -> Outcome<usize> {
         if !self.outbox.is_direct() {
-            return Held(self).write(SocketId(socket), None, bytes);
+            return Deferred(self).write(SocketId(socket), None, bytes);
         }
         self.resources.sockets.write(&self.owner, SocketId(socket), bytes)
     }
 
     fn send_to(&mut self, socket: u64, to: SocketAddr, bytes: &[u8]) -> Outcome<usize> {
         if !self.outbox.is_direct() {
-            return Held(self).write(SocketId(socket), Some(to), bytes);
+            return Deferred(self).write(SocketId(socket), Some(to), bytes);
         }
         self.resources.sockets.send_to(&self.owner, SocketId(socket), to, bytes)
     }
@@ -83,21 +83,21 @@ impl Sockets for Context {
 
     fn shut_down(&mut self, socket: u64) -> Outcome {
         if !self.outbox.is_direct() {
-            return Held(self).shut_down(SocketId(socket));
+            return Deferred(self).shut_down(SocketId(socket));
         }
         self.resources.sockets.with(&self.owner, SocketId(socket), |socket| socket.shut_down(self.owner.address))
     }
 
     fn close(&mut self, socket: u64) -> Outcome {
         if !self.outbox.is_direct() {
-            return Held(self).close(SocketId(socket));
+            return Deferred(self).close(SocketId(socket));
         }
         self.resources.sockets.close(&mut self.owner, SocketId(socket))
     }
 
     fn offer(&mut self, socket: u64, keep: bool) -> Outcome<u64> {
         if !self.outbox.is_direct() {
-            Held(self).release_socket(SocketId(socket), keep)?;
+            Deferred(self).release_socket(SocketId(socket), keep)?;
         }
         self.resources.sockets.offer(&mut self.owner, SocketId(socket), keep)
     }

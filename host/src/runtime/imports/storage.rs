@@ -41,9 +41,9 @@ impl Storage for Context {
             return Err(Status::INVALID.because("an option of this range is not known"));
         }
         let range = check_range(from, to, count as usize, options == DESCENDING)?;
-        self.resources
-            .calls
-            .start(&mut self.owner, wait, |_, call| Ok((Awaiting::Reply, activation.read_range(call, range)?)))
+        self.resources.calls.start(&mut self.owner, wait, |owner, call| {
+            Ok((Awaiting::Reply, activation.read_range(call, range, &owner.role)?))
+        })
     }
 
     fn remind(&mut self, name: &str, due: u64, period: u64, message: Payload<'_>) -> Outcome {

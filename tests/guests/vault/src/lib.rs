@@ -38,6 +38,8 @@ trait Vault {
     async fn ask_alone(&mut self, to: String, after: String) -> Result<()>;
     /// Notes `begun`, sleeps while others run, and notes `ended`.
     async fn slowly(this: This<Self>, ms: u64) -> usize;
+    /// Holds its mail until it is killed.
+    async fn hang(&mut self);
     async fn note_twice(&mut self, to: String, idempotency_key: String) -> Result<(usize, usize)>;
     async fn send_many(&mut self, to: String, count: usize) -> Result<()>;
     async fn watch(this: This<Self>, whom: String) -> String;
@@ -77,7 +79,11 @@ struct Notes {
 #[durable]
 impl Durable for Notes {
     async fn activate(&mut self) -> Result<()> {
-        if durable::key() == "unwilling" { Err("as asked".into()) } else { Ok(()) }
+        match &*durable::key() {
+            "unwilling" => Err("as asked".into()),
+            "stuck" => std::future::pending().await,
+            _ => Ok(()),
+        }
     }
 }
 
@@ -207,6 +213,10 @@ impl Vault for Notes {
     async fn note_twice(&mut self, to: String, idempotency_key: String) -> Result<(usize, usize)> {
         let note = || VaultRef::at(&*to).note("once".into()).idempotency_key(&idempotency_key);
         Ok((note().await?, note().await?))
+    }
+
+    async fn hang(&mut self) {
+        std::future::pending().await
     }
 
     async fn send_many(&mut self, to: String, count: usize) -> Result<()> {

@@ -1,0 +1,63 @@
+//! The mail that an actor leaves when it ends, and its way to a successor.
+
+use super::{Mailbox, Open};
+use crate::actor::address::Address;
+use crate::actor::budget::Charge;
+use crate::actor::envelope::{Envelope, Kind};
+
+#[derive(Default)]
+pub struct Leftovers {
+    pub queued: Vec<Envelope>,
+    /// The messages that waited for room, each with its sender's charge.
+    pub in_line: Vec<(Envelope, Charge)>,
+}
+
+impl<T> Mailbox<T> {
+    /// Refuses all further mail, and returns what is left.
+    pub fn close(&self) -> Leftovers {
+        let Some(open) = self.0.lock().take() else { return Leftovers::default() };
+        let rare = open.rare.unwrap_or_default();
+        Leftovers {
+            queued: rare.held.into_iter().chain(open.queue).collect(),
+            in_line: rare.line.into_values().filter(|(waiting, _)| waiting.kind == Kind::Message).collect(),
+        }
+    }
+
+    /// Takes over as many of a predecessor's messages and requests as fit, ahead of the actor's own mail. The actor has
+    /// not started yet, so this wakes nobody.
+    pub fn inherit(&self, to: Address, mail: &mut Vec<Envelope>) {
+        _ = self.with(to, |open| {
+            mail.retain(|envelope| {
+                let fits = envelope.kind.is_bounded() && open.make_room(envelope.load()).is_ok();
+                if fits {
+                    open.put_ahead(envelope.clone());
+                }
+                !fits
+            });
+            Ok(())
+        });
+    }
+
+    /// Like [`inherit`](Self::inherit), for an actor that nobody has sent to yet. It takes all of the messages and requests
+    /// in `mail` whatever its bounds say, and the line too.
+    pub fn inherit_all(&self, to: Address, mail: Leftovers) {
+        _ = self.with(to, |open| {
+            for envelope in mail.queued {
+                open.charge.grow_regardless(open.lacking_for(envelope.load().weight));
+                open.put_ahead(envelope);
+            }
+            for waiting in mail.in_line {
+                open.last_position += 1;
+                open.rare.get_or_insert_default().line.insert(open.last_position, waiting);
+            }
+            Ok(())
+        });
+    }
+}
+
+impl<T> Open<T> {
+    fn put_ahead(&mut self, envelope: Envelope) {
+        self.count_in(envelope.load());
+        self.rare.get_or_insert_default().held.push_back(envelope);
+    }
+}
