@@ -153,7 +153,7 @@ fn mail_that_races_with_a_death_is_either_refused_or_handed_back() {
         let mailbox = open_mailbox();
         let shared = mailbox.clone();
         let sender = thread::spawn(move || shared.post(ME, Envelope::empty(Kind::Request, ME, 1)).is_ok());
-        let (queued, _) = mailbox.close();
+        let queued = mailbox.close().queued;
         assert_eq!(queued.len(), usize::from(sender.join().unwrap()));
     });
 }

@@ -39,7 +39,7 @@ const FEW_TRIES: &str = "limits.tries = 2";
 #[test]
 fn a_store_of_version_1_opens_whole_in_both_databases() {
     let (node, postgres) = (prepare(FEW_TRIES), Server::postgres(""));
-    fs::copy(root().join("tests/fixtures/store-1/waspnest.db"), node.path("waspnest.db")).unwrap();
+    fs::copy(root().join("tests/fixtures/store-1/sqlite.db"), node.path("waspnest.db")).unwrap();
     check_filled(&node.run(RUN));
     postgres.psql(&fs::read_to_string(root().join("tests/fixtures/store-1/postgres.sql")).unwrap());
     check_filled(&start_on(&postgres, FEW_TRIES));

@@ -29,7 +29,7 @@ fn drain(mailbox: &Mailbox<()>, holding: bool) -> Vec<u64> {
     let next = || match mailbox.next(holding, &mut Vec::new())?.0 {
         Work::Envelope(envelope) => Some(envelope.source.0),
         Work::Signal(number) => Some(number.into()),
-        Work::Kill(_) | Work::Upgrade => None,
+        Work::Kill(_) | Work::Upgrade | Work::Nudge => None,
     };
     std::iter::from_fn(next).collect()
 }
