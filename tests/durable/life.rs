@@ -182,10 +182,10 @@ fn a_start_that_awaits_for_ever_ends_and_counts_as_a_try() {
 
 #[test]
 fn a_stop_that_leaves_a_durable_actors_mail_unhandled_says_so() {
-    let node = start("[node]\ncheckpoint = 'saved'\nstop_timeout = '4s'");
+    let node = start("limits.mailbox = 4\n[node]\ncheckpoint = 'saved'\nstop_timeout = '4s'");
     hang(&node, "vault/a");
-    node.ok("send vault/a note accepted");
-    assert_has(node.error("stop"), "1 durable actors were cut off, and 1 messages to durable actors were not handled");
+    node.call("vault/b send_many vault/a 50");
+    assert_has(node.error("stop"), "1 durable actors were cut off, and 50 messages to or from them were not handled");
 }
 
 #[test]

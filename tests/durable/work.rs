@@ -61,6 +61,23 @@ fn a_reminder_that_is_under_way_loses_no_try_to_a_kill_or_to_another_handlers_pa
 }
 
 #[test]
+fn a_reminder_that_is_pushed_out_by_other_requests_loses_a_try() {
+    let node = start("limits = { open_calls = 1, tries = 1 }");
+    node.call("vault/a remind_slowly 600000");
+    await_stored(&node, "vault/a", json!(["begun"]));
+    node.call("vault/a note other");
+    assert_says(await_parked(&node, 1).remove(0), "over the limit `open_calls`");
+}
+
+#[test]
+fn a_small_turn_size_slows_an_actor_and_fails_none_of_its_turns() {
+    let node = start("limits = { turn_size = '4 KiB', tries = 1 }");
+    (0..20)
+        .for_each(|key| _ = node.begin_with(&format!("call vault/{key} mail vault/to"), json!([vec![""; 20]])).json());
+    await_stored(&node, "vault/to", json!(vec![""; 400]));
+}
+
+#[test]
 fn a_long_queue_behind_a_parked_message_holds_up_no_other_sender_and_nudges_take_no_room() {
     on_both("limits = { tries = 1, mailbox = 2 }", |node| {
         let behind = vec!["behind"; 500];

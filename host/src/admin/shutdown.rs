@@ -51,7 +51,10 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
         let of_callbacks = stop_actors(runtime, rest);
         // These come last, since a `stop` callback may well store something.
         let of_durable = stop_durable_actors(runtime, rest() / 2);
-        unfinished = of_callbacks.or(unfinished).or(of_durable);
+        unfinished = of_callbacks
+            .into_iter()
+            .chain(of_durable.or(unfinished))
+            .reduce(|first, second| format!("{first}; {second}"));
         log_unhandled_mail(runtime);
     }
     runtime.keys.close_store(runtime.registry().living_durable() == 0);
@@ -82,7 +85,7 @@ fn stop_durable_actors(runtime: &Runtime, time: Duration) -> Option<String> {
     wait_until(time / 4, have_ended);
     let unhandled = runtime.keys.unhandled();
     let summary =
-        format!("{cut_off} durable actors were cut off, and {unhandled} messages to durable actors were not handled");
+        format!("{cut_off} durable actors were cut off, and {unhandled} messages to or from them were not handled");
     (cut_off + unhandled > 0)
         .then_some(summary)
         .inspect(|summary| runtime.log().line(Level::Error, Speaker::Node, summary))

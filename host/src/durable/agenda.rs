@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::journal::Journal;
 use super::wall_time;
+use crate::actor::failure::Failure;
+use crate::actor::limits::Limits;
 use crate::store::{Changes, Fetched, Read, Verdict, WallTime, Work};
 
 /// A reminder that the guest has, and has not answered.
@@ -104,9 +106,11 @@ impl Agenda {
         journal.judge(Verdict::Again(id, due.saturating_add(periods.saturating_mul(period))));
     }
 
-    /// The guest can no longer answer this reminder, which is so due still.
-    pub fn abandon(&mut self, id: i64) {
-        self.running.remove(&id);
+    /// The guest cannot answer this work any more, since it has too many requests.
+    pub fn abandon(&mut self, id: i64, journal: &mut Journal, limits: &Limits) {
+        if self.running.remove(&id).is_some() {
+            journal.fail(Some(id), Failure::limit("open_calls", limits.open_calls).text(), limits);
+        }
     }
 
     /// The ids of the work that may be the cause, if the open turn fails.

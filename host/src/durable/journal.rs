@@ -9,14 +9,18 @@ use std::collections::BTreeSet;
 use std::mem;
 
 use super::map::{self, Scan};
+use super::millis;
 use crate::actor::budget::Charge;
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::limits::Limits;
 use crate::outbox::Turn;
-use crate::store::{Changes, ENTRY_BYTES, Letter, Page, Range, Record, Reminder, State, StoredActor, Verdict};
+use crate::store::{Changes, ENTRY_BYTES, Letter, Page, Range, Record, Reminder, Retry, State, StoredActor, Verdict};
 
 /// What a change costs beside its own bytes.
 const ROW_BYTES: usize = 128;
+
+/// The stored cause of failed work is cut to this many characters.
+const CAUSE_LENGTH: usize = 1000;
 
 const MAX_REMINDER_NAME: usize = 255;
 
@@ -176,6 +180,12 @@ impl Journal {
     pub fn judge(&mut self, verdict: Verdict) {
         self.pay_regardless(0);
         self.open.changes.verdicts.push(verdict);
+    }
+
+    /// Counts a try of some stored work, or with no id of all that is due.
+    pub fn fail(&mut self, id: Option<i64>, cause: &str, limits: &Limits) {
+        let retry = Retry { max_tries: limits.tries.0 as i64, delay: millis(limits.retry_delay.0).min(1 << 40) };
+        self.judge(Verdict::Failed { id, cause: format!("{cause:.CAUSE_LENGTH$}"), retry });
     }
 
     pub fn record(&mut self, key: Vec<u8>, record: Record) {

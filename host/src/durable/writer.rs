@@ -125,17 +125,18 @@ impl Writer {
         if commits.iter().any(|commit| !commit.changes.is_empty()) && self.trouble.take().is_some() {
             node.log(Level::Info, format_args!("the store works again"));
         }
-        if let Some((job, _)) =
-            jobs.iter().zip(&receipts).find(|(_, receipt)| receipt.as_ref().is_some_and(|receipt| receipt.has_parked))
-        {
-            node.log(Level::Error, format_args!("work of {} is parked: see `waspnest store parked`", job.handle.key));
-        }
         let mut committed = Vec::with_capacity(jobs.len());
         for (job, receipt) in jobs.into_iter().zip(receipts) {
             let Some((changes, receipt)) = job.commit.as_ref().zip(receipt) else {
                 fail(&job, unknown(&format!("another node has taken {}", job.handle.key)), node);
                 continue;
             };
+            if receipt.has_parked {
+                node.log(
+                    Level::Error,
+                    format_args!("work of {} is parked: see `waspnest store parked`", job.handle.key),
+                );
+            }
             self.sweeps.note_commit(&job.handle.key, changes, node);
             committed.push((job, receipt.map_bytes));
         }

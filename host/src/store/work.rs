@@ -1,7 +1,7 @@
 //! Stored work: reminders and durable messages, which wait in one table until their actor has handled them.
 //!
 //! The messages of one sender to one receiver keep their order. So one that has failed blocks those behind it, until it is
-//! due again. No statement here may cost more for that than the rows that it returns, however many wait.
+//! due again. A fetch reads one page of those however many wait, and sweeps put them off, a page at a time.
 //!
 //! A message's due time only tells sweeps when to look at it, since it is on its sender's clock. A column with `+ 0` after it
 //! keeps the database from using that column's index.

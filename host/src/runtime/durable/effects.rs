@@ -245,7 +245,7 @@ pub(super) fn perform(context: &mut Context, effect: Effect) {
                 }
                 posted => posted,
             };
-            posted.map(|(_, woken)| delivery.local.wake(woken))
+            posted.map(|(_, woken)| delivery.local.wake(woken)).inspect_err(|_| runtime.keys.note_lost_message())
         }
         Effect::Publication(topic, format, body) => {
             delivery.publish(owner.sender(), &topic, Payload { format, body: &body })

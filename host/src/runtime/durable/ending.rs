@@ -2,7 +2,7 @@
 //! committed and their effects have left, and only then can the key be activated again.
 
 use super::activation::Stage;
-use super::effects::{Effect, STORE};
+use super::effects::{Effect, IN_LINE, STORE};
 use super::turn::activation;
 use crate::actor::address::Target;
 use crate::actor::envelope::{Envelope, Kind, Payload, Ticket};
@@ -10,16 +10,11 @@ use crate::actor::failure::{Exit, Failure, Outcome, Reason, Status};
 use crate::actor::key::Key;
 use crate::actor::mailbox::Leftovers;
 use crate::delivery::Sender;
-use crate::durable::millis;
 use crate::lifecycle::Phase;
 use crate::runtime::context::Context;
 use crate::runtime::token::{NoInstance, RunToken};
 use crate::runtime::{Runtime, reaper};
 use crate::sandbox::host::Host;
-use crate::store::{Retry, Verdict};
-
-/// The stored cause of failed work is cut to this many characters.
-const CAUSE_LENGTH: usize = 1000;
 
 pub(super) enum Cause {
     /// The guest has ended, or has been killed. Its open turn is discarded, and earlier turns are kept.
@@ -93,10 +88,7 @@ fn discard_turn(context: &mut Context, exit: Exit) -> Ending {
         _ => suspects.into_iter().map(Some).collect(),
     };
     if !tried.is_empty() {
-        let limits = &owner.role.limits;
-        let retry = Retry { max_tries: limits.tries.0 as i64, delay: millis(limits.retry_delay.0).min(1 << 40) };
-        let cause = format!("{:.CAUSE_LENGTH$}", exit.to_string());
-        tried.into_iter().for_each(|id| activation.journal.judge(Verdict::Failed { id, cause: cause.clone(), retry }));
+        tried.into_iter().for_each(|id| activation.journal.fail(id, &exit.to_string(), &owner.role.limits));
         activation.journal.end_turn(outbox.end_turn());
     }
     let refusal =
@@ -129,9 +121,18 @@ pub(super) fn finish(token: RunToken) {
     let mut mail = runtime.registry().slot(address).mailbox.close();
     mail.queued =
         activation.intake.into_mail().chain(mail.queued).filter(|envelope| envelope.kind.is_bounded()).collect();
+    // A sender that waits with a deadline could not take its message out of another actor's line.
+    let has_deadline = |(waiting, _): &mut (Envelope, _)| {
+        waiting.id != IN_LINE.0 && runtime.delivery().router.is_local(waiting.source)
+    };
+    let turned_away: Vec<_> = mail.in_line.extract_if(.., has_deadline).collect();
     let refusal = refusal.or_else(|| pass_to_successor(runtime, &key, &mut mail, has_work).err());
     drop(lock);
     dispose_of(runtime, &key, mail, refusal);
+    for (waiting, _) in turned_away {
+        let cause = Status::UNAVAILABLE.because(format!("{key} has left memory while the message waited for room"));
+        runtime.delivery().fail(waiting.ticket(), address, &cause);
+    }
 
     callers.extend(context.resources.cancel(&mut context.owner));
     let failure = failure.unwrap_or_else(|| Status::DIED.because(format!("{key} died: {exit}")));
@@ -166,6 +167,7 @@ fn dispose_of(runtime: &Runtime, key: &Key, mail: Leftovers, refusal: Option<Fai
         }
     }
     for (waiting, _) in mail.in_line {
+        runtime.keys.note_lost_message();
         delivery.fail(waiting.ticket(), origin, &refusal.clone().unwrap_or_else(|| Failure::moved(key)));
     }
 }

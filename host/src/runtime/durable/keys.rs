@@ -42,7 +42,7 @@ pub struct Keys {
     /// Each activation has a clone of this until it has started.
     starting: Arc<()>,
     is_closed: AtomicBool,
-    /// The messages that actors have left unhandled while no key could be activated.
+    /// The messages to or from durable actors that have been lost while no key could be activated.
     unhandled: AtomicUsize,
     /// Set while a simulation crashes. Actors then end at once, and nothing more is committed or sent.
     is_crashing: AtomicBool,

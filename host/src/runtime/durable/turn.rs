@@ -27,7 +27,7 @@ use crate::store::State;
 /// An actor takes this many steps before others get its worker.
 const STEPS: usize = 64;
 
-/// An actor takes no more mail while this many bytes of changes and effects wait for the store.
+/// An actor takes no more mail while this many bytes of changes and effects wait for the store, or its `turn_size`.
 const MAX_BACKLOG: usize = 1 << 20;
 
 /// How long one step lets effects out. A publication to a crowd takes a while.
@@ -75,7 +75,8 @@ pub fn take_turn(mut token: RunToken, worker: &mut WorkerContext<RunToken>) -> O
 /// Whether a new handler can begin.
 fn may_run(context: &mut Context) -> bool {
     let backlog = context.outbox.bytes() + activation(context).journal.backlog();
-    matches!(activation(context).stage, Stage::Started) && !context.lifecycle.holds_mail() && backlog < MAX_BACKLOG
+    let has_room = backlog <= MAX_BACKLOG.min(context.owner.role.limits.turn_size.0);
+    matches!(activation(context).stage, Stage::Started) && !context.lifecycle.holds_mail() && has_room
 }
 
 /// Whether mail can move from the mailbox to the intake. Before the load, that lets a call's lookup go with it.
@@ -276,17 +277,18 @@ fn handle(mut token: RunToken, mut envelope: Envelope) -> RunToken {
         return ending::begin(token, Cause::Exit(Reason::Limit.because("there is no memory for its stored work")));
     } else if is_request {
         forget_request(context, ticket);
+        end_turn(context);
     }
     token
 }
 
 /// The guest cannot answer this request, and its caller has been told.
 fn forget_request(context: &mut Context, ticket: Ticket) {
-    let activation = activation(context);
+    let Context { durable: Some(activation), owner, .. } = context else { return };
     if ticket.caller == STORE {
-        activation.agenda.abandon(ticket.call.0 as i64)
+        activation.agenda.abandon(ticket.call.0 as i64, &mut activation.journal, &owner.role.limits);
     } else {
-        activation.intake.withdraw(ticket)
+        activation.intake.withdraw(ticket);
     }
 }
 
