@@ -1,4 +1,5 @@
-//! Durable actors over HTTP, beside Durable Objects on workerd, and a million of them with reminders.
+//! Durable actors over HTTP, beside Durable Objects on workerd, a million of them with reminders, and their move
+//! from a node that has died.
 
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -105,6 +106,37 @@ pub fn rows(bench: &Bench) {
             println!();
         }
     }
+}
+
+/// Times how long the keys of a node that is killed or frozen are out of reach.
+pub fn takeover(bench: &Bench) {
+    let (nats, postgres) = (Server::nats(""), Server::postgres_that_syncs());
+    let start = || {
+        let place = bench.place().with("WASPNEST_NATS", format!("nats://{}", nats.address()));
+        place.with("WASPNEST_STORE", postgres.postgres_url()).run(&format!("@/actors/accounts {SERVE}"))
+    };
+    let survivor = start();
+    let mut client = Client::connect(&survivor.http_address(), PATIENCE).unwrap();
+    let mut reach_all = || {
+        for key in 0..20 {
+            wait_until("an answer", || {
+                client.post(&format!("/call/account/{key}/add"), &json!([1]), None).unwrap().0 == 200
+            });
+        }
+    };
+    let mut time = |signal| {
+        let doomed = start();
+        wait_until("keys to move", || {
+            reach_all();
+            doomed.stat("active") > 0
+        });
+        doomed.signal(signal);
+        let began = Instant::now();
+        reach_all();
+        began.elapsed().as_secs_f64()
+    };
+    let times = ["KILL", "STOP", "KILL", "STOP", "KILL"].map(&mut time);
+    println!("takeover: all keys answer after {:.1} s at the most", times.into_iter().fold(0.0, f64::max));
 }
 
 pub fn million_keys(bench: &Bench) {

@@ -66,6 +66,7 @@ fn main() {
         ("checkpoint", scale::checkpoint),
         ("durable", durable::rows),
         ("keys", durable::million_keys),
+        ("takeover", durable::takeover),
         ("chat", chat::run),
         ("remote", cluster::calls),
         ("failover", cluster::failover),

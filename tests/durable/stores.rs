@@ -102,6 +102,15 @@ fn the_store_is_beside_the_manifest_unless_another_is_named_and_takes_one_node()
 }
 
 #[test]
+fn an_embedded_node_lets_go_of_its_store_when_it_is_dropped() {
+    let folder = prepare("");
+    for expected in [1, 2] {
+        let node = waspnest::Node::builder(folder.path("")).unwrap().start().unwrap();
+        assert_eq!(node.call::<i64>("account/a", "add", (1,)).unwrap(), expected);
+    }
+}
+
+#[test]
 fn a_damaged_foreign_or_newer_store_is_refused_with_the_cause_and_left_as_it_is() {
     let node = start("");
     node.call("vault/a put [1,2,3,4,5,6,7,8] 20000");
