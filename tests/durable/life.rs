@@ -181,6 +181,15 @@ fn a_start_that_awaits_for_ever_ends_and_counts_as_a_try() {
 }
 
 #[test]
+fn an_actor_that_kills_itself_at_each_start_is_not_activated_for_ever() {
+    let node = start("");
+    node.begin("call vault/self-killing notes").output();
+    // With its state stored, a start has nothing to commit, and so the kill comes before the mail.
+    assert_has(node.error("call vault/self-killing notes"), "times before it got to its mail");
+    node.await_stat("active", 0);
+}
+
+#[test]
 fn a_stop_that_leaves_a_durable_actors_mail_unhandled_says_so() {
     let node = start("limits.mailbox = 4\n[node]\ncheckpoint = 'saved'\nstop_timeout = '4s'");
     hang(&node, "vault/a");

@@ -30,6 +30,8 @@ pub(super) enum Stage {
     Loaded {
         state: Option<State>,
         since: u64,
+        /// When it next looks for that memory.
+        next_look: u64,
         _charge: Charge,
     },
     /// The guest has been called. The lifecycle knows how far it has got.
@@ -85,6 +87,8 @@ pub struct Activation {
     pub(super) stop_deadline: Option<u64>,
     /// Why the open turn must be discarded, although the guest has not trapped.
     pub(super) abort: Option<String>,
+    /// How many activations in a row, this one too, have yet to take anything from the intake.
+    pub(super) fruitless: u32,
     pub(super) starting: Option<Arc<()>>,
 }
 
@@ -104,6 +108,7 @@ impl Activation {
             start_deadline: None,
             stop_deadline: None,
             abort: None,
+            fruitless: 1,
             starting: Some(starting),
         }
     }
@@ -179,7 +184,7 @@ impl Activation {
                 let state = self.journal.load(stored);
                 let _charge =
                     Charge::regardless(&role.family.memory, state.as_ref().map_or(0, |state| state.bytes.len()));
-                self.stage = Stage::Loaded { state, since: clock::now(), _charge };
+                self.stage = Stage::Loaded { state, since: clock::now(), next_look: 0, _charge };
             }
             (Asker::Range(read), Ok(Found::Entries(page))) => {
                 match self.journal.overlay(read.range, page, &role.limits) {

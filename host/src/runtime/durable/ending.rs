@@ -16,6 +16,9 @@ use crate::runtime::token::{NoInstance, RunToken};
 use crate::runtime::{Runtime, reaper};
 use crate::sandbox::host::Host;
 
+/// Mail is passed on to this many activations that end before they get to it, as one does that kills itself at its start.
+const MAX_FRUITLESS: u32 = 64;
+
 pub(super) enum Cause {
     /// The guest has ended, or has been killed. Its open turn is discarded, and earlier turns are kept.
     Exit(Exit),
@@ -112,6 +115,7 @@ pub(super) fn finish(token: RunToken) {
     let (runtime, address) = (context.runtime, context.address());
     let activation = *context.durable.take().expect("only a durable actor comes here");
     let (key, has_work) = (activation.key().clone(), !activation.agenda.is_idle());
+    let fruitless = activation.fruitless;
     let Stage::Ending(ending) = activation.stage else { unreachable!("the actor is ending") };
     let Ending { exit, mut callers, failure, refusal } = *ending;
 
@@ -126,7 +130,7 @@ pub(super) fn finish(token: RunToken) {
         waiting.id != IN_LINE.0 && runtime.delivery().router.is_local(waiting.source)
     };
     let turned_away: Vec<_> = mail.in_line.extract_if(.., has_deadline).collect();
-    let refusal = refusal.or_else(|| pass_to_successor(runtime, &key, &mut mail, has_work).err());
+    let refusal = refusal.or_else(|| pass_to_successor(runtime, &key, &mut mail, has_work, fruitless).err());
     drop(lock);
     dispose_of(runtime, &key, mail, refusal);
     for (waiting, _) in turned_away {
@@ -142,11 +146,20 @@ pub(super) fn finish(token: RunToken) {
 }
 
 /// Activates the key again for `mail` and for its stored work, if it is still this node's.
-fn pass_to_successor(runtime: &'static Runtime, key: &Key, mail: &mut Leftovers, has_work: bool) -> Outcome {
+fn pass_to_successor(
+    runtime: &'static Runtime,
+    key: &Key,
+    mail: &mut Leftovers,
+    has_work: bool,
+    fruitless: u32,
+) -> Outcome {
     if (mail.queued.is_empty() && !has_work) || !runtime.delivery().router.owns(key) {
         return Ok(());
+    } else if fruitless >= MAX_FRUITLESS {
+        return Err(Status::DIED.because(format!("{key} has ended {fruitless} times before it got to its mail")));
     }
     let mut successor = runtime.keys.create(runtime, key, mail)?;
+    activation(successor.context()).fruitless += fruitless;
     if has_work {
         activation(successor.context()).agenda.nudge();
     }

@@ -112,14 +112,13 @@ fn step(mut token: RunToken) -> (RunToken, Progress) {
     } else if activation(context).start_deadline.is_some_and(|deadline| clock::now() >= deadline) {
         let exit = Reason::Limit.because("its start has taken longer than `time` and `call_timeout` together");
         return (ending::begin(token, Cause::Exit(exit)), Progress::Busy);
-    } else if let Stage::Loaded { since, .. } = activation(context).stage
-        && has_memory_or_no_patience(context, since)
-    {
+    } else if is_ready_to_start(context) {
         return (start(token), Progress::Busy);
     } else if may_run(context)
         && !must_wait_to_stop(context)
         && let Some(item) = activation(context).intake.pop()
     {
+        activation(context).fruitless = 0;
         return (run(token, item), Progress::Busy);
     }
     take_from_mailbox(token)
@@ -185,8 +184,14 @@ fn set_alarm(context: &Context, time: u64) {
 }
 
 /// A burst of activations can outrun eviction, so a start waits a while for memory before it fails for want of it.
-fn has_memory_or_no_patience(context: &Context, since: u64) -> bool {
-    let (role, now) = (&context.owner.role, clock::now());
+fn is_ready_to_start(context: &mut Context) -> bool {
+    let Stage::Loaded { since, next_look, .. } = &mut activation(context).stage else { return false };
+    let (since, now) = (*since, clock::now());
+    if now < *next_look {
+        return false;
+    }
+    *next_look = now + MEMORY_PAUSE;
+    let role = &context.owner.role;
     let fits = |times| context.owner.charge.could_grow(role.code().initial_memory().saturating_mul(times));
     // The guest needs room to grow too, unless there is nobody left to evict for that.
     if now - since >= role.limits.call_timeout.0 / 2 || fits(4) || (!eviction::evict_one(context.runtime) && fits(1)) {

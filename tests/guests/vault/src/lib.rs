@@ -81,6 +81,7 @@ impl Durable for Notes {
     async fn activate(&mut self) -> Result<()> {
         match &*durable::key() {
             "unwilling" => Err("as asked".into()),
+            "self-killing" => Target::from(waspnest_sdk::me()).kill(),
             "stuck" => std::future::pending().await,
             _ => Ok(()),
         }
