@@ -165,7 +165,7 @@ fn open_store(runtime: &'static Runtime, manifest: &Manifest) -> Result<Option<S
         runtime.log().line(Level::Warn, Speaker::Node, warning);
     }
     let (id, grace) = (store.id().into(), lease / 16);
-    let writer = Writer::new(store, location.is_shared(), modules, grace);
+    let writer = Writer::new(store, &runtime.keys.queue, location.is_shared(), modules, grace);
     let thread = match &runtime.simulation {
         Some(simulation) => {
             simulation.set_writer(writer);

@@ -80,7 +80,7 @@ pub struct Queue {
     waiting: Mutex<Batch>,
     changed: Condvar,
     /// How many transactions have written to the store.
-    pub(super) syncs: AtomicU64,
+    pub(super) syncs: Arc<AtomicU64>,
 }
 
 impl Queue {

@@ -1,7 +1,6 @@
 //! The one thread that a node's durable actors reach the store through. Each step commits all that has queued during the
 //! last, so the busier the node, the more turns share a sync.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::queue::{Batch, Done, Job, Queue};
@@ -27,9 +26,17 @@ pub struct Writer {
 
 impl Writer {
     /// `modules` are the node's durable modules.
-    pub fn new(store: Store, is_shared: bool, modules: Vec<String>, grace: Duration) -> Self {
+    pub fn new(store: Store, queue: &Queue, is_shared: bool, modules: Vec<String>, grace: Duration) -> Self {
         let (sweeps, grace) = (Sweeps::new(modules, is_shared), grace.as_nanos() as u64);
-        Self { store, epochs: Epochs::default(), sweeps, grace, grace_ends: 0, postponed: Vec::new(), trouble: None }
+        Self {
+            store,
+            epochs: Epochs::new(queue.syncs.clone()),
+            sweeps,
+            grace,
+            grace_ends: 0,
+            postponed: Vec::new(),
+            trouble: None,
+        }
     }
 
     /// Returns once the queue is closed.
@@ -42,7 +49,6 @@ impl Writer {
                 return;
             }
             self.step(batch, node);
-            queue.syncs.store(self.epochs.syncs, Relaxed);
         }
     }
 

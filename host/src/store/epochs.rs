@@ -5,6 +5,8 @@
 //! reads all that any earlier owner will ever have written. Both lock rows in the same order, so they cannot deadlock.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 
@@ -52,11 +54,15 @@ struct Taken {
 #[derive(Default)]
 pub struct Epochs {
     held: BTreeMap<String, BTreeMap<Shard, Taken>>,
-    /// The transactions that have written, each with one sync.
-    pub syncs: u64,
+    /// Counts the transactions that have written, each with one sync.
+    syncs: Arc<AtomicU64>,
 }
 
 impl Epochs {
+    pub fn new(syncs: Arc<AtomicU64>) -> Self {
+        Self { held: BTreeMap::new(), syncs }
+    }
+
     fn held(&self, key: &Key) -> Option<Taken> {
         self.held.get(key.module())?.get(&key.shard()).copied()
     }
@@ -81,7 +87,7 @@ impl Epochs {
         statements.extend(shards.iter().map(|&(module, shard)| sql!(TAKE, module, u32::from(shard))));
         statements.push(sql!("COMMIT"));
         let results = store.run_repeatable(&statements)?;
-        self.syncs += 1;
+        self.syncs.fetch_add(1, Relaxed);
         for ((module, shard), rows) in shards.into_iter().zip(results.into_iter().skip(1)) {
             let epoch = rows.read_first(|row| row.take())?.context("it has issued no epoch")?;
             let of_module = self.held.entry(module.into()).or_default();
@@ -105,7 +111,7 @@ impl Epochs {
             let written: Vec<_> = commits.iter().map(&mut write).collect();
             statements.push(sql!("COMMIT"));
             let mut results = if is_writing { store.run(&statements)? } else { Vec::new() };
-            self.syncs += u64::from(is_writing);
+            self.syncs.fetch_add(is_writing.into(), Relaxed);
             written
                 .into_iter()
                 .map(|written| written.map(|written| written.receipt(&mut results)).transpose())

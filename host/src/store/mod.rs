@@ -33,9 +33,6 @@ pub use self::work::{Cursor, Fetched, Retry, Verdict, Work, find_due, purge_reco
 /// Milliseconds since 1970.
 pub type WallTime = i64;
 
-/// After a failed try to connect, calls fail at once for this long.
-const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
-
 /// What a connection to a store is for.
 #[derive(Clone, Copy)]
 pub enum Access {
@@ -56,7 +53,8 @@ pub struct Store {
     access: Access,
     /// Drawn when the store was made.
     id: String,
-    /// The last failure to connect.
+    /// The last failure to connect, and until when calls fail with it at once. That is for as long as the try took, so a
+    /// server that hangs is not waited for by each call in turn, and one that has restarted is found at once.
     outage: Option<(Instant, String)>,
     /// Keeps other nodes off a file. It comes after the connection, so it is dropped after it.
     _lock: Option<File>,
@@ -106,15 +104,16 @@ impl Store {
     }
 
     fn reconnect(&mut self) -> Result<()> {
-        if let Some((_, cause)) = self.outage.as_ref().filter(|(since, _)| since.elapsed() < RECONNECT_PAUSE) {
+        if let Some((_, cause)) = self.outage.as_ref().filter(|(until, _)| Instant::now() < *until) {
             return Err(anyhow!("{cause}"));
         }
+        let began = Instant::now();
         let connected = connect(&self.location, self.access).and_then(|mut connection| {
             let id = schema::prepare(&mut *connection, false)?;
             ensure!(id == self.id, "another store has taken its place: restart the node to use that one");
             Ok(connection)
         });
-        self.outage = connected.as_ref().err().map(|error| (Instant::now(), format!("{error:#}")));
+        self.outage = connected.as_ref().err().map(|error| (Instant::now() + began.elapsed(), format!("{error:#}")));
         connected.map(|connection| self.connection = connection)
     }
 }
