@@ -182,10 +182,12 @@ fn a_start_that_awaits_for_ever_ends_and_counts_as_a_try() {
 
 #[test]
 fn an_actor_that_kills_itself_at_each_start_is_not_activated_for_ever() {
-    let node = start("");
+    let node = start("limits.tries = 1");
     node.begin("call vault/self-killing notes").output();
     // With its state stored, a start has nothing to commit, and so the kill comes before the mail.
     assert_has(node.error("call vault/self-killing notes"), "times before it got to its mail");
+    node.call(r#"vault/a mail vault/self-killing ["x"]"#);
+    await_parked(&node, 1);
     node.await_stat("active", 0);
 }
 

@@ -117,7 +117,7 @@ impl Agenda {
     pub fn suspects(&self, journal: &Journal) -> Vec<i64> {
         let judged = journal.open_changes().verdicts.iter().filter_map(|verdict| match *verdict {
             Verdict::Done(id) | Verdict::Again(id, _) => Some(id),
-            Verdict::Failed { .. } => None,
+            Verdict::Failed { id, .. } => id,
         });
         let is_suspect = |id: &i64| match self.opener {
             Some(Opener::Mail(own)) => own == Some(*id),

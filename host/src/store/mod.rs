@@ -33,6 +33,8 @@ pub use self::work::{Cursor, Fetched, Retry, Verdict, Work, find_due, purge_reco
 /// Milliseconds since 1970.
 pub type WallTime = i64;
 
+const MAX_OUTAGE_PAUSE: Duration = Duration::from_secs(1);
+
 /// What a connection to a store is for.
 #[derive(Clone, Copy)]
 pub enum Access {
@@ -53,8 +55,8 @@ pub struct Store {
     access: Access,
     /// Drawn when the store was made.
     id: String,
-    /// The last failure to connect, and until when calls fail with it at once. That is for as long as the try took, so a
-    /// server that hangs is not waited for by each call in turn, and one that has restarted is found at once.
+    /// The last failure to connect, and until when calls fail with it at once. That is for as long as the try took, up to
+    /// a second. So a server that hangs is not waited for by each call in turn, and one that has restarted is found at once.
     outage: Option<(Instant, String)>,
     /// Keeps other nodes off a file. It comes after the connection, so it is dropped after it.
     _lock: Option<File>,
@@ -113,7 +115,10 @@ impl Store {
             ensure!(id == self.id, "another store has taken its place: restart the node to use that one");
             Ok(connection)
         });
-        self.outage = connected.as_ref().err().map(|error| (Instant::now() + began.elapsed(), format!("{error:#}")));
+        self.outage = connected
+            .as_ref()
+            .err()
+            .map(|error| (Instant::now() + began.elapsed().min(MAX_OUTAGE_PAUSE), format!("{error:#}")));
         connected.map(|connection| self.connection = connection)
     }
 }

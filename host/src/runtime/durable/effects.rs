@@ -245,7 +245,11 @@ pub(super) fn perform(context: &mut Context, effect: Effect) {
                 }
                 posted => posted,
             };
-            posted.map(|(_, woken)| delivery.local.wake(woken)).inspect_err(|_| runtime.keys.note_lost_message())
+            // A receiver that has ended is no fault of the node's stop.
+            if posted.as_ref().is_err_and(|failure| failure.status() != Status::NO_SUCH_ACTOR) {
+                runtime.keys.note_lost_message();
+            }
+            posted.map(|(_, woken)| delivery.local.wake(woken))
         }
         Effect::Publication(topic, format, body) => {
             delivery.publish(owner.sender(), &topic, Payload { format, body: &body })

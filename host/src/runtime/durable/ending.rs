@@ -85,7 +85,9 @@ fn discard_turn(context: &mut Context, exit: Exit) -> Ending {
     activation.journal.discard_turn();
 
     let tried: Vec<_> = match exit.reason {
-        _ if cannot_start => Vec::from_iter((!activation.agenda.is_idle()).then_some(None)),
+        _ if cannot_start || activation.fruitless >= MAX_FRUITLESS => {
+            Vec::from_iter((!activation.agenda.is_idle()).then_some(None))
+        }
         // The work is simply due still.
         Reason::Stopped | Reason::CutOff => Vec::new(),
         _ => suspects.into_iter().map(Some).collect(),
