@@ -48,10 +48,11 @@ fn a_timer_that_sets_itself_for_ever_lets_others_run() {
 
 #[test]
 fn a_million_cancelled_deadlines_leave_memory_flat() {
-    let node = probes("a b");
+    // Actors that keep waking drain and refill the prefault pool, which swings the node's memory by nearly the whole margin.
+    let node = prepare("a b", "").run("--workers 2 --hibernate-after never");
     node.call("a deadlines b 10000");
     let before = node.memory();
-    node.call(&format!("a deadlines b {}", many(1_000_000)));
+    node.call("a deadlines b 1000000");
     assert!(node.memory() < before + (4 << 20));
     assert_eq!(node.stat("timers"), 0);
 }
