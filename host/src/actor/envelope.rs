@@ -120,6 +120,11 @@ impl Envelope {
         Self::new(Kind::Failure, source, call.0, failure.status().0, failure.text().as_bytes())
     }
 
+    /// Reads back what [`failure`](Self::failure) has made.
+    pub fn to_failure(&self) -> Failure {
+        Status(self.format).because(String::from_utf8_lossy(&self.body).into_owned())
+    }
+
     /// Tells a watcher that `whom` has ended, or cannot be reached.
     pub fn notice(whom: Address, watch: CallId, exit: &Exit) -> Self {
         Self::new(Kind::Notice, whom, watch.0, exit.reason.code(), exit.text.as_bytes())

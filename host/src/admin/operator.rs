@@ -34,12 +34,7 @@ pub(super) fn timed_out(timeout: Duration) -> Failure {
 }
 
 pub(super) fn read_answer(answer: Envelope) -> Outcome<Envelope> {
-    match answer {
-        Envelope { kind: Kind::Failure, format, body, .. } => {
-            Err(Status(format).because(String::from_utf8_lossy(&body).into_owned()))
-        }
-        answer => Ok(answer),
-    }
+    if answer.kind == Kind::Failure { Err(answer.to_failure()) } else { Ok(answer) }
 }
 
 /// How long to wait before another try. Only what has certainly not run is tried again.

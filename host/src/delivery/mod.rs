@@ -378,11 +378,11 @@ impl<T> Delivery<T> {
     }
 
     fn answer_remote(&self, peer: &Peer, to: Address, envelope: &Envelope) {
-        let Envelope { kind, source, id, format, ref body, .. } = *envelope;
+        let Envelope { kind, source, id, .. } = *envelope;
         // A message from another node that has waited in line is answered with its credit.
         if let Some(credit) = Credit::of_id(id) {
             if kind != Kind::Reply {
-                self.local.count_dead_letters(1, &Status(format).because(String::from_utf8_lossy(body).into_owned()));
+                self.local.count_dead_letters(1, &envelope.to_failure());
             }
             return peer.pay(to, credit);
         }

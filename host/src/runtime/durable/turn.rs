@@ -155,8 +155,8 @@ fn take_from_mailbox(mut token: RunToken) -> (RunToken, Progress) {
                 refuse(context, &envelope, Envelope::failure(address, CallId(envelope.id), &failure));
             }
         }
-        (Work::Envelope(Envelope { kind: Kind::Failure, id, format, body, .. }), _) if id == IN_LINE.0 => {
-            delivery.local.count_dead_letters(1, &Status(format).because(String::from_utf8_lossy(&body).into_owned()));
+        (Work::Envelope(refusal @ Envelope { kind: Kind::Failure, id, .. }), _) if id == IN_LINE.0 => {
+            delivery.local.count_dead_letters(1, &refusal.to_failure());
         }
         (Work::Envelope(Envelope { kind, id, .. }), _) if kind == Kind::Stored || id == IN_LINE.0 => {}
         (Work::Envelope(envelope), Stage::Started) => token = handle(token, envelope),
@@ -173,8 +173,7 @@ fn refuse(context: &mut Context, mail: &Envelope, answer: Envelope) {
     if mail.kind == Kind::Request {
         context.follow(delivery.answer(mail.source, Envelope { source: context.address(), ..answer }));
     } else if answer.kind == Kind::Failure && answer.format != Status::UNAVAILABLE.0 {
-        let cause = String::from_utf8_lossy(&answer.body).into_owned();
-        delivery.local.count_dead_letters(1, &Status(answer.format).because(cause));
+        delivery.local.count_dead_letters(1, &answer.to_failure());
     }
 }
 
