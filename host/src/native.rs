@@ -64,7 +64,8 @@ impl Native {
         Ok(Box::new(move |mail| self.dispatch(mail)))
     }
 
-    fn dispatch(&mut self, Payload { format, body }: Payload<'_>) -> Outcome<Vec<u8>> {
+    fn dispatch(&mut self, mail: Payload<'_>) -> Outcome<Vec<u8>> {
+        let Payload { format, body } = mail.without_shape();
         let (method, body) = match (format, body.split_first_chunk()) {
             (format::BINARY, Some((&hash, args))) => {
                 (self.0.iter_mut().find(|known| known.hash == u64::from_le_bytes(hash)), args)
@@ -73,6 +74,7 @@ impl Native {
                 let JsonMessage { method, args } = serde_json::from_slice(body).map_err(bad)?;
                 (self.0.iter_mut().find(|known| known.name == method), args.get().as_bytes())
             }
+            (format::SELF_DESCRIBING, _) => return Err(bad("a native actor takes no self-describing messages")),
             _ => return Err(bad("this actor takes a method and its arguments, not raw bytes")),
         };
         let method = method.ok_or_else(|| Status::UNKNOWN_METHOD.because("no method of that name and those types"))?;

@@ -15,8 +15,18 @@ pub mod format {
     pub const JSON: u32 = 1;
     pub const BINARY: u32 = 2;
     pub const KEYED: u32 = 3;
+    pub const SELF_DESCRIBING: u32 = 4;
+    /// A binary body, the same value in the self-describing format, and the length of the first. The numbers above this
+    /// one that have its top byte are binary, with a fingerprint of the sender's types.
+    pub const DUAL: u32 = 0xb500_0000;
     /// An empty message by which another node tells a durable actor that it has stored work. It goes in no queue.
     pub const NUDGE: u32 = u32::MAX;
+
+    /// Whether only a module that knows shapes can read this format: it is dual, or has a fingerprint.
+    #[inline(always)]
+    pub fn is_shaped(format: u32) -> bool {
+        format >> 24 == DUAL >> 24
+    }
 }
 
 /// The kinds below 100 are defined in `wit/`. The others are internal to the host.
@@ -71,6 +81,21 @@ id! {
 pub struct Payload<'a> {
     pub format: u32,
     pub body: &'a [u8],
+}
+
+impl Payload<'_> {
+    /// The payload for a receiver that does not know shapes. A malformed dual body stays as it is.
+    pub fn without_shape(self) -> Self {
+        let binary_part = || {
+            let (both, len) = self.body.split_last_chunk()?;
+            both.get(..u32::from_le_bytes(*len) as usize)
+        };
+        let body = match self.format {
+            format::DUAL => binary_part(),
+            other => format::is_shaped(other).then_some(self.body),
+        };
+        body.map_or(self, |body| Self { format: format::BINARY, body })
+    }
 }
 
 /// Whom to answer: a caller, and its own number for the call.
@@ -133,6 +158,11 @@ impl Envelope {
     /// Whether this is a callee's word that it has run no handler for a request.
     pub fn is_refusal(&self) -> bool {
         self.kind == Kind::Failure && [Status::BAD_ARGUMENTS, Status::UNKNOWN_METHOD].contains(&Status(self.format))
+    }
+
+    #[inline(always)]
+    pub fn payload(&self) -> Payload<'_> {
+        Payload { format: self.format, body: &self.body }
     }
 
     pub fn ticket(&self) -> Ticket {
@@ -205,6 +235,22 @@ impl Deref for Body {
             Self::Inline { len, bytes } => &bytes.0.as_flattened()[..*len as usize],
             Self::Shared(bytes) => bytes,
         }
+    }
+}
+
+#[test]
+fn only_a_shaped_payload_changes_for_a_receiver_that_knows_no_shapes() {
+    let plain = |format, body| {
+        let Payload { format, body } = Payload { format, body }.without_shape();
+        (format, body)
+    };
+    assert_eq!(plain(format::DUAL + 0xff_ffff, b"ab"), (format::BINARY, &b"ab"[..]));
+    assert_eq!(plain(format::DUAL, b"abc\x02\0\0\0"), (format::BINARY, &b"ab"[..]));
+    for body in [&b"abc\x04\0\0\0"[..], b"\0\0\0"] {
+        assert_eq!(plain(format::DUAL, body), (format::DUAL, body));
+    }
+    for other in [format::SELF_DESCRIBING, 0x102, format::DUAL - 1, format::DUAL + 0x100_0000, format::NUDGE] {
+        assert_eq!(plain(other, b"ab"), (other, &b"ab"[..]));
     }
 }
 

@@ -31,10 +31,14 @@ impl<'a> Keyed<'a> {
     }
 
     /// Tells a repeat from another use of the same key. Stores keep it, so it can never change.
+    ///
+    /// The shape is left out, so that a caller can repeat a call after a move to another SDK. A stored reply has its
+    /// shape, which the caller checks.
     pub fn fingerprint(&self, is_request: bool) -> i64 {
-        let hasher = Sha256::new().chain_update([u8::from(is_request)]).chain_update(self.inner.format.to_le_bytes());
-        let compact = (self.inner.format == format::JSON).then(|| without_spaces(self.inner.body));
-        let digest = hasher.chain_update(compact.as_deref().unwrap_or(self.inner.body)).finalize();
+        let inner = self.inner.without_shape();
+        let hasher = Sha256::new().chain_update([u8::from(is_request)]).chain_update(inner.format.to_le_bytes());
+        let compact = (inner.format == format::JSON).then(|| without_spaces(inner.body));
+        let digest = hasher.chain_update(compact.as_deref().unwrap_or(inner.body)).finalize();
         digest.first_chunk().copied().map_or(0, i64::from_le_bytes)
     }
 }

@@ -15,6 +15,7 @@ pub mod methods;
 pub mod name;
 mod queue;
 pub mod restart;
+pub mod shapes;
 pub mod table;
 
 #[cfg(test)]

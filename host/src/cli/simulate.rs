@@ -45,6 +45,9 @@ struct Mail {
     format: u32,
     body: Vec<u8>,
     timeout: Option<Duration>,
+    /// Whether the reply's format follows its body, in four bytes, little-endian.
+    #[serde(default)]
+    appends_format: bool,
 }
 
 impl Simulate {
@@ -82,9 +85,9 @@ impl Simulated {
     fn take(&self, step: Step) -> Result<Outcome<Vec<u8>>> {
         let (operator, done) = (self.node.operator(), |()| Vec::new());
         let outcome = match step {
-            Step::Call(Mail { to, format, body, timeout }) => operator
+            Step::Call(Mail { to, format, body, timeout, appends_format }) => operator
                 .call(Target::parse(&to), Payload { format, body: &body }, timeout)
-                .map(|reply| reply.body.to_vec()),
+                .map(|reply| [&reply.body, &reply.format.to_le_bytes()[..if appends_format { 4 } else { 0 }]].concat()),
             Step::Send(Mail { to, format, body, .. }) => {
                 operator.send(Target::parse(&to), Payload { format, body: &body }).map(done)
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::server::write_line;
-use crate::actor::envelope::{Envelope, Kind, format};
+use crate::actor::envelope::{Envelope, Kind, Payload, format};
 use crate::actor::methods;
 use crate::runtime::{Sighting, Trace};
 
@@ -44,11 +44,13 @@ pub fn stream(trace: &Trace<'_>, description: &str, out: &mut impl Write) -> io:
 }
 
 fn line(Sighting { time, envelope, len }: &Sighting, names: &HashMap<u64, String>, missed: u64) -> Line {
-    let Envelope { kind, format, source, body, .. } = envelope;
-    let is_text = *format == format::JSON || matches!(kind, Kind::Failure | Kind::Notice | Kind::Gap);
-    let named = body.split_first_chunk().filter(|_| kind.is_bounded() && *format == format::BINARY);
+    let Envelope { kind, source, .. } = envelope;
+    let Payload { format, body } = envelope.payload();
+    let has_hash = matches!(format, format::BINARY | format::SELF_DESCRIBING) || format::is_shaped(format);
+    let is_text = format == format::JSON || matches!(kind, Kind::Failure | Kind::Notice | Kind::Gap);
+    let named = body.split_first_chunk().filter(|_| kind.is_bounded() && has_hash);
     let named = named.and_then(|(hash, args)| Some((names.get(&u64::from_le_bytes(*hash))?.clone(), args)));
-    let (method, body) = named.map_or((None, &body[..]), |(name, args)| (Some(name), args));
+    let (method, body) = named.map_or((None, body), |(name, args)| (Some(name), args));
     Line {
         time: humantime::format_rfc3339_micros(*time).to_string(),
         kind: format!("{kind:?}").to_lowercase(),

@@ -1,7 +1,7 @@
 //! Delivers several short messages in one callback, which saves a third of the cost of each. `handle-batch` in
 //! `wit/actor.wit` has the layout.
 
-use crate::actor::envelope::{Body, Envelope, Kind};
+use crate::actor::envelope::{Body, Envelope, Kind, format};
 
 const HEAD: usize = 8;
 const RECORD: usize = 48;
@@ -9,7 +9,11 @@ const RECORDS: usize = 32;
 pub const BYTES: usize = HEAD + RECORDS * RECORD;
 
 /// The part of the buffer that holds the messages.
-pub struct Records<'a>(&'a mut [[u8; RECORD]]);
+pub struct Records<'a> {
+    records: &'a mut [[u8; RECORD]],
+    /// Whether the guest reads the formats that carry a shape.
+    has_shapes: bool,
+}
 
 impl Records<'_> {
     /// Writes envelopes until one is not a short message, and returns how many.
@@ -20,14 +24,19 @@ impl Records<'_> {
             else {
                 return None;
             };
+            let format = match *format {
+                format if self.has_shapes || !format::is_shaped(format) => format,
+                format::DUAL => return None,
+                _ => format::BINARY,
+            };
             let (head, body) = record.split_at_mut(16);
             head.copy_from_slice(
-                [source.0, u64::from(*format) | u64::from(*len) << 32].map(u64::to_le_bytes).as_flattened(),
+                [source.0, u64::from(format) | u64::from(*len) << 32].map(u64::to_le_bytes).as_flattened(),
             );
             body.copy_from_slice(bytes.0.as_flattened());
             Some(())
         };
-        self.0.iter_mut().zip(envelopes).map_while(write).count()
+        self.records.iter_mut().zip(envelopes).map_while(write).count()
     }
 }
 
@@ -37,9 +46,9 @@ pub struct Buffer<'a>(pub &'a mut [u8]);
 impl Buffer<'_> {
     /// Calls `fill` to write the messages of a new batch, and returns how many there are.
     #[inline]
-    pub fn start(self, fill: impl FnOnce(Records<'_>) -> usize) -> usize {
+    pub fn start(self, has_shapes: bool, fill: impl FnOnce(Records<'_>) -> usize) -> usize {
         let (head, records) = self.0.split_at_mut(HEAD);
-        let count = fill(Records(records.as_chunks_mut().0));
+        let count = fill(Records { records: records.as_chunks_mut().0, has_shapes });
         head.copy_from_slice(&((count as u64) << 32).to_le_bytes());
         count
     }

@@ -15,8 +15,11 @@ use super::memory::View;
 use super::module::Module;
 use super::snapshot::{Live, Snapshot};
 use super::ticks::ticks;
-use crate::actor::envelope::{Body, Envelope, INLINE_BYTES};
-use crate::actor::failure::Exit;
+use crate::actor::envelope::{Body, Envelope, INLINE_BYTES, Payload, format};
+use crate::actor::failure::{Exit, Reason};
+
+/// The longest text that `describe-shapes` may return.
+const MAX_SHAPES_BYTES: u32 = 1 << 20;
 
 type Realloc = TypedFunc<(u32, u32, u32, u32), u32>;
 
@@ -101,10 +104,32 @@ impl<H: Host> Instance<H> {
 
     /// Runs the module's start function, and then `init`.
     pub fn init(&mut self, args: &Envelope) -> Result<(), Exit> {
+        let Payload { format, body } =
+            if self.module.has_shapes() { args.payload() } else { args.payload().without_shape() };
         self.enter(|this| {
-            let start = this.start_with(&args.body)?;
-            this.call(this.module.exports.init, (args.format, start, args.body.len() as u32))
+            let start = this.start_with(body)?;
+            this.call(this.module.exports.init, (format, start, body.len() as u32))
         })
+    }
+
+    /// Runs the module's start function, and then `describe-shapes`, in a new instance that is used for nothing else.
+    /// The text is empty if the module lacks that export, and may be false.
+    #[allow(dead_code)]
+    pub fn describe_shapes(&mut self) -> Result<String, Exit> {
+        let Some(export) = self.module.exports.describe_shapes else { return Ok(String::new()) };
+        let mut result = 0;
+        self.enter(|this| {
+            this.start()?;
+            result = function(&mut this.store, this.instance, &export).call(&mut this.store, ())?;
+            Ok(())
+        })?;
+        let memory = View(self.memory.data_mut(&mut self.store));
+        let (words, _) = memory.bytes(result, 8)?.as_chunks();
+        let [start, len] = [words[0], words[1]].map(u32::from_le_bytes);
+        if len > MAX_SHAPES_BYTES {
+            return Err(Reason::Limit.because(format!("the description of its types is over {MAX_SHAPES_BYTES} bytes")));
+        }
+        Ok(String::from_utf8_lossy(memory.bytes(start, len)?).into())
     }
 
     /// Runs the module's start function, and then `restore`.
@@ -136,9 +161,13 @@ impl<H: Host> Instance<H> {
         })
     }
 
-    fn start_with(&mut self, body: &[u8]) -> wasmtime::Result<u32> {
+    fn start(&mut self) -> wasmtime::Result<()> {
         self.call_if_any(self.module.exports.start, ())?;
-        self.call_if_any(self.module.exports.initialize, ())?;
+        self.call_if_any(self.module.exports.initialize, ())
+    }
+
+    fn start_with(&mut self, body: &[u8]) -> wasmtime::Result<u32> {
+        self.start()?;
         self.place_any(body)
     }
 
@@ -153,6 +182,9 @@ impl<H: Host> Instance<H> {
     #[inline(always)]
     pub fn handle(&mut self, envelope: &Envelope) -> Result<(), Exit> {
         let Envelope { kind, source, id, format, body, .. } = envelope;
+        if format::is_shaped(*format) && !self.module.has_shapes() {
+            return self.handle_without_shape(envelope);
+        }
         self.enter(
             #[inline(always)]
             |this| {
@@ -162,13 +194,24 @@ impl<H: Host> Instance<H> {
         )
     }
 
+    #[inline(never)]
+    fn handle_without_shape(&mut self, envelope: &Envelope) -> Result<(), Exit> {
+        let Envelope { kind, source, id, .. } = *envelope;
+        let Payload { format, body } = envelope.payload().without_shape();
+        self.enter(|this| {
+            let params = (kind as u32, source.0, id, format, this.place_any(body)?, body.len() as u32);
+            this.handle.call(&mut this.store, params)
+        })
+    }
+
     /// Offers the guest the messages that `fill` writes. Returns how many the guest has begun, even if it has ended.
     pub fn handle_batch(&mut self, fill: impl FnOnce(Records<'_>) -> usize) -> (usize, Result<(), Exit>) {
         let Some(export) = self.module.exports.handle_batch else { return (0, Ok(())) };
         let mut count = 0;
         let result = self.enter(|this| {
             let start = this.store.data().batch.map_or_else(|| this.allocate(batch::BYTES), Ok)?;
-            count = Buffer(View(this.memory.data_mut(&mut this.store)).bytes_mut(start, batch::BYTES)?).start(fill);
+            let mut memory = View(this.memory.data_mut(&mut this.store));
+            count = Buffer(memory.bytes_mut(start, batch::BYTES)?).start(this.module.has_shapes(), fill);
             this.store.data_mut().batch = Some(start);
             let find = || Box::new(function(&mut this.store, this.instance, &export));
             if count == 0 { Ok(()) } else { this.handle_batch.get_or_insert_with(find).call(&mut this.store, start) }

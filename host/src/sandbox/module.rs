@@ -78,6 +78,7 @@ pub(super) struct Exports {
     pub resume: Option<ModuleExport>,
     pub activate: Option<ModuleExport>,
     pub end_turn: Option<ModuleExport>,
+    pub describe_shapes: Option<ModuleExport>,
     pub stack_pointer: Option<ModuleExport>,
     /// The mutable globals.
     pub globals: Vec<ModuleExport>,
@@ -130,6 +131,7 @@ impl Module {
             resume: optional("resume", &[], &[])?,
             activate: optional("activate-durable", &[I32, I32, I32], &[])?,
             end_turn: optional("end-turn", &[], &[])?,
+            describe_shapes: optional("describe-shapes", &[], &[I32])?,
             stack_pointer: facts.stack_pointer.and_then(global),
             globals: facts.mutable_globals.iter().copied().filter_map(global).collect(),
         };
@@ -204,6 +206,12 @@ impl Module {
 
     pub fn can_hibernate(&self) -> bool {
         self.can_hibernate
+    }
+
+    /// Whether the module describes the shapes of its types, and so reads the formats that carry a shape.
+    #[inline]
+    pub fn has_shapes(&self) -> bool {
+        self.exports.describe_shapes.is_some()
     }
 
     pub fn has_signal(&self) -> bool {
