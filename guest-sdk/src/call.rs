@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::abi::{self, format, raw};
 use crate::operation::{Answer, Operation};
+use crate::shape::Shape;
 use crate::{Error, ErrorKind, Result, Target, codec, executor};
 
 /// A method with its arguments. Await it to call, or [`send`](Self::send) it and drop the reply.
@@ -21,34 +22,56 @@ pub struct Call<T> {
     unsent: Option<Result<Unsent>>,
     timeout: u64,
     operation: Option<Operation>,
-    /// Set for a raw call, where `T` is the reply's bytes.
-    raw: Option<fn(Vec<u8>) -> T>,
+    /// The format of the request, inside any idempotency key.
+    format: u32,
+    /// Set unless the reply can only be binary.
+    reader: Option<Reader<T>>,
     /// Whether the body starts with an idempotency key.
     is_keyed: bool,
 }
+
+/// Decodes the answer to a request of the given format.
+type Reader<T> = fn(u32, Answer) -> Result<T>;
 
 struct Unsent {
     to: Target,
     body: Vec<u8>,
 }
 
-/// Builds a call. The methods of a typed reference expand to this.
+/// Builds a call whose types are all plain. The methods of a typed reference expand to this, or to one of the next two.
 #[inline(always)]
 pub fn call<A: Serialize, T: DeserializeOwned>(to: &Target, method: u64, args: A) -> Call<T> {
-    Call::new(codec::encode_request(method, args).map(|body| Unsent { to: to.clone(), body }), None)
+    Call::new(to.clone(), format::BINARY, codec::encode_request(method, args), None)
+}
+
+/// Builds a call that carries the fingerprint of its types, or the names of their fields if they have no fingerprint.
+#[inline(always)]
+pub fn call_shaped<A: Serialize, T: DeserializeOwned>(to: &Target, method: u64, args: A, shape: &Shape) -> Call<T> {
+    let (format, body) = match shape.format() {
+        format::DUAL => codec::encode_dual(&method.to_le_bytes(), &args),
+        format => (format, codec::encode_request(method, args)),
+    };
+    Call::new(to.clone(), format, body, Some(read_any))
+}
+
+/// Builds a call of a self-describing protocol.
+pub fn call_self_describing<A: Serialize, T: DeserializeOwned>(to: &Target, method: u64, args: A) -> Call<T> {
+    let body = codec::append_self_describing(method.to_le_bytes().into(), &args);
+    Call::new(to.clone(), format::SELF_DESCRIBING, body, Some(read_any))
 }
 
 impl Call<Vec<u8>> {
     /// A call whose body is plain bytes, for a guest that does not use the SDK.
     pub fn raw(to: impl Into<Target>, body: impl Into<Vec<u8>>) -> Self {
-        Self::new(Ok(Unsent { to: to.into(), body: body.into() }), Some(|bytes| bytes))
+        Self::new(to.into(), format::RAW, Ok(body.into()), Some(|_, answer| Ok(answer.body)))
     }
 }
 
 impl<T> Call<T> {
     #[inline(always)]
-    fn new(unsent: Result<Unsent>, raw: Option<fn(Vec<u8>) -> T>) -> Self {
-        Self { unsent: Some(unsent), timeout: abi::DEFAULT_TIMEOUT, operation: None, raw, is_keyed: false }
+    fn new(to: Target, format: u32, body: Result<Vec<u8>>, reader: Option<Reader<T>>) -> Self {
+        let unsent = Some(body.map(|body| Unsent { to, body }));
+        Self { unsent, timeout: abi::DEFAULT_TIMEOUT, operation: None, format, reader, is_keyed: false }
     }
 
     /// Sets how long to wait for the answer, or for room in the mailbox, in place of the actor's `call_timeout`.
@@ -101,11 +124,7 @@ impl<T> Call<T> {
 
     #[inline(always)]
     fn format(&self) -> u32 {
-        match self.raw {
-            _ if self.is_keyed => format::KEYED,
-            Some(_) => format::RAW,
-            None => format::BINARY,
-        }
+        if self.is_keyed { format::KEYED } else { self.format }
     }
 
     #[inline(always)]
@@ -121,14 +140,23 @@ impl<T> Call<T> {
     pub(crate) fn take_as_json(&mut self) -> Result<serde_json::Value> {
         let Unsent { to, body } = self.take_unsent()?;
         let timeout = (self.timeout != abi::DEFAULT_TIMEOUT).then(|| Duration::from_nanos(self.timeout));
-        Ok(serde_json::json!({"to": to.to_string(), "format": self.format(), "body": body, "timeout": timeout}))
+        Ok(serde_json::json!({
+            "to": to.to_string(), "format": self.format(), "body": body, "timeout": timeout,
+            "appends_format": self.format == format::DUAL,
+        }))
     }
 
-    pub(crate) fn read(&self, body: Vec<u8>) -> Result<T>
+    pub(crate) fn read(&self, mut body: Vec<u8>) -> Result<T>
     where
         T: DeserializeOwned,
     {
-        read(self.raw, Answer { source: crate::Address(0), format: format::BINARY, body }).map(|value| *value)
+        // A reply has the format of its request, except that a dual request can be answered in either of its two.
+        let mut format = self.format;
+        if let (format::DUAL, Some(&appended)) = (format, body.last_chunk()) {
+            format = u32::from_le_bytes(appended);
+            body.truncate(body.len() - appended.len());
+        }
+        read(self.reader, self.format, Answer { source: crate::Address(0), format, body }).map(|value| *value)
     }
 }
 
@@ -165,7 +193,7 @@ impl<T: DeserializeOwned + 'static> Future for Call<T> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         let call = self.get_mut();
-        let raw = call.raw;
+        let (reader, asked) = (call.reader, call.format);
         let operation = match &mut call.operation {
             Some(operation) => operation,
             None => {
@@ -179,11 +207,14 @@ impl<T: DeserializeOwned + 'static> Future for Call<T> {
         operation.poll_with(
             context,
             #[inline(always)]
-            |answer| match (raw, answer.format) {
-                (None, format::BINARY) => codec::decode_short(answer.body),
-                _ => read(raw, answer.keep()?).map(|value| *value),
+            |answer| {
+                if format::is_binary(asked) && (answer.format == asked || answer.format == format::BINARY) {
+                    codec::decode_short(answer.body)
+                } else {
+                    read(reader, asked, answer.keep()?).map(|value| *value)
+                }
             },
-            |answer| read(raw, answer).map(|value| *value),
+            |answer| read(reader, asked, answer).map(|value| *value),
         )
     }
 }
@@ -191,9 +222,28 @@ impl<T: DeserializeOwned + 'static> Future for Call<T> {
 /// Decodes an answer. The result is boxed, since returning a `T` by value would force the fast path through the stack
 /// too.
 #[inline(never)]
-fn read<T: DeserializeOwned>(raw: Option<fn(Vec<u8>) -> T>, answer: Answer) -> Result<Box<T>> {
-    match raw {
-        Some(raw) => Ok(Box::new(raw(answer.body))),
+fn read<T: DeserializeOwned>(reader: Option<Reader<T>>, asked: u32, answer: Answer) -> Result<Box<T>> {
+    match reader {
+        Some(reader) => reader(asked, answer).map(Box::new),
         None => codec::decode_binary(answer.format, &answer.body).map(Box::new),
     }
+}
+
+fn read_any<T: DeserializeOwned>(asked: u32, Answer { format, body, .. }: Answer) -> Result<T> {
+    let value = match format {
+        format::SELF_DESCRIBING => codec::decode_self_describing(&body),
+        // A durable actor repeats the reply that it has stored for an idempotency key, which older code may have written.
+        _ if format::has_fingerprint(format) && format != asked => {
+            Err(Error::new(ErrorKind::BadArguments, "it was written for types of another shape"))
+        }
+        // A native actor reads the binary part of a dual request, and gives its binary reply the request's format.
+        format::DUAL => codec::decode_binary(format::BINARY, &body),
+        _ => codec::decode_binary(format, &body),
+    };
+    value.map_err(|error| unreadable(std::any::type_name::<T>(), &error))
+}
+
+#[cold]
+fn unreadable(name: &str, error: &Error) -> Error {
+    Error::new(error.kind(), ["cannot read the reply as ", name, ": ", error.text()].concat())
 }

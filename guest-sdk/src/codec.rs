@@ -1,4 +1,4 @@
-//! Bodies: postcard between actors, JSON from the CLI and the manifest. Any bytes are safe to read.
+//! Bodies: postcard or CBOR between actors, JSON from the CLI and the manifest. Any bytes are safe to read.
 
 use std::cell::RefCell;
 
@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::abi::{Local, format};
 use crate::short::{self, SHORT_BYTES};
-use crate::{Error, ErrorKind, Result, nesting};
+use crate::{Error, ErrorKind, Result, nesting, saving};
 
 #[cold]
 fn bad(cause: &dyn std::fmt::Display) -> Error {
@@ -24,7 +24,7 @@ static OUTBOX: Local<RefCell<[u8; SHORT_BYTES]>> = Local::new(RefCell::new([0; S
 /// Lends the encoded `value` to `send`.
 #[inline(always)]
 pub fn encode<T: Serialize>(format: u32, value: T, send: impl FnOnce(&[u8])) -> Result<()> {
-    if format != format::JSON
+    if format::is_binary(format)
         && let Ok(mut outbox) = OUTBOX.try_borrow_mut()
         && let Some(body) = short::write(&value, &mut *outbox)
     {
@@ -38,6 +38,7 @@ pub fn encode<T: Serialize>(format: u32, value: T, send: impl FnOnce(&[u8])) -> 
 fn encode_any<T: Serialize>(format: u32, value: T) -> Result<Vec<u8>> {
     match format {
         format::JSON => serde_json::to_vec(&value).map_err(|error| bad(&error)),
+        format::SELF_DESCRIBING => append_self_describing(Vec::new(), &value),
         _ => append(Vec::new(), &value),
     }
 }
@@ -52,22 +53,58 @@ pub fn encode_request<T: Serialize>(method: u64, args: T) -> Result<Vec<u8>> {
 }
 
 #[inline(never)]
-pub fn append<T: Serialize>(body: Vec<u8>, value: &T) -> Result<Vec<u8>> {
-    postcard::to_extend(value, body).map_err(|error| bad(&error))
+fn append<T: Serialize>(body: Vec<u8>, value: &T) -> Result<Vec<u8>> {
+    postcard::to_extend(value, body).map_err(|error| explain(Some(error)))
+}
+
+#[inline(never)]
+pub fn append_self_describing<T: Serialize>(body: Vec<u8>, value: &T) -> Result<Vec<u8>> {
+    saving::write(body, value).map_err(|error| bad(&error))
+}
+
+/// Writes `value` after `head` in both formats, for a receiver that may know only the binary one. If postcard cannot write
+/// it, the body is self-describing alone. Returns the format and the body.
+#[inline(never)]
+pub fn encode_dual<T: Serialize>(head: &[u8], value: &T) -> (u32, Result<Vec<u8>>) {
+    let Ok(mut body) = append(head.into(), value) else {
+        return (format::SELF_DESCRIBING, append_self_describing(head.into(), value));
+    };
+    let binary_len = body.len() as u32;
+    body.extend_from_slice(head);
+    let close = |mut body: Vec<u8>| {
+        body.extend_from_slice(&binary_len.to_le_bytes());
+        body
+    };
+    (format::DUAL, append_self_describing(body, value).map(close))
+}
+
+/// Takes the self-describing part of a dual body. Any other body stays as it is.
+#[inline(always)]
+pub fn choose_part(format: u32, body: &[u8]) -> (u32, &[u8]) {
+    let part = || {
+        let (both, binary_len) = body.split_last_chunk()?;
+        both.get(u32::from_le_bytes(*binary_len) as usize..)
+    };
+    if format == format::DUAL { (format::SELF_DESCRIBING, part().unwrap_or_default()) } else { (format, body) }
 }
 
 #[inline(never)]
 pub fn decode<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T> {
-    if format == format::JSON {
-        serde_json::from_slice(body).map_err(|error| bad(&error))
-    } else {
-        decode_binary(format, body)
+    match format {
+        format::JSON => serde_json::from_slice(body).map_err(|error| bad(&error)),
+        format::SELF_DESCRIBING => decode_self_describing(body),
+        _ => decode_binary(format, body),
     }
 }
 
 #[inline(never)]
+pub fn decode_self_describing<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    saving::read_message(body).map_err(|error| bad(&error))
+}
+
+#[inline(never)]
 pub fn decode_binary<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T> {
-    if format != format::BINARY {
+    if !format::is_binary(format) {
         return Err(bad(&"the body is not in the SDK's format"));
     }
     whole(nesting::take_from_bytes(body))
@@ -81,26 +118,32 @@ pub fn decode_short<T: DeserializeOwned + 'static>(body: &[u8]) -> Result<T> {
 
 #[inline(always)]
 fn whole<T>(decoded: postcard::Result<(T, &[u8])>) -> Result<T> {
-    #[cold]
-    #[inline(never)]
-    fn explain(error: Option<postcard::Error>) -> Error {
-        match error {
-            None => bad(&"the body is longer than its type"),
-            Some(nesting::TOO_DEEP) => bad(&"the value is nested too deeply for the stack"),
-            Some(error) => bad(&error),
-        }
-    }
     match decoded {
         Ok((value, [])) => Ok(value),
         other => Err(explain(other.err())),
     }
 }
 
+#[cold]
+#[inline(never)]
+fn explain(error: Option<postcard::Error>) -> Error {
+    use postcard::Error::{DeserializeUnexpectedEnd, SerializeSeqLengthUnknown, WontImplement};
+    let cause = match error {
+        None => return bad(&"the body is longer than its type"),
+        Some(nesting::TOO_DEEP) => return bad(&"the value is nested too deeply for the stack"),
+        Some(WontImplement | SerializeSeqLengthUnknown) => "the compact format cannot carry this type: it",
+        Some(DeserializeUnexpectedEnd) => "the body is shorter than its type: one that skips fields",
+        Some(error) => return bad(&error),
+    };
+    Error::new(ErrorKind::BadArguments, [cause, " needs `#[protocol(self_describing)]`"].concat())
+}
+
 /// Decodes the arguments of `init`. In JSON they are a list: an empty list reads as `()` or `None`, a single item as
 /// itself, and several items as a tuple.
 pub fn decode_args<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T> {
+    let (format, body) = choose_part(format, body);
     if format != format::JSON {
-        return decode_binary(format, body);
+        return decode(format, body);
     }
     match decode::<Vec<IgnoredAny>>(format, body)?.len() {
         0 => decode(format, b"null").map_err(|_| bad(&"it needs arguments, and got none")),
@@ -119,7 +162,9 @@ pub enum Method {
 #[inline(always)]
 pub fn split(format: u32, body: &[u8]) -> Result<(Method, &[u8])> {
     match (format, body.split_first_chunk()) {
-        (format::BINARY, Some((hash, args))) => Ok((Method::Hash(u64::from_le_bytes(*hash)), args)),
+        (_, Some((hash, args))) if format::is_binary(format) || format == format::SELF_DESCRIBING => {
+            Ok((Method::Hash(u64::from_le_bytes(*hash)), args))
+        }
         (format::JSON, _) => split_json(body),
         (format::KEYED, _) => Err(bad(&"this actor is not durable, so it cannot honour an idempotency key")),
         _ => Err(bad(&"this actor takes a method and its arguments, not raw bytes")),

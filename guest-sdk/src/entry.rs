@@ -19,6 +19,9 @@ pub trait Module: 'static {
 
     /// Starts the request's handler, if there is one.
     fn dispatch<const IS_SHORT: bool>(request: &Request<'_, IS_SHORT>) -> bool;
+
+    /// The result of the `describe-shapes` export.
+    fn describe_shapes() -> String;
 }
 
 /// Sets up the SDK. This runs first in a new instance.
@@ -59,12 +62,12 @@ pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u
     let is_handled = if is_short && kind == kind::REPLY {
         operation::arrive(id as usize, Answer { source, format, body: len });
         true
-    } else if is_short && format == abi::format::BINARY && (kind == kind::MESSAGE || kind == kind::REQUEST) {
+    } else if is_short && abi::format::is_binary(format) && (kind == kind::MESSAGE || kind == kind::REQUEST) {
         executor::set_sender(source);
         inbox::read(
             len,
             #[inline(always)]
-            |body| matches!(Request::short(id, body), Some(request) if M::dispatch(&request)),
+            |body| matches!(Request::short(id, format, body), Some(request) if M::dispatch(&request)),
         )
     } else {
         false

@@ -66,6 +66,7 @@ pub mod redis;
 mod reference;
 mod request;
 mod saving;
+mod shape;
 mod short;
 mod spawn;
 mod state;
@@ -103,6 +104,10 @@ pub use waspnest_macros::durable;
 /// - One that takes `this: This<Self>` is interleaved: others run while it awaits. See [`This`].
 /// - One that returns `Result<T>` gives its caller a `T`, or fails the call with the error's text.
 /// - One whose last argument is a [`Reply<T>`] answers through that, now or later.
+///
+/// Values travel in a compact format, and a callee whose types have another shape refuses the call. With
+/// `#[protocol(self_describing)]` they travel with the names of their fields, so the two sides' types can differ as far as
+/// serde allows.
 pub use waspnest_macros::protocol;
 /// Marks the `impl Upgrade` of this module's actor.
 pub use waspnest_macros::upgrade;
@@ -123,8 +128,8 @@ pub mod prelude {
 pub mod __private {
     pub use serde;
 
-    pub use crate::abi::{batch, concat, total_len, with_body};
-    pub use crate::call::call;
+    pub use crate::abi::{batch, concat, return_text, total_len, with_body};
+    pub use crate::call::{call, call_self_describing, call_shaped};
     #[cfg(feature = "__database")]
     pub use crate::database::{Settings, Terms};
     pub use crate::durable::message::message;
@@ -139,6 +144,7 @@ pub mod __private {
     #[cfg(feature = "redis")]
     pub use crate::redis::pool::RedisPool;
     pub use crate::request::Request;
+    pub use crate::shape::{Shape, part};
     pub use crate::state::{Alone, Home};
     pub use crate::upgrading::{restore, resume, save, verify};
 }
@@ -146,6 +152,7 @@ pub mod __private {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/actors.md")]
+#[doc = include_str!("../../docs/messages.md")]
 #[doc = include_str!("../../docs/networking.md")]
 #[doc = include_str!("../../docs/supervision.md")]
 #[doc = include_str!("../../docs/upgrading.md")]

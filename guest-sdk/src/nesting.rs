@@ -16,7 +16,7 @@ struct Guarded<'a> {
 
 /// The bytes of stack that are left. The stack grows down, toward address zero.
 #[inline(always)]
-fn stack_left() -> usize {
+pub fn stack_left() -> usize {
     let mark = 0_u8;
     std::hint::black_box(&raw const mark).addr()
 }

@@ -22,7 +22,8 @@ pub trait Reference: Sized {
     /// The address or name that this refers to.
     fn target(&self) -> &Target;
 
-    /// Starts an actor from a module that the manifest grants. `args` is that actor's `Args`.
+    /// Starts an actor from a module that the manifest grants. `args` is that actor's `Args`, which it reads by the
+    /// names of the fields.
     fn spawn(module: &str, args: impl Serialize) -> Spawn<Self> {
         Spawn::new(module, &args)
     }

@@ -9,9 +9,10 @@ use serde::de::DeserializeOwned;
 
 use crate::abi::{format, raw};
 use crate::codec::{self, Method};
+use crate::shape::Shape;
 use crate::{Error, ErrorKind};
 
-/// A message or request that is not yet matched to a method. `IS_SHORT` implies the binary format.
+/// A message or request that is not yet matched to a method. `IS_SHORT` implies a binary format.
 pub struct Request<'a, const IS_SHORT: bool> {
     /// The ticket to answer, or `None` for a message.
     ticket: Option<NonZeroU64>,
@@ -22,10 +23,10 @@ pub struct Request<'a, const IS_SHORT: bool> {
 
 impl<'a> Request<'a, true> {
     #[inline(always)]
-    pub(crate) fn short(id: u64, body: &'a [u8]) -> Option<Self> {
+    pub(crate) fn short(id: u64, format: u32, body: &'a [u8]) -> Option<Self> {
         let (hash, args) = body.split_first_chunk()?;
         let method = Method::Hash(u64::from_le_bytes(*hash));
-        Some(Self { ticket: NonZeroU64::new(id), format: format::BINARY, method, args })
+        Some(Self { ticket: NonZeroU64::new(id), format, method, args })
     }
 }
 
@@ -33,6 +34,7 @@ impl<'a> Request<'a, false> {
     #[inline(always)]
     pub(crate) fn read(id: u64, format: u32, body: &'a [u8]) -> Option<Self> {
         let ticket = NonZeroU64::new(id);
+        let (format, body) = codec::choose_part(format, body);
         match codec::split(format, body) {
             Ok((method, args)) => Some(Self { ticket, format, method, args }),
             Err(error) => {
@@ -53,13 +55,22 @@ impl<const IS_SHORT: bool> Request<'_, IS_SHORT> {
         }
     }
 
-    /// Reads the arguments, or tells the caller why they are wrong.
+    /// Reads the arguments, or tells the caller why they are wrong. A method has no shape if all its types are plain.
     #[inline(always)]
-    pub fn accept<A: DeserializeOwned + 'static, T>(&self, name: &str) -> Option<(A, Reply<T>)> {
+    pub fn accept<A: DeserializeOwned + 'static, T>(&self, name: &str, shape: Option<&Shape>) -> Option<(A, Reply<T>)> {
+        if let Some(shape) = shape
+            && format::has_fingerprint(self.format)
+            && self.format != shape.format()
+        {
+            refuse_shape(self.ticket, name, shape);
+            return None;
+        }
+        // A constant here lets a plain method's reply skip the choice of a format.
+        let format = if IS_SHORT && shape.is_none() { format::BINARY } else { self.format };
         match if IS_SHORT { codec::decode_short(self.args) } else { codec::decode(self.format, self.args) } {
-            Ok(args) => Some((args, Reply { ticket: self.ticket, format: self.format, answer: PhantomData })),
+            Ok(args) => Some((args, Reply { ticket: self.ticket, format, answer: PhantomData })),
             Err(error) => {
-                refuse_arguments(self.ticket, name, error);
+                refuse_arguments(self.ticket, name, shape.filter(|_| format != format::JSON).map(Shape::names), error);
                 None
             }
         }
@@ -78,8 +89,15 @@ impl<const IS_SHORT: bool> Request<'_, IS_SHORT> {
 
 #[cold]
 #[inline(never)]
-fn refuse_arguments(ticket: Option<NonZeroU64>, method: &str, error: Error) {
-    refuse(ticket, error.kind(), &["wrong arguments for ", method, ": ", error.text()].concat());
+fn refuse_arguments(ticket: Option<NonZeroU64>, method: &str, types: Option<&str>, error: Error) {
+    let (open, types, close) = types.map_or(("", "", ""), |types| (" (with ", types, ")"));
+    refuse(ticket, error.kind(), &["wrong arguments for ", method, open, types, close, ": ", error.text()].concat());
+}
+
+#[cold]
+#[inline(never)]
+fn refuse_shape(ticket: Option<NonZeroU64>, method: &str, shape: &Shape) {
+    refuse(ticket, ErrorKind::BadArguments, &["wrong types for ", method, ": ", &shape.mismatch()].concat());
 }
 
 /// Fails a request. A message has no caller to tell, so its error is logged.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::abi::{self, Setting, format, raw};
+use crate::abi::{self, Setting, raw};
 use crate::operation::Operation;
 use crate::{Address, Reference, Restart, Result, codec};
 
@@ -20,6 +20,7 @@ const NODE: u32 = 3;
 pub struct Spawn<R> {
     module: String,
     name: String,
+    format: u32,
     args: Result<Vec<u8>>,
     settings: Vec<Setting>,
     timeout: u64,
@@ -29,10 +30,13 @@ pub struct Spawn<R> {
 
 impl<R> Spawn<R> {
     pub(crate) fn new(module: &str, args: &impl Serialize) -> Self {
+        // The type of `args` need not be the child's `Args`, and cannot be traced, so the child reads the fields by name.
+        let (format, args) = codec::encode_dual(&[], args);
         Self {
             module: module.into(),
             name: String::new(),
-            args: codec::append(Vec::new(), args),
+            format,
+            args,
             settings: Vec::new(),
             timeout: abi::DEFAULT_TIMEOUT,
             operation: None,
@@ -81,7 +85,7 @@ impl<R> Spawn<R> {
                 module.len(),
                 name.as_ptr(),
                 name.len(),
-                format::BINARY,
+                self.format,
                 args.as_ptr(),
                 args.len(),
                 settings.as_ptr(),

@@ -44,6 +44,12 @@ pub fn expand(protocols: &Protocols, item: &ItemImpl) -> syn::Result<TokenStream
                 fn dispatch<const __IS_SHORT: bool>(_request: &::waspnest_sdk::__private::Request<'_, __IS_SHORT>) -> bool {
                     false #(|| #served::__dispatch(_request))*
                 }
+
+                fn describe_shapes() -> ::std::string::String {
+                    let mut _lines = ::std::string::String::new();
+                    #(#served::__describe_shapes(&mut _lines);)*
+                    _lines
+                }
             }
 
             ::waspnest_sdk::__export!(Served);

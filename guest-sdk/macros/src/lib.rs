@@ -9,9 +9,9 @@ use proc_macro::TokenStream;
 /// Turns a trait into a protocol.
 #[proc_macro_attribute]
 pub fn protocol(args: TokenStream, item: TokenStream) -> TokenStream {
-    syn::parse_macro_input!(args as syn::parse::Nothing);
+    let encoding = syn::parse_macro_input!(args);
     let item = syn::parse_macro_input!(item);
-    protocol::expand(item).unwrap_or_else(syn::Error::into_compile_error).into()
+    protocol::expand(encoding, item).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// Makes an `impl Actor` the actor of this module.

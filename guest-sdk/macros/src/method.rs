@@ -89,6 +89,23 @@ impl Method {
             .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
     }
 
+    /// The types of the arguments, and then that of the reply.
+    pub fn types(&self) -> impl Iterator<Item = &Type> {
+        self.args.iter().map(|(_, ty)| ty).chain([&self.output])
+    }
+
+    /// The types whose spelling does not say what they hold, each once, or `None` if all are plain. Two sides with the
+    /// same hash agree on this.
+    pub fn own_types(&self) -> Option<String> {
+        let mut names = Vec::new();
+        for name in self.types().filter(|ty| !is_plain(ty)).map(spell) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        (!names.is_empty()).then(|| names.join(" or "))
+    }
+
     /// This method's line of JSON in the module's `waspnest.methods` section.
     pub fn description(&self) -> String {
         let args: Vec<_> =
@@ -131,6 +148,31 @@ fn wrapped<'a>(ty: &'a Type, wrapper: &str) -> Option<&'a Type> {
     None
 }
 
+/// Whether the type is made only of primitives and the containers of `std`.
+fn is_plain(ty: &Type) -> bool {
+    const LEAVES: &str = "bool char str String u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64";
+    const CONTAINERS: &str = "Option Result Box Vec VecDeque BTreeMap BTreeSet HashMap HashSet";
+    let is_among = |names: &str, name: &Ident| names.split(' ').any(|known| name == known);
+    match ty {
+        Type::Group(group) => is_plain(&group.elem),
+        Type::Paren(paren) => is_plain(&paren.elem),
+        Type::Slice(slice) => is_plain(&slice.elem),
+        Type::Tuple(tuple) => tuple.elems.iter().all(is_plain),
+        Type::Array(array) => array.len.to_token_stream().to_string().parse::<usize>().is_ok() && is_plain(&array.elem),
+        Type::Path(path) if let (None, Some(last)) = (&path.qself, path.path.segments.last()) => {
+            match &last.arguments {
+                PathArguments::None => is_among(LEAVES, &last.ident),
+                PathArguments::AngleBracketed(generics) => {
+                    let is_plain = |arg: &GenericArgument| matches!(arg, GenericArgument::Type(ty) if is_plain(ty));
+                    is_among(CONTAINERS, &last.ident) && generics.args.iter().all(is_plain)
+                }
+                PathArguments::Parenthesized(_) => false,
+            }
+        }
+        _ => false,
+    }
+}
+
 /// A type without spaces or module paths, so that moving an import changes no hash.
 fn spell(ty: &Type) -> String {
     struct LastSegment;
@@ -159,6 +201,15 @@ mod tests {
     #[test]
     fn the_hash_of_a_released_signature_never_changes() {
         assert_eq!(hash("async fn add(&mut self, n: i64) -> i64;"), 0x0584_3e91_94c7_f938);
+    }
+
+    #[test]
+    fn only_a_method_with_types_of_its_own_has_a_shape() {
+        let own =
+            |rest| Method::parse(&syn::parse_str(&format!("async fn m(&self, {rest};")).unwrap()).unwrap().own_types();
+        assert_eq!(own("a: [u8; 16], b: std::vec::Vec<(String, Option<i64>)>) -> Result<BTreeMap<u8, ()>>"), None);
+        assert_eq!(own("a: Pay, b: u8, c: Vec<x::Id>) -> Pay").unwrap(), "Pay or Vec<Id>");
+        assert_eq!(own("a: [u8; LEN], reply: Reply<Page<u8>>)").unwrap(), "[u8;LEN] or Page<u8>");
     }
 
     #[test]

@@ -2,12 +2,30 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
+use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
 use syn::{Error, Ident, ItemTrait, TraitItem, parse_quote};
 
 use crate::method::{Access, Answer, Method};
 
-pub fn expand(mut item: ItemTrait) -> syn::Result<TokenStream> {
+/// How a protocol's references write their requests. A callee reads either.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Encoding {
+    Compact,
+    SelfDescribing,
+}
+
+impl Parse for Encoding {
+    fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
+        match input.parse::<Option<Ident>>()? {
+            None => Ok(Self::Compact),
+            Some(word) if word == "self_describing" => Ok(Self::SelfDescribing),
+            Some(word) => Err(Error::new_spanned(word, "the only option of a protocol is `self_describing`")),
+        }
+    }
+}
+
+pub fn expand(encoding: Encoding, mut item: ItemTrait) -> syn::Result<TokenStream> {
     if !item.generics.params.is_empty() {
         return Err(Error::new_spanned(&item.generics, "a protocol cannot be generic"));
     }
@@ -25,6 +43,12 @@ pub fn expand(mut item: ItemTrait) -> syn::Result<TokenStream> {
     let description: String = methods.iter().map(Method::description).collect();
     let request = hidden("request");
     let arms = methods.iter().map(|method| dispatch(&item.ident, method, &request)).collect::<Vec<_>>();
+    let (lines, is_self_describing) = (hidden("lines"), encoding == Encoding::SelfDescribing);
+    let shapes = methods.iter().filter_map(|method| {
+        let (shape, hash) = (shape_of(&item.ident, method)?, method.hash());
+        Some(quote!(#shape.describe(#hash, #is_self_describing, #lines);))
+    });
+    let shapes: Vec<_> = shapes.collect();
     item.attrs.push(parse_quote!(#[allow(async_fn_in_trait, dead_code)]));
     item.supertraits.push(parse_quote!(::waspnest_sdk::Actor));
     item.items.extend([
@@ -38,8 +62,15 @@ pub fn expand(mut item: ItemTrait) -> syn::Result<TokenStream> {
                 false
             }
         },
+        parse_quote! {
+            #[doc(hidden)]
+            #[allow(unused_variables, clippy::ptr_arg)]
+            fn __describe_shapes(#lines: &mut ::std::string::String) {
+                #(#shapes)*
+            }
+        },
     ]);
-    let reference = reference(&item, &methods);
+    let reference = reference(encoding, &item, &methods);
     let durably = durably(&item, &methods);
     Ok(quote!(#item #reference #durably))
 }
@@ -47,6 +78,28 @@ pub fn expand(mut item: ItemTrait) -> syn::Result<TokenStream> {
 /// A variable that the user's argument names cannot shadow.
 fn hidden(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
+}
+
+fn shape_function(method: &Method) -> Ident {
+    format_ident!("__shape_of_{}", method.name, span = Span::call_site())
+}
+
+/// An expression for the method's `Shape`, if it has one. Caller and callee share it, through the reference's type.
+fn shape_of(protocol: &Ident, method: &Method) -> Option<TokenStream> {
+    let (reference, function) = (format_ident!("{protocol}Ref"), shape_function(method));
+    method.own_types().map(|_| quote!(#reference::#function()))
+}
+
+fn define_shape(method: &Method) -> Option<TokenStream> {
+    let (names, function) = (method.own_types()?, shape_function(method));
+    let parts = method.types().map(|ty| quote_spanned!(ty.span()=> ::waspnest_sdk::__private::part::<#ty>));
+    Some(quote! {
+        #[inline(always)]
+        fn #function() -> &'static ::waspnest_sdk::__private::Shape {
+            static __SHAPE: ::waspnest_sdk::__private::Shape = ::waspnest_sdk::__private::Shape::new(&[#(#parts),*], #names);
+            &__SHAPE
+        }
+    })
 }
 
 fn dispatch(protocol: &Ident, method: &Method, request: &Ident) -> TokenStream {
@@ -73,7 +126,11 @@ fn dispatch(protocol: &Ident, method: &Method, request: &Ident) -> TokenStream {
         0 => (quote!([]), quote!([(); 0])),
         _ => (quote!((#(#args,)*)), quote_spanned!(name.span()=> (#(#types,)*))),
     };
-    let accept = quote_spanned!(name.span()=> #request.accept::<#tuple, #output>(#wire_name));
+    let shape = match shape_of(protocol, method) {
+        Some(shape) => quote!(::core::option::Option::Some(#shape)),
+        None => quote!(::core::option::Option::None),
+    };
+    let accept = quote_spanned!(name.span()=> #request.accept::<#tuple, #output>(#wire_name, #shape));
     quote! {
         if #request.is(#hash, #wire_name) {
             if let ::core::option::Option::Some((#pattern, #reply)) = #accept {
@@ -85,7 +142,7 @@ fn dispatch(protocol: &Ident, method: &Method, request: &Ident) -> TokenStream {
     }
 }
 
-fn reference(item: &ItemTrait, methods: &[Method]) -> TokenStream {
+fn reference(encoding: Encoding, item: &ItemTrait, methods: &[Method]) -> TokenStream {
     let visibility = &item.vis;
     let name = format_ident!("{}Ref", item.ident);
     let doc = format!("A reference to an actor that serves [`{}`].", item.ident);
@@ -93,16 +150,23 @@ fn reference(item: &ItemTrait, methods: &[Method]) -> TokenStream {
         let Method { name, docs, output, .. } = method;
         let hash = method.hash();
         let (args, types): (Vec<_>, Vec<_>) = method.args.iter().cloned().unzip();
-        let call = quote_spanned!(name.span()=> ::waspnest_sdk::__private::call);
-        let tuple = quote_spanned!(name.span()=> (#(#args,)*));
+        let (call, shape) = match (encoding, shape_of(&item.ident, method)) {
+            (Encoding::SelfDescribing, _) => ("call_self_describing", None),
+            (Encoding::Compact, None) => ("call", None),
+            (Encoding::Compact, shape) => ("call_shaped", shape),
+        };
+        let call = Ident::new(call, name.span());
+        let call = quote_spanned!(name.span()=> ::waspnest_sdk::__private::#call);
+        let tuple = if args.is_empty() { quote!([(); 0]) } else { quote_spanned!(name.span()=> (#(#args,)*)) };
         quote! {
             #(#docs)*
             #[inline(always)]
             pub fn #name(&self, #(#args: #types),*) -> ::waspnest_sdk::Call<#output> {
-                #call(&self.0, #hash, #tuple)
+                #call(&self.0, #hash, #tuple, #shape)
             }
         }
     });
+    let shapes = methods.iter().filter_map(define_shape);
     quote! {
         #[doc = #doc]
         #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -113,6 +177,7 @@ fn reference(item: &ItemTrait, methods: &[Method]) -> TokenStream {
         #[allow(dead_code, clippy::too_many_arguments)]
         impl #name {
             #(#calls)*
+            #(#shapes)*
         }
 
         impl ::waspnest_sdk::Reference for #name {

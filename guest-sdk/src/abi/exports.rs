@@ -24,6 +24,12 @@ extern "C" fn cabi_realloc(_old: *mut u8, _old_len: usize, _align: usize, len: u
     Box::into_raw(Box::<[u8]>::new_uninit_slice(len)).cast()
 }
 
+/// Returns a string as the canonical ABI does. It is never freed, since the host drops the instance.
+pub fn return_text(text: String) -> *const [usize; 2] {
+    let text = text.leak();
+    Box::into_raw(Box::new([text.as_ptr().expose_provenance(), text.len()]))
+}
+
 /// The length of `parts` once joined.
 pub const fn total_len(parts: &[&str]) -> usize {
     match parts {
@@ -75,6 +81,12 @@ macro_rules! __export {
         unsafe extern "C" fn handle_batch(batch: *mut $crate::__private::batch::Word) {
             // SAFETY: only the host calls this, with the buffer that it has just filled.
             unsafe { $crate::__private::batch::each(batch, $crate::__private::handle_in_batch::<$module>) }
+        }
+
+        #[allow(dead_code)]
+        #[cfg_attr(target_family = "wasm", unsafe(export_name = "describe-shapes"))]
+        extern "C" fn describe_shapes() -> *const [usize; 2] {
+            $crate::__private::return_text(<$module as $crate::__private::Module>::describe_shapes())
         }
     };
     ($module:ty, stop) => {

@@ -15,7 +15,7 @@ mod random;
 mod sockets;
 mod waker;
 
-pub use exports::{concat, total_len, with_body};
+pub use exports::{concat, return_text, total_len, with_body};
 pub use imports::*;
 pub use local::Local;
 pub use sockets::{Endpoint, address, read, read_more, receive_from};
@@ -39,6 +39,19 @@ pub mod format {
     pub const JSON: u32 = 1;
     pub const BINARY: u32 = 2;
     pub const KEYED: u32 = 3;
+    pub const SELF_DESCRIBING: u32 = 4;
+    pub const DUAL: u32 = 0xb500_0000;
+
+    /// Whether the format is binary, with a fingerprint of the sender's types in its low 24 bits.
+    #[inline(always)]
+    pub fn has_fingerprint(format: u32) -> bool {
+        (DUAL + 1..=DUAL + 0xff_ffff).contains(&format)
+    }
+
+    #[inline(always)]
+    pub fn is_binary(format: u32) -> bool {
+        format == BINARY || has_fingerprint(format)
+    }
 }
 
 /// The reasons that an actor can give for its own end.

@@ -18,7 +18,7 @@ pub struct Handover<S> {
     id: u64,
     secret: u64,
     unread: Vec<u8>,
-    /// The kind of socket, kept because nothing else checks the type of a spawn's arguments.
+    /// The kind of socket, kept because `S` is in neither the fields nor the shape.
     kind: u8,
     #[serde(skip)]
     taken_as: PhantomData<fn() -> S>,

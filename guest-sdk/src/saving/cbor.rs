@@ -32,6 +32,9 @@ pub const BIG_NEGATIVE_TAG: u64 = 3;
 /// The tag 39001, as it is written. It stands before the content of a `Some` that would otherwise read as `None`.
 pub const SOME: [u8; 3] = [0xd9, 0x98, 0x59];
 
+/// The most levels of lists and maps in a message, which is also serde_json's limit.
+const MAX_DEPTH: usize = 128;
+
 /// A whole item, or the start of one that holds others.
 pub enum Token<'a> {
     Unsigned(u128),
@@ -59,7 +62,32 @@ fn malformed() -> Fault {
     Fault::new("it is malformed or cut short")
 }
 
+#[cold]
+pub fn too_deep() -> Fault {
+    Fault::new("it is nested too deeply")
+}
+
 impl<'a> Tokens<'a> {
+    /// Checks that the bytes are one whole item of a bounded depth. After that, the length of each list and map is true.
+    pub fn check_message(mut self) -> Result<(), Fault> {
+        self.check_item(MAX_DEPTH)?;
+        if self.0.is_empty() { Ok(()) } else { Err(malformed()) }
+    }
+
+    fn check_item(&mut self, levels: usize) -> Result<(), Fault> {
+        let (mut left, items) = match self.next()? {
+            Token::Some => (Some(1), 1),
+            Token::List(left) => (left, 1),
+            Token::Map(left) => (left, 2),
+            _ => return Ok(()),
+        };
+        let levels = levels.checked_sub(1).ok_or_else(too_deep)?;
+        while self.has_more(&mut left) {
+            (0..items).try_for_each(|_| self.check_item(levels))?;
+        }
+        Ok(())
+    }
+
     /// Takes `prefix`, if that is what comes next.
     #[inline]
     pub fn take_if(&mut self, prefix: &[u8]) -> bool {

@@ -1,4 +1,5 @@
-//! The form in which an actor's state is saved: CBOR, with the names of fields and variants.
+//! The form in which an actor's state is saved, and in which self-describing messages travel: CBOR, with the names of
+//! fields and variants.
 //!
 //! The usual mappings from serde to CBOR lose values, so this one keeps three things apart. `None` is null, `()` is
 //! undefined, and a `Some` of either has a tag. Types write their human-readable forms, because serde reads those and no
@@ -14,7 +15,7 @@ mod writer;
 
 use std::fmt::{self, Display};
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Expected, Unexpected};
 
 use self::reader::Reader;
 pub use self::verify::changes_when_read;
@@ -57,10 +58,25 @@ impl serde::de::Error for Fault {
     fn custom<T: Display>(cause: T) -> Self {
         Self::new(cause)
     }
+
+    // Serde's own wording prints floats with `core`, whose tables would cost each actor 3 KiB. Every module has serde_json's.
+    fn invalid_type(found: Unexpected<'_>, wanted: &dyn Expected) -> Self {
+        Self::new(serde_json::Error::invalid_type(found, wanted))
+    }
+
+    fn invalid_value(found: Unexpected<'_>, wanted: &dyn Expected) -> Self {
+        Self::new(serde_json::Error::invalid_value(found, wanted))
+    }
 }
 
 pub fn read<T: DeserializeOwned>(bytes: &[u8], form: Form) -> Result<T, Fault> {
     T::deserialize(&mut Reader::new(bytes, form, None))
+}
+
+/// Reads a message, which may be any bytes.
+pub fn read_message<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
+    cbor::Tokens(bytes).check_message()?;
+    T::deserialize(&mut Reader::guarded(bytes))
 }
 
 /// Splits bytes that hold several values after the first of them.

@@ -1,4 +1,5 @@
-//! Reads a state. This runs only in an instance that can fail without harm, so it needs no guard on its depth.
+//! Reads a state or a message. A state is read only in an instance that can fail without harm, so only a message has a
+//! guard on its depth.
 
 use std::borrow::Cow;
 
@@ -7,18 +8,46 @@ use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
 use super::audit::{Audit, Fields};
 use super::cbor::{self, Token, Tokens, major};
 use super::{Fault, Form};
+use crate::nesting::stack_left;
 
 const EMPTY_LIST: u8 = major::LIST << 5;
+
+/// `Some` and newtypes take no bytes. This many in a row are a recursive type that would never end.
+const MAX_WRAPPERS: u8 = 32;
+
+struct Guard {
+    /// The least stack that must be left.
+    floor: usize,
+    /// How many bytes were left at the last level, and how many levels have begun there.
+    position: usize,
+    levels: u8,
+}
 
 pub struct Reader<'de> {
     tokens: Tokens<'de>,
     form: Form,
     pub audit: Option<Audit>,
+    guard: Option<Guard>,
 }
 
 impl<'de> Reader<'de> {
     pub fn new(bytes: &'de [u8], form: Form, audit: Option<Audit>) -> Self {
-        Self { tokens: Tokens(bytes), form, audit }
+        Self { tokens: Tokens(bytes), form, audit, guard: None }
+    }
+
+    /// A reader that fails once a value has used half of the stack that was left.
+    pub fn guarded(bytes: &'de [u8]) -> Self {
+        let guard = Some(Guard { floor: stack_left() / 2, position: 0, levels: 0 });
+        Self { guard, ..Self::new(bytes, Form::Current, None) }
+    }
+
+    /// Comes before each step into a value.
+    #[inline(never)]
+    fn descend(&mut self) -> Result<(), Fault> {
+        let Some(guard) = &mut self.guard else { return Ok(()) };
+        guard.levels = if guard.position == self.tokens.0.len() { guard.levels.saturating_add(1) } else { 0 };
+        guard.position = self.tokens.0.len();
+        if guard.levels > MAX_WRAPPERS || stack_left() < guard.floor { Err(cbor::too_deep()) } else { Ok(()) }
     }
 
     /// Notes that serde guesses at the next item.
@@ -44,6 +73,7 @@ impl<'de> Reader<'de> {
 
     /// Like `visit`, with the fields if a struct is expected. A deep state recurs through here, so its frame is kept small.
     fn visit_struct<V: Visitor<'de>>(&mut self, fields: Option<Fields>, visitor: V) -> Result<V::Value, Fault> {
+        self.descend()?;
         if let Some(left) = self.open(major::MAP) {
             let mut items = Items { reader: self, left, fields };
             visitor.visit_map(&mut items).and_then(|value| items.close().map(|()| value))
@@ -136,6 +166,7 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
         if self.take_nothing() {
             return visitor.visit_none();
         }
+        self.descend()?;
         self.tokens.take_if(&cbor::SOME);
         visitor.visit_some(self)
     }
@@ -152,6 +183,7 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Fault> {
+        self.descend()?;
         // serde_json's `RawValue` asks for a newtype, and writes a struct.
         if name == "$serde_json::private::RawValue" { self.visit(visitor) } else { visitor.visit_newtype_struct(self) }
     }
@@ -161,6 +193,7 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Fault> {
+        self.descend()?;
         match self.open(major::MAP) {
             Some(Some(1)) => visitor.visit_enum(self),
             Some(_) => Err(de::Error::invalid_type(de::Unexpected::Map, &visitor)),
