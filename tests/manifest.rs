@@ -28,7 +28,6 @@ fn a_fault_comes_with_its_file_and_line() {
         ),
         (format!("{module}[supervisor.main]"), "3: no actor has `supervisor = \"main\"`"),
         (format!("{module}[supervisor.main]\nrestarts = -1"), "4: expected \"unlimited\" or a number"),
-        (String::new(), "1: the manifest names no module"),
         (format!("{module}grants.spawn = ['aa']"), "3: unknown module `aa`"),
         ("[node]\nweights = []".into(), "2: expected \"spread\""),
         ("[node\n".into(), "1: "),

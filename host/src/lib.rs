@@ -18,6 +18,8 @@ mod http;
 // Threads and wiring, the operator's commands, and what other nodes ask.
 mod node;
 
+mod release;
+
 mod admin;
 
 mod remote;

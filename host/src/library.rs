@@ -56,8 +56,7 @@ impl Builder {
             for (name, actor) in self.natives {
                 node.natives.push(runtime::add_native(node.node.runtime, &name, actor.into_handler()?)?);
             }
-            self.manifest.actor.iter().try_for_each(|entry| admin::start_entry(node.node.runtime, entry))?;
-            node.node.stand_by()?;
+            node.node.start_actors()?;
             Ok(node)
         })
     }

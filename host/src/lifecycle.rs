@@ -171,8 +171,8 @@ impl Lifecycle {
     }
 
     /// The new code has taken over. `starter` is told once its `resume` is complete.
-    pub fn resume(&mut self, starter: Ticket) {
-        *self = Self { phase: Phase::Resuming, ..Self::unborn(Some(starter)) };
+    pub fn resume(&mut self, starter: Option<Ticket>) {
+        *self = Self { phase: Phase::Resuming, ..Self::unborn(starter) };
     }
 
     pub fn after_callback(&mut self) -> Next {
@@ -282,7 +282,7 @@ mod tests {
         assert!(life.offer_state(state(b"once")).is_ok() && life.offer_state(state(b"twice")).is_err());
         assert_eq!((life.after_callback(), life.phase()), (Next::TryUpgrade(Ok(b"once".into())), Phase::Running));
         life.hold(true);
-        life.resume(STARTER);
+        life.resume(Some(STARTER));
         let (exit, ending) = (Reason::Panicked.because("oops"), life.end(Reason::Panicked, false));
         assert!(ending.start_failure(&exit).text().ends_with("`resume` panicked: oops"));
         assert_eq!(life.after_callback(), Next::ReportStart(Some(STARTER)));

@@ -8,6 +8,7 @@
 //!
 //! The outbox does not know why it holds, nor what an effect `E` is.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use crate::actor::budget::Charge;
@@ -24,7 +25,8 @@ pub struct Outbox<E>(Mode<E>);
 
 enum Mode<E> {
     Direct,
-    Closed,
+    /// With whether it has refused an effect.
+    Closed(Cell<bool>),
     Holding(Box<Held<E>>),
 }
 
@@ -43,7 +45,7 @@ impl<E> Outbox<E> {
     }
 
     pub fn closed() -> Self {
-        Self(Mode::Closed)
+        Self(Mode::Closed(Cell::new(false)))
     }
 
     /// `charge` grows by the cost of each effect, for as long as that waits.
@@ -54,10 +56,15 @@ impl<E> Outbox<E> {
     #[inline(always)]
     pub fn check_open(&self) -> Result<(), Failure> {
         #[cold]
-        fn refusal() -> Failure {
+        fn refusal(has_refused: &Cell<bool>) -> Failure {
+            has_refused.set(true);
             Status::INVALID.because("`restore` can have no effect outside the actor")
         }
-        if matches!(self.0, Mode::Closed) { Err(refusal()) } else { Ok(()) }
+        if let Mode::Closed(has_refused) = &self.0 { Err(refusal(has_refused)) } else { Ok(()) }
+    }
+
+    pub fn has_refused(&self) -> bool {
+        matches!(&self.0, Mode::Closed(has_refused) if has_refused.get())
     }
 
     /// Whether an effect takes place at once. If not, it must go to [`hold`](Self::hold).

@@ -51,8 +51,8 @@ impl<M: Membership> Router<M> {
         Self { cluster, durable: RwLock::default() }
     }
 
-    pub fn add_durable(&self, module: &str) {
-        self.durable.write().insert(module.into());
+    pub fn set_durable(&self, modules: BTreeSet<String>) {
+        *self.durable.write() = modules;
     }
 
     /// Reads a name as `MODULE/KEY`, if it starts with a durable module.

@@ -12,7 +12,7 @@ use super::failure::Failure;
 pub struct Budget {
     /// The limit's key in the manifest.
     key: &'static str,
-    limit: usize,
+    limit: AtomicUsize,
     is_bytes: bool,
     used: AtomicUsize,
     whole: Option<Arc<Budget>>,
@@ -20,20 +20,29 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(key: &'static str, limit: usize, whole: Option<Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { key, limit, is_bytes: true, used: AtomicUsize::new(0), whole })
+        Arc::new(Self { key, limit: limit.into(), is_bytes: true, used: AtomicUsize::new(0), whole })
     }
 
     pub fn counting(key: &'static str, limit: usize, whole: Option<Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { key, limit, is_bytes: false, used: AtomicUsize::new(0), whole })
+        Arc::new(Self { key, limit: limit.into(), is_bytes: false, used: AtomicUsize::new(0), whole })
     }
 
     #[cold]
     fn refusal(&self) -> Failure {
         if self.is_bytes {
-            Failure::limit(self.key, ByteSize(self.limit as u64))
+            Failure::limit(self.key, ByteSize(self.limit() as u64))
         } else {
-            Failure::limit(self.key, self.limit)
+            Failure::limit(self.key, self.limit())
         }
+    }
+
+    fn limit(&self) -> usize {
+        self.limit.load(Relaxed)
+    }
+
+    /// What is charged already stays, even if it is over the new limit.
+    pub fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, Relaxed);
     }
 
     pub fn used(&self) -> usize {
@@ -47,19 +56,19 @@ impl Budget {
 
     /// Whether over three quarters are used, of this budget or of one that it is part of.
     pub fn is_nearly_spent(&self) -> bool {
-        self.used() > self.limit / 4 * 3 || self.whole.as_ref().is_some_and(|whole| whole.is_nearly_spent())
+        self.used() > self.limit() / 4 * 3 || self.whole.as_ref().is_some_and(|whole| whole.is_nearly_spent())
     }
 
     fn take(&self, bytes: usize) -> Result<(), Failure> {
         self.used
-            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= self.limit))
+            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= self.limit()))
             .map_err(|_| self.refusal())?;
         let Some(whole) = &self.whole else { return Ok(()) };
         whole.take(bytes).inspect_err(|_| _ = self.used.fetch_sub(bytes, Relaxed))
     }
 
     fn has_free(&self, bytes: usize) -> bool {
-        self.used() + bytes <= self.limit && self.whole.as_ref().is_none_or(|whole| whole.has_free(bytes))
+        self.used() + bytes <= self.limit() && self.whole.as_ref().is_none_or(|whole| whole.has_free(bytes))
     }
 
     fn overdraw(&self, bytes: usize) {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::table::MAX_ENTRIES;
 use crate::clock::SECOND;
@@ -15,7 +15,7 @@ use crate::clock::SECOND;
 pub const MAX_STACK: usize = 8 << 20;
 
 /// Bytes: a number, or text such as `"64 MiB"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Size(pub usize);
 
 /// Nanoseconds, above zero: text such as `"5s"`.
@@ -27,7 +27,7 @@ pub struct Time(pub u64);
 pub struct Delay(pub u64);
 
 /// A number of things.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Count(pub usize);
 
 /// Limits by their keys in the manifest, for a checkpoint or another node. A missing limit has its default.
@@ -40,9 +40,9 @@ macro_rules! limits {
         pub struct Limits { $(pub $key: $unit,)* }
 
         /// The limits that one table of a manifest sets.
-        #[derive(Clone, Default, Deserialize)]
+        #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
         #[serde(deny_unknown_fields)]
-        pub struct Overrides { $($key: Option<$unit>,)* }
+        pub struct Overrides { $(#[serde(skip_serializing_if = "Option::is_none")] $key: Option<$unit>,)* }
 
         impl Default for Limits {
             fn default() -> Self {
@@ -68,8 +68,8 @@ macro_rules! limits {
                 Self { $($key: self.$key.min(other.$key),)* }
             }
 
-            #[cfg(test)]
-            fn listed(&self) -> Vec<(&'static str, String)> {
+            /// Each limit's key and value, as a person reads them.
+            pub fn listed(&self) -> Vec<(&'static str, String)> {
                 vec![$((stringify!($key), self.$key.to_string()),)*]
             }
         }
@@ -147,6 +147,12 @@ fn parse<'de, D: Deserializer<'de>, T>(from: D, wanted: &str, read: impl Fn(&str
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         parse(from, "a size such as \"64 MiB\"", |text| Some(Self(text.parse::<ByteSize>().ok()?.0 as usize)))
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
     }
 }
 

@@ -12,7 +12,7 @@ pub const MAX_GENERATIONS: usize = 128;
 
 /// The number of one actor's living descendants, and its limit on them.
 pub struct Tally {
-    limit: usize,
+    limit: AtomicUsize,
     descendants: AtomicUsize,
     ended: AtomicBool,
 }
@@ -34,11 +34,11 @@ stored! {
 impl Tally {
     /// The count starts at zero, and each descendant adds itself as it is restored.
     pub fn import(TallyImage { limit, has_ended }: TallyImage) -> Arc<Self> {
-        Arc::new(Self { limit, descendants: AtomicUsize::new(0), ended: has_ended.into() })
+        Arc::new(Self { limit: limit.into(), descendants: AtomicUsize::new(0), ended: has_ended.into() })
     }
 
     pub fn export(&self) -> TallyImage {
-        TallyImage { limit: self.limit, has_ended: self.ended.load(Relaxed) }
+        TallyImage { limit: self.limit.load(Relaxed), has_ended: self.ended.load(Relaxed) }
     }
 }
 
@@ -52,11 +52,17 @@ impl Lineage {
         Self(self.0.iter().filter(|tally| !tally.ended.load(Relaxed)).cloned().chain([own]).collect())
     }
 
+    /// Changes the limit of the actor whose lineage this is.
+    pub fn set_limit(&self, limit: usize) {
+        self.0.last().inspect(|own| own.limit.store(limit, Relaxed));
+    }
+
     pub fn add_child(&self) -> Result<Descent, Failure> {
         for (counted, tally) in self.0.iter().enumerate() {
-            if tally.descendants.fetch_add(1, Relaxed) >= tally.limit {
+            let limit = tally.limit.load(Relaxed);
+            if tally.descendants.fetch_add(1, Relaxed) >= limit {
                 uncount(&self.0[..=counted]);
-                return Err(Failure::limit("children", tally.limit));
+                return Err(Failure::limit("children", limit));
             }
         }
         Ok(Descent(self.clone()))

@@ -52,7 +52,7 @@ pub struct Woken<T>(pub Option<T>);
 pub enum Work {
     Envelope(Envelope),
     Signal(u32),
-    /// An upgrade has been requested or withdrawn.
+    /// An upgrade has been requested or withdrawn, or a release has changed what the actor may do.
     Upgrade,
     /// A durable actor has stored work.
     Nudge,
@@ -184,6 +184,21 @@ impl<T> Mailbox<T> {
             open.rare.get_or_insert_default().upgrade = true;
             Ok(Woken(open.token.take()))
         })
+    }
+
+    /// Like [`notify_upgrade`](Self::notify_upgrade), but an idle actor sleeps on until something else wakes it.
+    pub fn flag_upgrade(&self, to: Address) -> Result<(), Refusal> {
+        self.with(to, |open| {
+            open.rare.get_or_insert_default().upgrade = true;
+            Ok(())
+        })
+    }
+
+    /// The mail that is there stays, even if it is over the new bounds.
+    pub fn set_bounds(&self, bounds: Bounds) {
+        if let Some(open) = self.0.lock().as_mut() {
+            open.bounds = bounds;
+        }
     }
 
     /// Any number of nudges take no room, and come as one.

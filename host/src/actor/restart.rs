@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::failure::Reason;
 use super::limits::Time;
@@ -31,7 +31,7 @@ impl Restart {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq)]
 #[serde(rename_all = "kebab-case")]
 pub enum Strategy {
     OneForOne,
@@ -39,12 +39,12 @@ pub enum Strategy {
 }
 
 /// A supervisor's settings, as a manifest writes them.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     pub strategy: Strategy,
     /// The maximum number of restarts within any `period`. `None` means no limit.
-    #[serde(deserialize_with = "restarts")]
+    #[serde(deserialize_with = "read_restarts", serialize_with = "write_restarts")]
     pub restarts: Option<usize>,
     pub period: Time,
     pub backoff: Time,
@@ -66,7 +66,14 @@ impl Default for Policy {
     }
 }
 
-fn restarts<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
+fn write_restarts<S: Serializer>(restarts: &Option<usize>, to: S) -> Result<S::Ok, S::Error> {
+    match restarts {
+        Some(count) => count.serialize(to),
+        None => "unlimited".serialize(to),
+    }
+}
+
+fn read_restarts<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
     let value = serde_json::Value::deserialize(from)?;
     let text = value.as_str().map_or_else(|| value.to_string(), String::from);
     match text.parse() {

@@ -3,8 +3,6 @@
 //! Guests write both descriptions. A malformed line is skipped, the work is in proportion to the text, and a sentence
 //! has a bounded length and no control characters.
 
-#![allow(dead_code)]
-
 use std::collections::{HashMap, HashSet};
 
 use super::methods::{self, Method};

@@ -39,14 +39,22 @@ pub struct Checkpointer {
     /// What a restore without a manifest needs of this one.
     settings: String,
     lists_singletons: bool,
-    /// Checkpoints take turns, so that an earlier one cannot replace a later one.
+    /// Checkpoints take turns, so that an earlier one cannot replace a later one, and none sees half of a deploy.
     turn: Mutex<()>,
+    /// The release that the node runs, in a form that only `release/` reads.
+    pub release: Mutex<String>,
 }
 
 impl Checkpointer {
     pub fn new(runtime: &'static Runtime, manifest: &Manifest) -> Self {
         let settings = manifest.settings_text.clone();
-        Self { runtime, settings, lists_singletons: !manifest.may_lack_singletons, turn: Mutex::default() }
+        Self {
+            runtime,
+            settings,
+            lists_singletons: !manifest.may_lack_singletons,
+            turn: Mutex::default(),
+            release: Mutex::default(),
+        }
     }
 
     /// `timeout` is how long callbacks have to end.
@@ -59,9 +67,9 @@ impl Checkpointer {
         self.take_and(file, timeout, Urgency::Immediate, |paused| paused).map(mem::forget)
     }
 
-    pub(super) fn between_checkpoints(&self, act: impl FnOnce()) {
+    pub fn between_checkpoints<T>(&self, act: impl FnOnce() -> T) -> T {
         let _turn = self.turn.lock();
-        act();
+        act()
     }
 
     /// `then` gets the pause once the records are handed over. What it returns is kept while the file is finished.
@@ -113,6 +121,8 @@ impl Checkpointer {
             slots: runtime.registry().extent(),
             spawned: runtime.registry().spawned(),
             last_socket: runtime.services.net.last_id(),
+            rules: serde_json::to_string(&application.rules)?,
+            release: self.release.lock().clone(),
         }))?;
         let mut shared = SharedRecords { runtime, writer, seen: FxHashMap::default(), counts: FxHashMap::default() };
         application.modules().try_for_each(|module| shared.module(module, true).map(drop))?;
@@ -176,7 +186,7 @@ impl<'a> SharedRecords<'a> {
     }
 
     fn module(&mut self, module: &Arc<ModuleSpec>, is_current: bool) -> io::Result<Index> {
-        let ModuleSpec { name, file, code, limits, granted, is_durable, .. } = &**module;
+        let ModuleSpec { name, file, code, limits, granted, is_durable, generation, pinned_over, .. } = &**module;
         let write_code = |this: &mut Self| {
             this.writer.part(code.source())?;
             Ok(Record::Code(records::Code { source: Vec::new(), stack: code.stack(), is_charged: code.is_charged() }))
@@ -187,6 +197,8 @@ impl<'a> SharedRecords<'a> {
                 file: file.as_ref().and_then(|file| std::path::absolute(file).ok()).map(path_bytes),
                 is_current,
                 is_durable: *is_durable,
+                is_loose: generation.is_none(),
+                pinned_over: pinned_over.clone(),
                 code: this.once(code, write_code)?,
                 limits: limits.export(),
                 grants: grants(granted),
@@ -204,7 +216,8 @@ impl<'a> SharedRecords<'a> {
     fn family(&mut self, family: &Arc<Family>) -> io::Result<Index> {
         self.once(family, |this| {
             Ok(Record::Family(records::Family {
-                limits: family.limits.export(),
+                founder: family.founder.get().cloned(),
+                limits: family.limits().export(),
                 lineage: this.lineage(&family.lineage)?,
             }))
         })
@@ -250,8 +263,9 @@ impl<'a> SharedRecords<'a> {
 
     fn subtree(&mut self, subtree: &Arc<Subtree>) -> io::Result<Index> {
         self.once(subtree, |this| {
+            let child = subtree.child.lock().clone();
             Ok(Record::Subtree(records::Subtree {
-                child: this.child(&subtree.child)?,
+                child: this.child(&child)?,
                 head: subtree.head,
                 outer: subtree.outer.as_ref().map(|outer| this.subtree(outer)).transpose()?,
             }))

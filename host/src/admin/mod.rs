@@ -2,24 +2,26 @@
 //! worker and may block.
 
 mod checkpointer;
+mod drain;
 mod inspect;
 mod metrics;
 mod operator;
 mod ranking;
 mod restore;
-mod rollout;
 mod shutdown;
 mod singletons;
 mod state;
 mod task_operator;
+mod upgrade;
 
 pub use checkpointer::{Checkpointer, Saved};
+pub use drain::drain;
 pub use inspect::{ActorReport, NodeReport, actors, nodes, stats};
 pub use metrics::Metrics;
 pub use operator::Operator;
 pub use ranking::{ActorLoad, Ranking, TopView};
 pub use restore::restore;
-pub use rollout::{Code, Upgraded, reload, upgrade};
-pub use shutdown::{Stopped, end_all, shut_down};
-pub use singletons::{keep_singletons, start_entry};
+pub use shutdown::{Stopped, end_all, shut_down, wait_until};
+pub use singletons::{HANDOVER, Standby, start_entry};
 pub use state::{open_store, state};
+pub use upgrade::{check_can_cross, upgrade};

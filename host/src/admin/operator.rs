@@ -121,32 +121,43 @@ impl Operator {
             }
             None => application.module(&entry.module)?,
         };
-        let (limits, mut granted) = (module.limits.with(&entry.limits), module.granted.clone());
-        granted.add(&entry.grants);
-        let timeout = Duration::from_nanos(limits.start_time());
-        let role = Role::founder(module, limits, granted, application.budgets());
-        let args = Payload { format: format::JSON, body: &serde_json::to_vec(&entry.args.0)? };
-        let (name, supervisor, mut born) = (entry.name.as_deref(), self.supervisor_for(entry), Address::NOBODY);
+        self.found(Role::founder(module, None, application.budgets()), entry, None)
+    }
+
+    /// Like [`launch`](Self::launch), for the `[[actor]]` with this key. With a `state`, it resumes in place of its `init`.
+    pub fn launch_entry(self, key: &str, state: Option<Vec<u8>>) -> anyhow::Result<Address> {
+        let application = self.0.application();
+        let entry = application.rules.actor(key).with_context(|| format!("the release has no actor {key}"))?;
+        let module = application.module_of_actor(&entry.module, Some(key))?;
+        let state = state.filter(|_| module.code.has_restore());
+        self.found(Role::founder(module, Some((key, entry)), application.budgets()), entry, state)
+    }
+
+    fn found(self, role: Arc<Role>, entry: &ActorEntry, state: Option<Vec<u8>>) -> anyhow::Result<Address> {
+        let (runtime, timeout) = (self.0, Duration::from_nanos(role.limits.start_time()));
+        let args = Payload { format: format::JSON, body: &entry.args.to_json() };
+        let (name, supervisor, mut born) = (entry.name.as_deref(), Some(self.supervisor_for(entry)), Address::NOBODY);
         let started = self.ask(timeout, |from, call| {
             let starter = Some(from.ticket(call));
             let new = NewActor { role, name, args, starter, parent: Address::NOBODY, descent: None, supervisor };
             let _no_pause = runtime.pause.hold_off();
             let (address, token) = runtime::spawn(runtime, new)?;
             born = address;
+            runtime.handed_over.lock().extend(state.map(|state| (address, state)));
             runtime.local().scheduler.submit(token);
             Ok(Awaiting::Start(address))
         });
         let started =
             started.inspect_err(|_| runtime.local().kill(born, Reason::Killed.because("it did not start in time")));
+        runtime.handed_over.lock().remove(&born);
         started.map(|_| born).with_context(|| format!("cannot start {}", name.unwrap_or(&entry.module)))
     }
 
-    fn supervisor_for(self, entry: &ActorEntry) -> Option<(Arc<Supervisor>, Restart)> {
-        match (&entry.supervisor, entry.restart) {
-            (Some(name), restart) => {
-                self.0.supervisors.lock().get(name).map(|known| (known.clone(), restart.unwrap_or(Restart::OnFailure)))
-            }
-            (None, restart) => restart.map(|restart| (Supervisor::new(Policy::default(), Address::NOBODY), restart)),
+    /// Even a founder that is never restarted has a supervisor, which keeps what a deploy needs to restart it.
+    pub fn supervisor_for(self, entry: &ActorEntry) -> (Arc<Supervisor>, Restart) {
+        match entry.supervisor.as_ref().and_then(|name| self.0.supervisors.lock().get(name).cloned()) {
+            Some(named) => (named, entry.restart.unwrap_or(Restart::OnFailure)),
+            None => (Supervisor::new(Policy::default(), Address::NOBODY), entry.restart.unwrap_or(Restart::Never)),
         }
     }
 
@@ -157,7 +168,7 @@ impl Operator {
             super::inspect::cluster_of(self.0)?;
         }
         let Location::Remote(peer) = delivery.router.locate_address(place)? else { return self.launch(entry, None) };
-        let args = serde_json::to_vec(&entry.args.0)?;
+        let args = entry.args.to_json();
         let started = self.ask(Duration::from_nanos(self.0.application().limits().start_time()), |from, call| {
             let (module, name) = (entry.module.clone(), entry.name.clone());
             let spawn =

@@ -11,10 +11,11 @@ use anyhow::{Context as _, Result, bail};
 use crate::actor::grants::Grants;
 use crate::actor::limits::Limits;
 use crate::actor::lineage::{Lineage, Tally};
-use crate::application::{Family, ModuleSpec, Role};
+use crate::application::{Application, Family, Founder, ModuleSpec, Role};
 use crate::checkpoint::records::{self, Record};
 use crate::checkpoint::{Reader, SharedIndexes};
 use crate::clock;
+use crate::registry::Metadata;
 use crate::runtime::{self, References, Runtime};
 use crate::sandbox::{Module, Source};
 use crate::stored::Index;
@@ -25,10 +26,11 @@ const MALFORMED: &str = "it is malformed";
 pub fn restore(runtime: &'static Runtime, mut checkpoint: Reader) -> Result<()> {
     let records::Node { time, slots, spawned, last_socket, .. } = checkpoint.node;
     runtime.services.net.continue_ids_after(last_socket);
-    let mut shared = Shared::default();
+    let (mut shared, mut application) = (Shared::default(), Application::clone(&runtime.application()));
+    shared.has_rules = !checkpoint.node.rules.is_empty();
     let mut next = checkpoint.next()?;
     while let Some(record) = next.take_if(|record| !matches!(record, Record::Actor(_))) {
-        shared.add(runtime, record)?;
+        shared.add(runtime, &mut application, record)?;
         next = checkpoint.next()?;
     }
     // Compiling is over, so it takes nothing from any deadline.
@@ -40,13 +42,41 @@ pub fn restore(runtime: &'static Runtime, mut checkpoint: Reader) -> Result<()> 
         next = checkpoint.next()?;
     }
     runtime.registry().finish_import(slots, spawned);
+    if !shared.has_rules {
+        find_founders(runtime, &mut application);
+    }
+    runtime.set_application(application.into());
     shared.supervisors.iter().for_each(|supervisor| runtime::resume_restarts(runtime, supervisor));
     Ok(())
+}
+
+/// An older checkpoint does not say which `[[actor]]` has founded a family, so names and modules must tell. An entry whose
+/// name no actor has counts as new to the manifest.
+fn find_founders(runtime: &Runtime, application: &mut Application) {
+    let describe =
+        |actor: &Metadata| actor.is_founder().then(|| (actor.serial, actor.role.clone(), actor.names().to_vec()));
+    let mut founders: Vec<_> = runtime.registry().slots().filter_map(|slot| slot.read(describe)?).collect();
+    founders.sort_by_key(|(serial, ..)| *serial);
+    let singletons: Vec<_> = application.singletons().map(|(name, _)| name.to_owned()).collect();
+    application.rules.actors.retain(|(key, entry)| {
+        let fits = |(_, role, names): &&(_, Arc<Role>, Vec<Arc<str>>)| {
+            let has_name = entry.name.as_deref().is_none_or(|name| names.iter().any(|own| **own == *name));
+            has_name && role.module.name == entry.module && role.family.founder.get().is_none()
+        };
+        let founder = Founder { module: entry.module.clone(), entry: Some(key.clone()), is_elsewhere: false };
+        let is_found = founders.iter().find(fits).is_some_and(|(_, role, _)| role.family.founder.set(founder).is_ok());
+        is_found || entry.name.is_none() || singletons.contains(key)
+    });
+    for (_, role, _) in founders {
+        _ = role.family.founder.set(Founder { module: role.module.name.clone(), ..Founder::default() });
+    }
 }
 
 /// What actors share, each kind in the order of its records.
 #[derive(Default)]
 struct Shared {
+    /// Whether the checkpoint has its application's rules, and so says where each module and family is from.
+    has_rules: bool,
     codes: Vec<Arc<Module>>,
     modules: Vec<Arc<ModuleSpec>>,
     tallies: Vec<Arc<Tally>>,
@@ -66,28 +96,36 @@ fn get_any<T: Clone>(list: &[T], index: Option<Index>) -> Result<Option<T>> {
 }
 
 impl Shared {
-    fn add(&mut self, runtime: &Runtime, record: Record) -> Result<()> {
-        let application = runtime.application();
+    fn add(&mut self, runtime: &Runtime, application: &mut Application, record: Record) -> Result<()> {
         match record {
             Record::Code(records::Code { source, stack, is_charged }) => {
                 let budget = is_charged.then_some(&application.budgets().memory);
                 let source = Source { file: Path::new(""), bytes: source, stack, limits: None, budget };
                 self.codes.push(runtime.catalog.sandbox.load(source)?);
             }
-            Record::Module(record) => self.add_module(runtime, record)?,
+            Record::Module(record) => self.add_module(runtime, application, record)?,
             Record::Tally(image) => self.tallies.push(Tally::import(image)),
             Record::Lineage(row) => {
                 self.lineages
                     .push(Lineage(row.into_iter().map(|index| get(&self.tallies, index)).collect::<Result<_>>()?));
             }
-            Record::Family(records::Family { limits, lineage }) => {
+            Record::Family(records::Family { limits, lineage, founder }) => {
                 let lineage = get(&self.lineages, lineage)?;
-                self.families.push(Family::with_lineage(lineage, Limits::import(&limits), application.budgets()));
+                self.families.push(Family::with_lineage(
+                    founder,
+                    lineage,
+                    Limits::import(&limits),
+                    application.budgets(),
+                ));
             }
             Record::Role(records::Role { module, limits, grants, family }) => {
                 let layers = grants.into_iter().map(|(module, granted)| Ok((module, serde_json::from_str(&granted)?)));
                 let (limits, grants) = (Limits::import(&limits), Grants(layers.collect::<Result<_>>()?));
-                self.roles.push(Role::new(get(&self.modules, module)?, limits, grants, get(&self.families, family)?));
+                let module = get(&self.modules, module)?;
+                let is_current =
+                    |current: Arc<ModuleSpec>| Arc::ptr_eq(&current.code, &module.code) || module.pinned_over.is_some();
+                let generation = module.generation.filter(|_| application.module(&module.name).is_ok_and(is_current));
+                self.roles.push(Role::new(module, limits, grants, get(&self.families, family)?, generation));
             }
             Record::Supervisor(records::Supervisor { name, machine, specs }) => {
                 let specs = specs.into_iter().map(|spec| self.child_spec(spec)).collect::<Result<_>>()?;
@@ -103,21 +141,29 @@ impl Shared {
         Ok(())
     }
 
-    fn add_module(&mut self, runtime: &Runtime, record: records::Module) -> Result<()> {
-        let records::Module { name, file, is_current, is_durable, code, limits, grants } = record;
+    fn add_module(&mut self, runtime: &Runtime, application: &mut Application, record: records::Module) -> Result<()> {
+        let records::Module { name, file, is_current, is_durable, is_loose, pinned_over, code, limits, grants } =
+            record;
         let file = file.map(|file| PathBuf::from(OsString::from_vec(file.into_vec())));
-        let (code, granted) = (get(&self.codes, code)?, serde_json::from_str(&grants)?);
-        let module = runtime.catalog.add(&name, file.clone(), code, Limits::import(&limits), granted, is_durable);
-        // The current versions come first, so a name that is not among them is that of a file that the CLI has spawned.
+        let blank = runtime.catalog.add(&name, get(&self.codes, code)?, Limits::import(&limits));
+        let mut module = ModuleSpec { file, granted: serde_json::from_str(&grants)?, is_durable, pinned_over, ..blank };
         if is_current {
-            // The store may have states that only the manifest's code can read, so a durable module from there stays.
-            if !runtime.module(&name).is_ok_and(|loaded| loaded.is_durable) {
-                runtime.set_module(module.clone());
-            }
-        } else if let Some(file) = file.filter(|_| runtime.module(&name).is_err()) {
-            runtime.catalog.remember_file(file, name);
+            self.modules.push(application.insert(module));
+            return Ok(());
         }
-        self.modules.push(module);
+        // The current versions come first.
+        let current = application.module(&name).ok();
+        if is_loose || (current.is_none() && !self.has_rules) {
+            module.file.clone().into_iter().for_each(|file| runtime.catalog.remember_file(file, name.clone()));
+        } else {
+            module.generation = Some(application.generation);
+            if let Some(current) =
+                current.filter(|current| !self.has_rules && !Arc::ptr_eq(&current.code, &module.code))
+            {
+                module.pinned_over = Some(current.code.hash().into());
+            }
+        }
+        self.modules.push(module.into());
         Ok(())
     }
 

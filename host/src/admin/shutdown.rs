@@ -142,9 +142,14 @@ fn log_unhandled_mail(runtime: &Runtime) {
     }
 }
 
-fn wait_until(timeout: Duration, mut done: impl FnMut() -> bool) {
+/// Returns false if the time has run out first.
+pub fn wait_until(timeout: Duration, mut done: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
-    while !done() && began.elapsed() < timeout {
+    while !done() {
+        if began.elapsed() >= timeout {
+            return false;
+        }
         std::thread::sleep(POLL);
     }
+    true
 }

@@ -1,51 +1,83 @@
 //! An actor of the manifest with a global name runs on the node that gets the name. The other nodes stand by.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
+
+use anyhow::Result;
 
 use super::operator::Operator;
 use crate::actor::address::Target;
 use crate::actor::failure::{Failure, Status};
+use crate::cluster::Archive;
 use crate::log::{Level, Speaker};
-use crate::manifest::ActorEntry;
 use crate::runtime::Runtime;
-
-const POLL: Duration = Duration::from_millis(100);
 
 /// A singleton that ends or fails at once is not started more often than this by one node.
 const RETRY: Duration = Duration::from_secs(1);
 
-/// Starts an actor of the manifest, unless it is a singleton that this node cannot have just now.
-pub fn start_entry(runtime: &'static Runtime, entry: &ActorEntry) -> anyhow::Result<()> {
-    let is_singleton = entry.name.as_ref().is_some_and(|name| runtime.application().is_singleton(name));
-    let is_elsewhere = |error: &anyhow::Error| {
-        is_singleton
-            && matches!(error.downcast_ref().map(Failure::status), Some(Status::NAME_TAKEN | Status::NODE_DOWN))
-    };
-    Operator(runtime)
-        .launch(entry, None)
-        .map(drop)
-        .or_else(|error| if is_elsewhere(&error) { Ok(()) } else { Err(error) })
+/// The start of the name of each blob that has the state of a singleton on its way to another node.
+pub const HANDOVER: &str = "state-";
+
+pub(super) fn handover_blob(name: &str) -> String {
+    format!("{HANDOVER}{}", hex::encode(name))
 }
 
-/// Starts each singleton whenever no node has it, until the node is asked to stop.
-pub fn keep_singletons(runtime: &'static Runtime) {
-    let singletons = runtime.application().singletons().to_vec();
-    let mut due = vec![Instant::now(); singletons.len()];
-    while !runtime.stop.is_requested() {
-        for (entry, due) in singletons.iter().zip(&mut due) {
-            if Instant::now() >= *due && is_free(runtime, entry.name.as_deref().unwrap_or_default()) {
-                if let Err(error) = start_entry(runtime, entry) {
-                    runtime.log().line(Level::Error, Speaker::Cluster, format_args!("{error:#}"));
-                }
-                *due = Instant::now() + RETRY;
-            }
+/// Starts the `[[actor]]` with this key, unless it is a singleton that this node cannot have just now.
+pub fn start_entry(runtime: &'static Runtime, key: &str) -> Result<()> {
+    if !runtime.application().is_singleton(key) {
+        return Operator(runtime).launch_entry(key, None).map(drop);
+    } else if runtime.stop.is_draining() {
+        return Ok(());
+    }
+    start_singleton(runtime, key)
+}
+
+pub(super) fn start_singleton(runtime: &'static Runtime, name: &str) -> Result<()> {
+    let Some(archive) = runtime.delivery().router.cluster().cloned().map(Archive) else { return Ok(()) };
+    let is_elsewhere = |error: &anyhow::Error| {
+        matches!(error.downcast_ref().map(Failure::status), Some(Status::NAME_TAKEN | Status::NODE_DOWN))
+    };
+    let (operator, blob) = (Operator(runtime), handover_blob(name));
+    let state = archive.get(&blob, runtime.settings.memory.0)?;
+    let has_state = state.is_some();
+    let launched = match operator.launch_entry(name, state) {
+        Err(error) if is_elsewhere(&error) => return Ok(()),
+        Err(error) if has_state => {
+            let news = format_args!("{name} starts afresh, without the state that was handed over: {error:#}");
+            runtime.log().line(Level::Error, Speaker::Cluster, news);
+            archive.remove(&blob)?;
+            return start_singleton(runtime, name);
         }
-        std::thread::sleep(POLL);
+        launched => launched,
+    };
+    launched.and_then(|_| if has_state { archive.remove(&blob) } else { Ok(()) })
+}
+
+/// When this node last tried to start each singleton.
+#[derive(Default)]
+pub struct Standby(BTreeMap<String, Instant>);
+
+impl Standby {
+    /// The singletons that no node has, and that it is time to try for.
+    pub fn due(&mut self, runtime: &Runtime) -> Vec<String> {
+        self.0.retain(|_, tried| tried.elapsed() < RETRY);
+        let application = runtime.application();
+        let names = application.singletons().map(|(name, _)| name).filter(|_| !runtime.stop.is_draining());
+        names.filter(|name| !self.0.contains_key(*name) && is_free(runtime, name)).map(String::from).collect()
+    }
+
+    pub fn start_due(&mut self, runtime: &'static Runtime) {
+        for name in self.due(runtime) {
+            if let Err(error) = start_entry(runtime, &name) {
+                runtime.log().line(Level::Error, Speaker::Cluster, format_args!("{error:#}"));
+            }
+            self.0.insert(name, Instant::now());
+        }
     }
 }
 
 /// Whether no node has a name, and no actor here has asked for it.
-fn is_free(runtime: &Runtime, name: &str) -> bool {
+pub(super) fn is_free(runtime: &Runtime, name: &str) -> bool {
     runtime.registry().names.lookup(name).is_none()
         && runtime.delivery().locate(Target::Name(name)).is_err_and(|failure| failure.status() == Status::NO_SUCH_ACTOR)
 }

@@ -9,8 +9,9 @@ use cbor4ii::core::dec::Decode;
 use cbor4ii::core::utils::SliceReader;
 
 use super::operator::Operator;
-use crate::actor::address::Target;
-use crate::runtime::{Runtime, UpgradeOrder};
+use crate::actor::address::{Address, Target};
+use crate::actor::envelope::Ticket;
+use crate::runtime::{Goal, Runtime, UpgradeOrder};
 use crate::store::{self, Access, Store};
 
 /// The tags of CBOR for integers beyond 64 bits.
@@ -45,15 +46,26 @@ pub fn state(runtime: &'static Runtime, whom: Target<'_>, timeout: Duration) -> 
     operator.check_is_here(whom)?;
     let (address, has_save) = delivery.read_here(whom, |actor| (actor.address, actor.role.code().has_save()))?;
     ensure!(has_save, "{whom} is neither durable nor upgradable, so only its own code can read its state");
-    let waiter = delivery.waiters.add();
-    runtime.upgrades.place(runtime, address, UpgradeOrder { role: None, ticket: waiter.ticket })?;
+    let (state, _) =
+        save(runtime, address, Goal::Show, timeout).with_context(|| format!("cannot read the state of {whom}"))?;
+    Ok(ActorState::Saved(state))
+}
+
+/// Has an upgradable actor save its state. Also returns the ticket of the order.
+pub(super) fn save(
+    runtime: &'static Runtime,
+    address: Address,
+    goal: Goal,
+    timeout: Duration,
+) -> Result<(Vec<u8>, Ticket)> {
+    let (operator, waiter) = (Operator(runtime), runtime.delivery().waiters.add());
+    runtime.upgrades.place(runtime, address, UpgradeOrder { goal, ticket: waiter.ticket })?;
     let answer = operator.wait(&waiter, timeout).or_else(|| {
         let is_withdrawn = runtime.upgrades.withdraw(runtime, address, waiter.ticket);
         if is_withdrawn { None } else { operator.wait(&waiter, timeout) }
     });
-    let late =
-        || format!("the handlers of {whom} did not end within {}: see --timeout", humantime::format_duration(timeout));
-    Ok(ActorState::Saved(answer.with_context(late)??.body.to_vec()))
+    let late = || format!("its handlers did not end within {}: see --timeout", humantime::format_duration(timeout));
+    Ok((answer.with_context(late)??.body.to_vec(), waiter.ticket))
 }
 
 impl ActorState {

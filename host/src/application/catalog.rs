@@ -7,11 +7,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
+use super::Generation;
 use super::ledger::{Ledger, Totals};
 use crate::actor::budget::Budget;
 use crate::actor::grants::Granted;
 use crate::actor::limits::{Limits, Size};
-use crate::manifest::{ModuleEntry, Settings};
+use crate::manifest::{ModuleEntry, Package, Settings};
 use crate::sandbox::{CompileLimits, Module, Sandbox, Source};
 
 /// One version of a module's code under the module's name, with what the manifest says about it.
@@ -25,13 +26,18 @@ pub struct ModuleSpec {
     pub granted: Granted,
     /// Whether the module has an actor for every key, and no others.
     pub is_durable: bool,
+    /// The application that this spec is from. A file that the CLI has spawned is from none, and no release touches it.
+    pub generation: Option<Generation>,
+    /// If an operator has chosen this code for single actors: the hash of the release's code that it stands in for.
+    pub pinned_over: Option<String>,
     /// CPU time and message counts of this module's dead actors.
     pub dead: Arc<Mutex<Totals>>,
 }
 
 impl ModuleSpec {
-    pub fn with_code(&self, code: &Arc<Module>) -> Arc<Self> {
-        Arc::new(Self { code: code.clone(), ..self.clone() })
+    /// The same module with code that holds until a release changes the module's own, which is `current`.
+    pub fn pinned_to(&self, code: &Arc<Module>, current: &Module) -> Arc<Self> {
+        Arc::new(Self { code: code.clone(), pinned_over: Some(current.hash().into()), ..self.clone() })
     }
 }
 
@@ -57,30 +63,23 @@ impl Catalog {
 
     /// Compiles a file. `budget` pays for the code for as long as anything uses it.
     pub fn compile(&self, file: &Path, stack: usize, budget: Option<&Arc<Budget>>) -> Result<Arc<Module>> {
-        let load = || {
-            let (found, max) = (std::fs::metadata(file)?, self.max_file_size);
-            ensure!(found.is_file(), "it is not a file");
-            ensure!(found.len() <= max.0 as u64, "it is over the limit `node.module_size` ({max})");
-            let limits = Some(self.compile_limits);
-            self.sandbox.load(Source { file, bytes: std::fs::read(file)?, stack, limits, budget })
-        };
-        load().with_context(|| format!("cannot load {}", file.display()))
+        self.compile_bytes(file, Package::read_module(file, self.max_file_size)?, stack, budget)
     }
 
-    /// Loads a module of the manifest, whose crate has been built if it has one.
-    pub fn load(
+    /// `file` is what errors call the code.
+    pub fn compile_bytes(
         &self,
-        name: &str,
-        entry: &ModuleEntry,
-        defaults: &Limits,
-        is_durable: bool,
-    ) -> Result<Arc<ModuleSpec>> {
-        let file = entry.file.as_deref().context("a crate has not been built")?;
-        let code = self.compile(file, entry.stack().0, None)?;
-        if is_durable {
-            code.check_durable().with_context(|| format!("the module {name} cannot be durable"))?;
-        }
-        Ok(self.add(name, entry.file.clone(), code, defaults.with(&entry.limits), entry.grants.clone(), is_durable))
+        file: &Path,
+        bytes: Vec<u8>,
+        stack: usize,
+        budget: Option<&Arc<Budget>>,
+    ) -> Result<Arc<Module>> {
+        let load = || {
+            let max = self.max_file_size;
+            ensure!(bytes.len() <= max.0, "it is over the limit `node.module_size` ({max})");
+            self.sandbox.load(Source { file, bytes, stack, limits: Some(self.compile_limits), budget })
+        };
+        load().with_context(|| format!("cannot load {}", file.display()))
     }
 
     /// Loads a file for the CLI, with no grants. Its path says which module it is. The module is called `stem` if no other
@@ -93,7 +92,7 @@ impl Catalog {
             let pick = |path: &PathBuf| if self.ledger.claim(stem) { stem.into() } else { path.display().to_string() };
             names.entry(path.clone()).or_insert_with_key(pick).clone()
         };
-        Ok(self.add(&name, Some(path), code, limits.clone(), Granted::default(), false))
+        Ok(Arc::new(ModuleSpec { file: Some(path), ..self.add(&name, code, limits.clone()) }))
     }
 
     /// Notes a file that the CLI had spawned before a checkpoint.
@@ -101,23 +100,18 @@ impl Catalog {
         self.file_names.lock().insert(path, name);
     }
 
-    pub fn add(
-        &self,
-        name: &str,
-        file: Option<PathBuf>,
-        code: Arc<Module>,
-        limits: Limits,
-        granted: Granted,
-        is_durable: bool,
-    ) -> Arc<ModuleSpec> {
-        Arc::new(ModuleSpec {
+    /// A module that has no grants, and belongs to no application.
+    pub fn add(&self, name: &str, code: Arc<Module>, limits: Limits) -> ModuleSpec {
+        ModuleSpec {
             name: name.into(),
-            file,
+            file: None,
             code,
             limits,
-            granted,
-            is_durable,
+            granted: Granted::default(),
+            is_durable: false,
+            generation: None,
+            pinned_over: None,
             dead: self.ledger.dead_of(name),
-        })
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::actor::address::Address;
 use crate::actor::budget::Budget;
@@ -26,15 +27,29 @@ pub struct Budgets {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FamilyId(pub(super) u64);
 
+/// Where a family's limits and grants come from. Checkpoints store these names.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Founder {
+    pub module: String,
+    /// The key of its `[[actor]]`, if it has one.
+    pub entry: Option<String>,
+    /// Whether the family began on another node.
+    pub is_elsewhere: bool,
+}
+
 pub struct Family {
     pub id: FamilyId,
+    /// Only a checkpoint of an earlier release leaves this to be found out after the family is made.
+    pub founder: OnceLock<Founder>,
     pub memory: Arc<Budget>,
     pub mail: Arc<Budget>,
     pub net: Arc<Account>,
     /// The founder's lineage, which outlasts the founder.
     pub lineage: Lineage,
     /// The founder's limits, which hold for the family as a whole.
-    pub limits: Limits,
+    limits: Mutex<Limits>,
+    /// `family_threads`, which each turn reads.
+    max_threads: AtomicUsize,
     log_rate: Mutex<Rate>,
     /// Deaths have a rate of their own, so a member that floods the log cannot hide one.
     death_log_rate: Mutex<Rate>,
@@ -45,11 +60,11 @@ pub struct Family {
 }
 
 impl Family {
-    pub fn new(limits: Limits, budgets: &Budgets) -> Arc<Self> {
-        Self::with_lineage(Lineage::new(limits.children.0), limits, budgets)
+    pub fn new(founder: Founder, limits: Limits, budgets: &Budgets) -> Arc<Self> {
+        Self::with_lineage(Some(founder), Lineage::new(limits.children.0), limits, budgets)
     }
 
-    pub fn with_lineage(lineage: Lineage, limits: Limits, budgets: &Budgets) -> Arc<Self> {
+    pub fn with_lineage(founder: Option<Founder>, lineage: Lineage, limits: Limits, budgets: &Budgets) -> Arc<Self> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let bytes = |key, limit: Size| Budget::new(key, limit.0, Some(budgets.memory.clone()));
         let sockets = Budget::counting("family_sockets", limits.family_sockets.0, Some(budgets.sockets.clone()));
@@ -58,8 +73,10 @@ impl Family {
             memory: bytes("family_memory", limits.family_memory),
             mail: bytes("family_mail", limits.family_mail),
             net: Account::new(sockets, bytes("family_buffers", limits.family_buffers), limits.linger.0),
+            founder: founder.map(OnceLock::from).unwrap_or_default(),
             lineage,
-            limits,
+            max_threads: limits.family_threads.0.into(),
+            limits: limits.into(),
             log_rate: Mutex::default(),
             death_log_rate: Mutex::default(),
             long_callbacks: AtomicUsize::new(0),
@@ -67,8 +84,29 @@ impl Family {
         })
     }
 
+    pub fn limits(&self) -> Limits {
+        self.limits.lock().clone()
+    }
+
+    /// A family that is over a new limit keeps what it has, and gets no more.
+    pub(super) fn set_limits(&self, limits: &Limits) {
+        let mut own = self.limits.lock();
+        own.clone_from(limits);
+        self.memory.set_limit(limits.family_memory.0);
+        self.mail.set_limit(limits.family_mail.0);
+        self.net.set_limits(limits.family_sockets.0, limits.family_buffers.0, limits.linger.0);
+        self.lineage.set_limit(limits.children.0);
+        self.max_threads.store(limits.family_threads.0, Relaxed);
+    }
+
+    /// The key of the founder's `[[actor]]`, if the family began here with one.
+    pub fn entry(&self) -> Option<&str> {
+        self.founder.get().filter(|founder| !founder.is_elsewhere)?.entry.as_deref()
+    }
+
     pub fn allow_log_line(&self, now: u64) -> Allowed {
-        self.log_rate.lock().allow(now, self.limits.log_rate.0)
+        let per_second = self.limits.lock().log_rate.0;
+        self.log_rate.lock().allow(now, per_second)
     }
 
     pub fn allow_death_line(&self, now: u64) -> Allowed {
@@ -85,6 +123,6 @@ impl Family {
 
     #[inline]
     pub fn is_at_thread_limit(&self) -> bool {
-        self.long_callbacks.load(Relaxed) >= self.limits.family_threads.0.max(1)
+        self.long_callbacks.load(Relaxed) >= self.max_threads.load(Relaxed).max(1)
     }
 }

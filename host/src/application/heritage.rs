@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::ModuleSpec;
-use super::family::{Budgets, Family};
+use super::family::{Budgets, Family, Founder};
 use super::role::Role;
 use crate::actor::address::Address;
 use crate::actor::failure::{Outcome, Status};
@@ -22,6 +22,8 @@ use crate::actor::limits::{Limits, StoredLimits};
 #[derive(Serialize, Deserialize)]
 struct Heritage {
     family: (Address, u64),
+    #[serde(default)]
+    founder: Founder,
     family_limits: StoredLimits,
     limits: StoredLimits,
     grants: Grants,
@@ -42,7 +44,8 @@ impl Branches {
         self.families.lock().get_or(id, || family.clone());
         let heritage = Heritage {
             family: id,
-            family_limits: family.limits.export(),
+            founder: family.founder.get().cloned().unwrap_or_default(),
+            family_limits: family.limits().export(),
             limits: limits.export(),
             grants: grants.clone(),
         };
@@ -54,11 +57,13 @@ impl Branches {
             Status::INVALID.because(format!("the parent's limits and grants cannot be read: {error}"))
         })?;
         let family = self.families.lock().get_or(heritage.family, || {
-            let branch = Family::new(Limits::import(&heritage.family_limits), budgets);
+            let founder = Founder { is_elsewhere: true, ..heritage.founder.clone() };
+            let branch = Family::new(founder, Limits::import(&heritage.family_limits), budgets);
             branch.cluster_id.get_or_init(|| heritage.family);
             branch
         });
-        let make = || Role::within(module, &Limits::import(&heritage.limits), &heritage.grants, family);
+        let make =
+            || Role::within(module, &Limits::import(&heritage.limits), &heritage.grants, family, module.generation);
         Ok(self.roles.lock().get_or((Arc::as_ptr(module).addr(), text.into()), make))
     }
 }

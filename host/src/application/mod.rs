@@ -1,55 +1,98 @@
 //! An application: one manifest's modules, limits, grants and budgets.
 //!
-//! An [`Application`] never changes. An upgrade makes a new one, which replaces it for all later spawns. A living actor
-//! keeps the [`Role`] that it has.
+//! An [`Application`] never changes. A release makes a new one, which replaces it. Each actor then gets the [`Role`] that the
+//! new one has for it, and no actor starts with any other.
 
 mod catalog;
+mod difference;
 mod family;
 mod heritage;
 mod ledger;
+mod renewal;
 mod role;
+mod rules;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use self::catalog::{Catalog, ModuleSpec};
-pub use self::family::{Budgets, Family, FamilyId};
+pub use self::family::{Budgets, Family, FamilyId, Founder};
 pub use self::heritage::Branches;
 pub use self::ledger::Totals;
+pub use self::renewal::Code;
 pub use self::role::Role;
+pub use self::rules::Rules;
 use crate::actor::failure::{Outcome, Status};
 use crate::actor::limits::Limits;
-use crate::manifest::{ActorEntry, Manifest};
+use crate::manifest::{ActorEntry, DataFolder, Manifest};
+use crate::sandbox::Module;
+
+/// Tells the applications of this process apart.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Generation(pub u64);
+
+impl Generation {
+    fn next() -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        Self(LAST.fetch_add(1, Relaxed) + 1)
+    }
+}
 
 #[derive(Clone)]
 pub struct Application {
+    pub generation: Generation,
+    pub rules: Rules,
+    /// Whether the other nodes of the cluster have this application too.
+    pub is_shared: bool,
     modules: BTreeMap<String, Arc<ModuleSpec>>,
+    /// The code of the singletons that have been upgraded apart from their modules, by name.
+    singleton_code: BTreeMap<String, Arc<Module>>,
     /// The limits of a module that sets none.
     limits: Limits,
     budgets: Budgets,
-    /// Empty on a node that runs alone, where such an actor starts like any other.
-    singletons: Vec<ActorEntry>,
+    /// On a node that runs alone, an actor with a global name starts like any other.
+    is_clustered: bool,
     folder: PathBuf,
+    _data: Option<Arc<DataFolder>>,
 }
 
 impl Application {
     /// An application that has no modules yet.
-    pub fn new(manifest: &Manifest, budgets: Budgets, is_clustered: bool) -> std::io::Result<Self> {
+    pub fn new(manifest: &Manifest, rules: Rules, budgets: Budgets, is_clustered: bool) -> std::io::Result<Self> {
         Ok(Self {
+            generation: Generation::next(),
+            is_shared: false,
             modules: BTreeMap::new(),
-            limits: Limits::default().with(&manifest.limits),
+            singleton_code: BTreeMap::new(),
+            limits: Limits::default().with(&rules.limits),
+            rules,
             budgets,
-            singletons: manifest.actor.iter().filter(|entry| is_clustered && entry.is_singleton()).cloned().collect(),
-            folder: std::path::absolute(manifest.folder.join("."))?,
+            is_clustered,
+            folder: std::path::absolute(manifest.data_folder().join("."))?,
+            _data: manifest.data.clone(),
         })
     }
 
-    /// The same application with this module added, or in place of the one that has its name.
-    pub fn with_module(&self, module: Arc<ModuleSpec>) -> Self {
-        let mut changed = self.clone();
-        changed.modules.insert(module.name.clone(), module);
-        changed
+    /// A copy to change, which no role is known to agree with.
+    pub fn successor(&self) -> Self {
+        let mut next = Self { generation: Generation::next(), ..self.clone() };
+        self.modules().for_each(|module| _ = next.insert((**module).clone()));
+        next
+    }
+
+    /// Adds a module, in place of any that has its name.
+    pub fn insert(&mut self, module: ModuleSpec) -> Arc<ModuleSpec> {
+        let module = Arc::new(ModuleSpec { generation: Some(self.generation), ..module });
+        self.modules.insert(module.name.clone(), module.clone());
+        module
+    }
+
+    /// With `None`, the singleton has the code of its module again.
+    pub fn set_singleton_code(&mut self, name: &str, code: Option<Arc<Module>>) {
+        self.singleton_code.remove(name);
+        self.singleton_code.extend(code.map(|code| (name.into(), code)));
     }
 
     pub fn module(&self, name: &str) -> Outcome<Arc<ModuleSpec>> {
@@ -57,6 +100,13 @@ impl Application {
             let known = self.modules.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
             Status::NO_SUCH_MODULE.because(format!("no module {name}; the modules are: {known}"))
         })
+    }
+
+    /// Like [`module`](Self::module), for the actor of the manifest that has this key.
+    pub fn module_of_actor(&self, name: &str, key: Option<&str>) -> Outcome<Arc<ModuleSpec>> {
+        let module = self.module(name)?;
+        let own = key.and_then(|key| self.singleton_code.get(key));
+        Ok(own.map(|code| Arc::new(ModuleSpec { code: code.clone(), ..(*module).clone() })).unwrap_or(module))
     }
 
     pub fn modules(&self) -> impl Iterator<Item = &Arc<ModuleSpec>> {
@@ -71,19 +121,16 @@ impl Application {
         &self.budgets
     }
 
-    pub fn singletons(&self) -> &[ActorEntry] {
-        &self.singletons
-    }
-
-    pub fn singleton_names(&self) -> impl Iterator<Item = &str> {
-        self.singletons.iter().filter_map(|entry| entry.name.as_deref())
+    pub fn singletons(&self) -> impl Iterator<Item = (&str, &ActorEntry)> {
+        let singletons = self.rules.actors.iter().filter(|(_, entry)| self.is_clustered && entry.is_singleton());
+        singletons.map(|(name, entry)| (name.as_str(), entry))
     }
 
     pub fn is_singleton(&self, name: &str) -> bool {
-        self.singleton_names().any(|singleton| singleton == name)
+        self.singletons().any(|(singleton, _)| singleton == name)
     }
 
-    /// The folder that the manifest's paths start from.
+    /// The folder that `read` grants start from.
     pub fn folder(&self) -> &Path {
         &self.folder
     }

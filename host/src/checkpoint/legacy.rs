@@ -181,6 +181,7 @@ pub fn convert(version: u32, body: &[u8]) -> postcard::Result<impl Iterator<Item
         slots: cut.slots,
         spawned: cut.spawned,
         last_socket: cut.last_socket,
+        ..records::Node::default()
     };
     let code = |(source, stack): (ByteBuf, _)| records::Code { source: source.into_vec(), stack, is_charged: false };
     let module = move |(index, Module { name, file, code, limits, grants })| records::Module {
@@ -191,6 +192,7 @@ pub fn convert(version: u32, body: &[u8]) -> postcard::Result<impl Iterator<Item
         code,
         limits,
         grants,
+        ..records::Module::default()
     };
     let role = |Role { module, limits, grants, family }| records::Role { module, limits, grants, family };
     let actor = move |actor: Actor| {
@@ -202,7 +204,11 @@ pub fn convert(version: u32, body: &[u8]) -> postcard::Result<impl Iterator<Item
         .chain(cut.modules.into_iter().enumerate().map(module).map(Record::Module))
         .chain(cut.tallies.into_iter().map(|(limit, has_ended)| Record::Tally(TallyImage { limit, has_ended })))
         .chain(cut.lineages.into_iter().map(Record::Lineage))
-        .chain(cut.families.into_iter().map(|(limits, lineage)| Record::Family(records::Family { limits, lineage })))
+        .chain(
+            cut.families
+                .into_iter()
+                .map(|(limits, lineage)| Record::Family(records::Family { limits, lineage, founder: None })),
+        )
         .chain(cut.roles.into_iter().map(role).map(Record::Role))
         .chain(cut.supervisors.into_iter().map(Supervisor::convert).map(Record::Supervisor))
         .chain(

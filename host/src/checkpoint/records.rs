@@ -10,6 +10,7 @@ use crate::actor::address::Address;
 use crate::actor::limits::StoredLimits;
 use crate::actor::lineage::TallyImage;
 use crate::actor::mailbox::EnvelopeImage;
+use crate::application::Founder;
 use crate::net::SocketId;
 use crate::stored::{Index, stored};
 use crate::supervision::{ChildKey, MachineImage};
@@ -56,6 +57,9 @@ stored! {
         pub slots: usize,
         pub spawned: u64,
         pub last_socket: SocketId,
+        /// The application's rules, and the release that it is, each as JSON. A node before `deploy` wrote neither.
+        pub rules: String,
+        pub release: String,
     }
 
     pub struct Code {
@@ -74,6 +78,9 @@ stored! {
         /// Whether this is the version that a spawn of that name gets.
         pub is_current: bool,
         pub is_durable: bool,
+        /// Whether the CLI has spawned it from a file. If the node has no `rules`, only its name tells.
+        pub is_loose: bool,
+        pub pinned_over: Option<String>,
         pub code: Index,
         pub limits: StoredLimits,
         pub grants: Grants,
@@ -82,6 +89,7 @@ stored! {
     pub struct Family {
         pub limits: StoredLimits,
         pub lineage: Index,
+        pub founder: Option<Founder>,
     }
 
     pub struct Role {

@@ -4,12 +4,17 @@ mod build;
 mod call;
 mod checkpoint;
 mod completions;
+mod deploy;
 mod describe;
+mod drain;
 mod kill;
 mod message;
 mod new;
 mod nodes;
+mod pack;
 mod ps;
+mod releases;
+mod rollback;
 mod run;
 mod send;
 mod signal;
@@ -20,6 +25,7 @@ mod state;
 mod stats;
 mod stop;
 mod store;
+mod systemd;
 mod terminal;
 mod top;
 mod trace;
@@ -62,6 +68,11 @@ enum Command {
     New(new::New),
     Run(run::Run),
     Build(build::Build),
+    Pack(pack::Pack),
+    Deploy(deploy::Deploy),
+    Releases(releases::Releases),
+    Rollback(rollback::Rollback),
+    Drain(drain::Drain),
     Call(call::Call),
     Send(send::Send),
     Spawn(spawn::Spawn),
@@ -116,6 +127,11 @@ pub fn main() -> ExitCode {
         Command::Trace(trace) => trace.execute(&control),
         Command::Run(run) => run.execute(&control),
         Command::Build(build) => build.execute(),
+        Command::Pack(pack) => pack.execute(),
+        Command::Deploy(deploy) => deploy.execute(&control),
+        Command::Releases(releases) => releases.execute(&control),
+        Command::Rollback(rollback) => rollback.execute(&control),
+        Command::Drain(drain) => drain.execute(&control),
         Command::Call(call) => call.execute(&control),
         Command::Send(send) => send.execute(&control),
         Command::Spawn(spawn) => spawn.execute(&control),

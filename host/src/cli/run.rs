@@ -7,12 +7,12 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::watch::Watch;
-use super::{Control, signals};
+use super::watch::{self, Watch};
+use super::{Control, signals, systemd};
 use crate::actor::limits::{Count, Delay, Time};
 use crate::checkpoint::{self, Reader};
 use crate::control::server::{self, Clients};
@@ -21,7 +21,7 @@ use crate::http::{self, Calls};
 use crate::log::{Format, Level};
 use crate::manifest::{MAX_WORKERS, Manifest};
 use crate::node::{Node, thread};
-use crate::{admin, sandbox};
+use crate::sandbox;
 
 /// Build an application and run it as a node, until it is stopped
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ Examples:
   waspnest run actors/counter
   waspnest run actors/mirror/mirror.wat --workers 1 --control mirror.sock")]
 pub struct Run {
-    /// A folder with a waspnest.toml, a manifest, or one .wasm or .wat [default: .]
+    /// A folder with a waspnest.toml, a manifest, a package, or one .wasm or .wat [default: .]
     path: Option<PathBuf>,
     /// Go on from this checkpoint, with its settings unless there is a PATH
     #[arg(long, value_name = "FILE")]
@@ -41,7 +41,7 @@ pub struct Run {
     /// How long an actor is idle before it hibernates; 0 is after every message [default: the manifest's, or 30s]
     #[arg(long, value_name = "TIME", env = "WASPNEST_HIBERNATE_AFTER")]
     hibernate_after: Option<Delay>,
-    /// Build again and upgrade the actors whenever a source is saved
+    /// Build and deploy again whenever a source or the manifest is saved
     #[arg(long)]
     watch: bool,
     /// Let programs call the exposed actors over HTTP at this address, with the token in WASPNEST_HTTP_TOKEN
@@ -67,26 +67,30 @@ impl Run {
         let (mut manifest, saved) = self.open()?;
         let bind = |at: &String, what| TcpListener::bind(at).with_context(|| format!("cannot serve {what} at {at}"));
         let scrapes = self.metrics.as_ref().map(|at| bind(at, "metrics")).transpose()?;
-        let calls = self.http.is_some().then(|| Calls::new(&manifest).map(Arc::new)).transpose()?;
+        let calls = self.http.is_some().then(|| Calls::new().map(Arc::new)).transpose()?;
         let requests = self.http.as_ref().map(|at| bind(at, "HTTP")).transpose()?.zip(calls.clone());
         let watch = self.watch.then(|| Watch::new(self.path(), &manifest));
         abort_on_panic();
+        manifest.build_crates()?;
+        let path = (self.path.is_some() || self.restore.is_none()).then(|| self.path().to_owned());
         let node = match saved {
-            Some(saved) => resume(&mut manifest, saved)?,
-            None => manifest.build_crates().and_then(|()| Node::start(&manifest, None))?,
+            Some(saved) => Node::resume(&manifest, path.is_some(), saved)?,
+            None => Node::start(&manifest, None)?,
         };
         let (hangup, hangups) = sync_channel(1);
         signals::forward(node, move || _ = hangup.try_send(()))?;
         let (checkpoint, clients) = (manifest.checkpoint(), Arc::<Clients>::default());
-        let services = Services { listener, clients: clients.clone(), scrapes, requests, watch, hangups };
+        let services = Services { listener, clients: clients.clone(), scrapes, requests, path, watch, hangups };
         let started = services.start(node, manifest);
         let is_ready = matches!(started, Ok(true));
         let running = started.and_then(|_| {
             if is_ready {
                 node.log(Level::Info, format_args!("ready at {}", socket.display()));
+                systemd::notify(node, "READY=1");
             }
             let request = node.runtime.stop.await_request();
             node.log(Level::Info, "stopping");
+            systemd::notify(node, "STOPPING=1");
             request
         });
         // A node that has not fully started, or has failed, keeps the last checkpoint.
@@ -133,6 +137,8 @@ struct Services {
     clients: Arc<Clients>,
     scrapes: Option<TcpListener>,
     requests: Option<(TcpListener, Arc<Calls>)>,
+    /// The application, unless the node has only a checkpoint.
+    path: Option<PathBuf>,
     watch: Option<Watch>,
     hangups: Receiver<()>,
 }
@@ -146,63 +152,48 @@ impl Services {
             http::serve_metrics(scrapes, node)?;
             node.log(Level::Info, format_args!("metrics at http://{address}/metrics"));
         }
-        for entry in &manifest.actor {
-            admin::start_entry(node.runtime, entry)?;
-            if node.runtime.stop.is_requested() {
-                return Ok(false);
-            }
+        node.start_actors()?;
+        if node.runtime.stop.is_requested() {
+            return Ok(false);
         }
-        node.stand_by()?;
         if let Some((listener, calls)) = self.requests {
-            if calls.exposes_nothing() {
+            let rules = &node.runtime.application().rules;
+            if rules.exposed_modules.is_empty() && rules.exposed_actors.is_empty() {
                 node.log(Level::Warn, "the manifest has no `expose`, so HTTP requests reach nothing");
             }
             let address = listener.local_addr()?;
-            calls.connect(node.operator());
+            calls.connect(node);
             http::serve_calls(listener, calls)?;
             node.log(Level::Info, format_args!("calls at http://{address}"));
         }
         server::serve(self.listener, node, self.clients)?;
-        if let Some(file) = manifest.checkpoint() {
-            keep_saving(node, file, manifest.node.checkpoint_every, self.hangups)?;
+        if let Some((watch, path)) = self.watch.zip(self.path.clone()) {
+            watch.start(path, node)?;
         }
-        if let Some(watch) = self.watch {
-            watch.start(manifest, node)?;
-        }
+        let (checkpoint, every) = (manifest.checkpoint(), manifest.node.checkpoint_every);
+        thread("hangups", move || tend(node, self.path, checkpoint, every, &self.hangups))?;
         Ok(true)
     }
 }
 
-/// Restores a node from a checkpoint, whose actors replace the manifest's.
-fn resume(manifest: &mut Manifest, saved: Reader) -> Result<&'static Node> {
-    let (count, time) =
-        (saved.node.actors, humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + saved.node.wall_time));
-    manifest.build_durable_crates()?;
-    let node = Node::resume(manifest, saved)?;
-    let news = format_args!("restored {count} actors as of {time}: modules, limits and grants are the checkpoint's");
-    node.log(Level::Info, news);
-    manifest.actor.clear();
-    Ok(node)
-}
-
-/// Writes a checkpoint at the interval `every`. It also writes one at each SIGHUP, since a logout may be about to kill
-/// the process.
-fn keep_saving(node: &'static Node, file: PathBuf, every: Option<Time>, hangups: Receiver<()>) -> std::io::Result<()> {
+/// Writes a checkpoint at the interval `every`. At each SIGHUP it writes one first, since a logout may be about to kill the
+/// process, and then deploys what has changed at `path`.
+fn tend(node: &Node, path: Option<PathBuf>, checkpoint: Option<PathBuf>, every: Option<Time>, hangups: &Receiver<()>) {
     let every = every.map_or(Duration::MAX, |every| Duration::from_nanos(every.0));
-    let save = move || {
-        loop {
-            let hangup = hangups.recv_timeout(every);
-            if hangup == Err(RecvTimeoutError::Disconnected) || node.runtime.stop.is_requested() {
-                return;
-            }
-            match node.checkpointer.take(&file, Duration::from_secs(5)) {
+    loop {
+        let hangup = hangups.recv_timeout(every);
+        if hangup == Err(RecvTimeoutError::Disconnected) || node.runtime.stop.is_requested() {
+            return;
+        }
+        if let Some(file) = &checkpoint {
+            match node.checkpointer.take(file, Duration::from_secs(5)) {
                 Ok(_) if hangup.is_ok() => node.log(Level::Info, format_args!("wrote {}", file.display())),
                 Ok(_) => {}
                 Err(error) => node.log(Level::Error, format_args!("{error:#}")),
             }
         }
-    };
-    thread("checkpoints", save)
+        path.iter().filter(|_| hangup.is_ok()).for_each(|path| watch::reload(node, path));
+    }
 }
 
 /// A panic is a bug in the host. A node that went on without one of its threads would hang in silence.

@@ -63,9 +63,8 @@ impl Simulate {
         let answer = |result: Outcome<Vec<u8>>| {
             print(serde_json::to_string(&result.map_err(|failure| (failure.status().0, failure.to_string())))?)
         };
-        let simulated =
-            Simulated { node, manifest, simulation: node.runtime.simulation.as_ref().expect("it has a seed") };
-        let done = node.start_simulated(&simulated.manifest).and_then(|()| {
+        let simulated = Simulated { node, simulation: node.runtime.simulation.as_ref().expect("it has a seed") };
+        let done = node.start_actors().and_then(|()| {
             answer(Ok(Vec::new()))?;
             stdin().lock().lines().try_for_each(|line| answer(simulated.take(serde_json::from_str(&line?)?)?))
         });
@@ -76,7 +75,6 @@ impl Simulate {
 
 struct Simulated {
     node: &'static Node,
-    manifest: Manifest,
     simulation: &'static Simulation,
 }
 
@@ -124,7 +122,7 @@ impl Simulated {
     fn crash_and_restart(&self) -> Result<()> {
         let odds = self.simulation.set_crash_odds(0);
         self.simulation.crash(self.node.runtime);
-        self.node.start_simulated(&self.manifest)?;
+        self.node.start_actors()?;
         self.simulation.set_crash_odds(odds);
         Ok(())
     }

@@ -15,11 +15,11 @@ Examples:
   waspnest build && waspnest upgrade counter counter --all
   waspnest upgrade score counter-2.wasm")]
 pub struct Upgrade {
-    /// A name, or an address as `ps` shows it
+    /// A name, an address as `ps` shows it, or with --all a module
     target: String,
     /// A module of the manifest, whose file is read again, or a .wasm or .wat file
     module: String,
-    /// Then upgrade every other actor of the target's module, and spawn new ones with the new code
+    /// Then upgrade every other actor of the target's module on all nodes, and start new ones with the new code
     #[arg(long)]
     all: bool,
     /// How long an actor's handlers have to end

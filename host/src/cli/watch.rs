@@ -1,4 +1,4 @@
-//! `run --watch`: builds and upgrades when a source changes. It polls modification times, which also works on shared
+//! `run --watch`: builds and deploys when a source or the manifest changes. It polls modification times, which also works on shared
 //! folders, where the kernel reports no changes.
 
 use std::collections::BTreeMap;
@@ -6,18 +6,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::admin;
 use crate::log::Level;
 use crate::manifest::Manifest;
 use crate::node::{Node, thread};
+use crate::release;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-const UPGRADE_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Times = BTreeMap<PathBuf, SystemTime>;
 
 pub struct Watch {
-    /// Module files, and folders of Rust source.
+    /// The manifest, module files, and folders of Rust source.
     roots: Vec<PathBuf>,
     times: Times,
 }
@@ -37,11 +36,15 @@ fn add_times(path: &Path, times: &mut Times) {
     }
 }
 
+fn roots(application: &Path, manifest: &Manifest) -> Vec<PathBuf> {
+    let modules = manifest.module.values().filter_map(|entry| entry.source.clone().or_else(|| entry.file.clone()));
+    modules.chain([application.into(), application.join("waspnest.toml")]).collect()
+}
+
 impl Watch {
     /// Call this before the first build, so that no change is missed.
     pub fn new(application: &Path, manifest: &Manifest) -> Self {
-        let modules = manifest.module.values().filter_map(|entry| entry.source.clone().or_else(|| entry.file.clone()));
-        let mut watch = Self { roots: modules.chain([application.into()]).collect(), times: Times::new() };
+        let mut watch = Self { roots: roots(application, manifest), times: Times::new() };
         watch.has_changed();
         watch
     }
@@ -52,12 +55,15 @@ impl Watch {
         std::mem::replace(&mut self.times, times) != self.times
     }
 
-    pub fn start(mut self, mut manifest: Manifest, node: &'static Node) -> std::io::Result<()> {
+    pub fn start(mut self, application: PathBuf, node: &'static Node) -> std::io::Result<()> {
         let watch = move || {
             loop {
                 std::thread::sleep(POLL_INTERVAL);
                 if self.has_changed() {
-                    rebuild_and_upgrade(&mut manifest, node);
+                    if let Ok(manifest) = Manifest::open(&application) {
+                        self = Self::new(&application, &manifest);
+                    }
+                    reload(node, &application);
                 }
             }
         };
@@ -65,15 +71,8 @@ impl Watch {
     }
 }
 
-fn rebuild_and_upgrade(manifest: &mut Manifest, node: &Node) {
-    if let Err(error) = manifest.build_crates() {
-        return node.log(Level::Error, format_args!("the old code goes on: {error:#}"));
-    }
-    for module in manifest.module.keys() {
-        match admin::reload(node.runtime, module, UPGRADE_TIMEOUT) {
-            Ok(admin::Upgraded::Actors(0)) => {}
-            Ok(count) => node.log(Level::Info, format_args!("module {module}: {count} upgraded")),
-            Err(error) => node.log(Level::Error, format_args!("module {module}: {error:#}")),
-        }
+pub fn reload(node: &Node, application: &Path) {
+    if let Err(error) = release::reload(&node.releases, application) {
+        node.log(Level::Error, format_args!("the old code goes on: {error:#}"));
     }
 }

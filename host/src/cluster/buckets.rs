@@ -1,4 +1,4 @@
-//! Finds or makes the cluster's two buckets in JetStream's key-value store.
+//! Finds or makes the cluster's buckets in JetStream's key-value store.
 
 use std::time::{Duration, Instant};
 
@@ -27,8 +27,11 @@ pub struct Bucket {
 /// Leases and global names.
 pub const LIVE: Bucket = Bucket { purpose: "live", max_age: RECORD_LIFE, max_bytes: 320 << 20, share: 4 };
 
-/// Each node id that has ever been taken.
+/// Each node id that has ever been taken, and the list of releases.
 pub const IDS: Bucket = Bucket { purpose: "ids", max_age: Duration::ZERO, max_bytes: 128 << 20, share: 16 };
+
+/// The code and data of releases, and the states of singletons that move. It is made when it is first written to.
+pub const BLOBS: Bucket = Bucket { purpose: "blobs", max_age: Duration::ZERO, max_bytes: 4 << 30, share: 4 };
 
 /// Adds a timeout to a request and flattens its error. Some requests of `async_nats` have no deadline, and its errors
 /// repeat their sources.
@@ -37,8 +40,21 @@ pub async fn within<T, E: std::fmt::Display>(time: Duration, request: impl Futur
 }
 
 impl Bucket {
+    fn name(&self, settings: &Settings) -> String {
+        format!("waspnest_{}_{}", self.purpose, settings.name)
+    }
+
+    /// The bucket's stream, which may not exist.
+    pub fn stream(&self, settings: &Settings) -> String {
+        format!("KV_{}", self.name(settings))
+    }
+
+    pub fn subject(&self, settings: &Settings, key: &str) -> String {
+        format!("$KV.{}.{key}", self.name(settings))
+    }
+
     pub async fn open(&self, jetstream: &jetstream::Context, settings: &Settings) -> Result<kv::Store> {
-        let name = format!("waspnest_{}_{}", self.purpose, settings.name);
+        let name = self.name(settings);
         let find = || within(settings.lease(), jetstream.get_key_value(&name));
         if let Ok(found) = find().await {
             return Ok(found);
@@ -51,7 +67,7 @@ impl Bucket {
             .with_context(|| format!("cannot open the bucket {name} (is JetStream on, with -js?)"))
     }
 
-    async fn try_to_replicate(&self, jetstream: &jetstream::Context, settings: &Settings) -> Result<()> {
+    pub async fn try_to_replicate(&self, jetstream: &jetstream::Context, settings: &Settings) -> Result<()> {
         let stream::Info { config, cluster, .. } = self.open(jetstream, settings).await?.stream.cached_info().clone();
         let has_enough = config.num_replicas >= settings.replicas();
         if !has_enough {

@@ -160,8 +160,7 @@ impl ClusterTask {
     /// Runs one term of membership, and returns the error that ended it.
     async fn serve(self: &Arc<Self>, own: Incarnation, memory: &mut Memory, joiner: &mut Joiner) -> Result<Infallible> {
         let (cluster, settings) = (&self.cluster, &self.cluster.settings);
-        let is_connected = cluster.client.connection_state() == async_nats::connection::State::Connected;
-        ensure!(is_connected, "there is no connection to NATS");
+        ensure!(cluster.is_connected(), "there is no connection to NATS");
         let mut store = Store::open(&cluster.client, settings).await?;
         let is_wiped = memory.created.replace(store.created).is_some_and(|created| created != store.created);
         if is_wiped || memory.revisions.have_gone_back() {
@@ -176,7 +175,7 @@ impl ClusterTask {
             store.mark_id(own.node).await?;
             cluster.seen.subscribe().wait_for(|_| cluster.view().until.is_some()).await?;
             if joiner.is_some() {
-                self.check_same_store()?;
+                self.node.durable().1.map_or(Ok(()), |store| cluster.view().check_same_store(&store))?;
             }
             for origin in &cluster.origins {
                 self.claim(&store, own, &origin.to_string().into()).await?.map_err(still_lives)?;
@@ -205,15 +204,6 @@ impl ClusterTask {
         }
     }
 
-    /// Nodes with stores of their own would each have another state for the same key.
-    fn check_same_store(&self) -> Result<()> {
-        let (Some(own), view) = (self.node.durable().1, self.cluster.view()) else { return Ok(()) };
-        match view.members.iter().find(|(_, member)| member.lease.store.as_ref().is_some_and(|theirs| *theirs != own)) {
-            Some((id, _)) => bail!("the node {id} keeps its durable actors in another store: all nodes need the same"),
-            None => Ok(()),
-        }
-    }
-
     async fn expire(&self) -> Result<Infallible> {
         // The first read of a large store takes a while.
         let first = Instant::now() + 4 * self.cluster.settings.lease();
@@ -230,13 +220,14 @@ impl ClusterTask {
         let (host, version) =
             (rustix::system::uname().nodename().to_string_lossy().into(), env!("CARGO_PKG_VERSION").into());
         let mut lease = Lease { term: own.term, length, host, pid: std::process::id(), version, ..Lease::default() };
-        (lease.durable, lease.store) = self.node.durable();
         let mut revision = store.read::<Lease>(&key).await?.1;
         // The revision of the last renewal that the store has acknowledged.
         let mut acknowledged = None;
         loop {
             let (began, waiters) = (Instant::now(), std::mem::take(&mut *cluster.catching_up.lock()));
-            lease.refuses_mail = cluster.refuses_mail.load(Relaxed);
+            (lease.durable, lease.store) = self.node.durable();
+            (lease.refuses_mail, lease.declines_keys) =
+                (cluster.refuses_mail.load(Relaxed), cluster.declines_keys.load(Relaxed));
             let patience = if acknowledged.is_some() { RENEWAL_PATIENCE } else { length };
             let mut pause = RETRY.min(cluster.settings.beat());
             match within(patience, store.write_renewal(&key, &lease, revision)).await {
@@ -316,7 +307,8 @@ impl ClusterTask {
         if let Some(member) = view.members.get_mut(&node).filter(|member| !lease.has_ended(member.lease.term)) {
             (member.revision, member.renewed) = (revision, renewed);
             member.peer.iter().filter(|_| lease.refuses_mail).for_each(|peer| peer.stop_mail());
-            return false;
+            let old = std::mem::replace(&mut member.lease, lease);
+            return (&old.durable, old.declines_keys) != (&member.lease.durable, member.lease.declines_keys);
         }
         let lost = view.members.remove(&node).and_then(|member| member.peer);
         if lost.is_some() {

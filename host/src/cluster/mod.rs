@@ -4,6 +4,7 @@
 //! Everything that waits for NATS runs in async tasks, which one thread at a time drives. Other threads read the
 //! [`View`], and queue frames at a [`Peer`]. Neither lock is held while the node is called.
 
+mod archive;
 mod buckets;
 mod claims;
 mod driver;
@@ -13,6 +14,7 @@ mod lanes;
 mod link;
 mod membership;
 mod peer;
+mod requests;
 mod revisions;
 mod settings;
 mod store;
@@ -31,10 +33,12 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
+pub use self::archive::Archive;
 use self::driver::Driver;
 pub use self::frame::{Answer, Command, Frame, Query, Spawn};
 pub use self::lanes::{Credit, Letter};
 pub use self::peer::{InFlight, Peer, PendingCall, RemoteChild};
+pub use self::requests::Requests;
 use self::settings::Events;
 pub use self::settings::Settings;
 use self::store::Store;
@@ -88,6 +92,7 @@ pub struct Cluster {
     catching_up: Mutex<Vec<SyncSender<()>>>,
     events: Arc<Events>,
     refuses_mail: AtomicBool,
+    declines_keys: AtomicBool,
     leave_now: Notify,
     has_left: watch::Sender<bool>,
 }
@@ -134,6 +139,7 @@ impl Cluster {
                 catching_up: Mutex::default(),
                 events,
                 refuses_mail: AtomicBool::new(false),
+                declines_keys: AtomicBool::new(false),
                 leave_now: Notify::new(),
                 has_left: watch::Sender::new(false),
             }))
@@ -163,6 +169,13 @@ impl Cluster {
         }
     }
 
+    /// Has the other nodes serve this one's keys, as far as they have its durable modules.
+    pub fn decline_keys(&self, declines: bool) {
+        if self.declines_keys.swap(declines, Relaxed) != declines {
+            self.catch_up();
+        }
+    }
+
     /// Sends what is queued, and tells the others at once that this node is gone.
     pub fn leave(&self) {
         let (mut has_left, patience) = (self.has_left.subscribe(), self.settings.lease());
@@ -170,6 +183,10 @@ impl Cluster {
         _ = wait(self.driver.handle(), async move {
             tokio::time::timeout(patience, has_left.wait_for(|&has_left| has_left)).await.is_ok()
         });
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == async_nats::connection::State::Connected
     }
 
     pub fn view(&self) -> RwLockReadGuard<'_, View> {

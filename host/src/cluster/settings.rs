@@ -120,6 +120,11 @@ impl Settings {
         format!("waspnest.{}.{:016x}", self.name, node.0)
     }
 
+    /// A subject beside those of the nodes' links, so the same permission covers it.
+    pub(super) fn side_subject(&self, purpose: &str, id: u64) -> String {
+        format!("waspnest.{}.{purpose}-{id:016x}", self.name)
+    }
+
     pub(super) fn refusal(&self) -> String {
         format!("cannot join the cluster `{}`", self.name)
     }

@@ -41,6 +41,9 @@ pub struct Lease {
     pub durable: Vec<String>,
     #[serde(default)]
     pub store: Option<String>,
+    /// Whether the node serves only the keys that no other can.
+    #[serde(default)]
+    pub declines_keys: bool,
 }
 
 impl Lease {

@@ -92,7 +92,18 @@ impl View {
     /// The node that serves a key. By rendezvous hashing, a node that joins or leaves moves only its own share of the shards.
     pub fn owner(&self, key: &Key) -> Option<Address> {
         let shard = methods::hash(key.module()).wrapping_add(key.shard().into());
-        self.servers(key.module()).max_by_key(|node| mix(mix(node.0) ^ shard))
+        self.servers(key.module())
+            .max_by_key(|node| (!self.members[node].lease.declines_keys, mix(mix(node.0) ^ shard)))
+    }
+
+    /// Nodes with stores of their own would each have another state for the same key.
+    pub fn check_same_store(&self, own: &str) -> anyhow::Result<()> {
+        match self.members.iter().find(|(_, member)| member.lease.store.as_ref().is_some_and(|theirs| theirs != own)) {
+            Some((id, _)) => {
+                anyhow::bail!("the node {id} keeps its durable actors in another store: all nodes need the same")
+            }
+            None => Ok(()),
+        }
     }
 
     /// The global names of one node.

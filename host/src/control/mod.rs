@@ -15,11 +15,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::store::StoreRequest;
+use crate::release::{Options, Origin};
 
 /// The node's first line. Change it whenever an old client would misread a new node.
 const GREETING: &str = "waspnest control 1\n";
 
-/// The most bytes in a request with its body.
+/// The most bytes in a request with its body, unless that is a package.
 pub const REQUEST_BYTES: u64 = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -75,6 +76,24 @@ pub enum Request {
         all: bool,
         timeout: Duration,
     },
+    /// The body is a package, and the answer's is a report in JSON.
+    Deploy {
+        /// What errors call the manifest.
+        label: String,
+        origin: Option<Origin>,
+        options: Options,
+    },
+    /// The answer's body is a report in JSON.
+    Rollback {
+        release: Option<u64>,
+        options: Options,
+    },
+    /// The answer's body is the recent releases, in JSON.
+    Releases,
+    /// The answer's body is a line for each thing that has moved or stayed.
+    Drain {
+        timeout: Duration,
+    },
     /// The answer's body is the state in JSON, or as the guest has written it.
     State {
         target: String,
@@ -102,6 +121,9 @@ impl Request {
                 | Spawn { .. }
                 | SpawnAt { .. }
                 | Upgrade { .. }
+                | Deploy { .. }
+                | Rollback { .. }
+                | Drain { .. }
                 | Kill { .. }
                 | Checkpoint { .. }
                 | State { .. }

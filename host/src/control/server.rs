@@ -15,9 +15,10 @@ use crate::actor::failure::Status;
 use crate::actor::idempotency::Keyed;
 use crate::actor::limits::Size;
 use crate::actor::methods;
-use crate::admin::{self, Code, Ranking};
-use crate::manifest::{ActorEntry, Arguments};
+use crate::admin::{self, Ranking};
+use crate::manifest::{ActorEntry, Arguments, MAX_PACKAGE_BYTES, Package};
 use crate::node::{Node, thread};
+use crate::release::{self, Code};
 use crate::runtime::Trace;
 
 const MAX_CONNECTIONS: usize = 512;
@@ -96,7 +97,17 @@ fn read_request(stream: &UnixStream) -> Result<(Request, Vec<u8>)> {
     let (mut line, mut body) = (Vec::new(), Vec::new());
     reader.read_until(b'\n', &mut line).context("cannot read the request")?;
     let request = serde_json::from_slice(&line);
-    if let Ok(Request::Send { .. } | Request::Call { .. } | Request::Spawn { .. } | Request::SpawnAt { .. }) = request {
+    if let Ok(Request::Deploy { .. }) = request {
+        reader.set_limit(MAX_PACKAGE_BYTES as u64 + 1);
+    }
+    if let Ok(
+        Request::Send { .. }
+        | Request::Call { .. }
+        | Request::Spawn { .. }
+        | Request::SpawnAt { .. }
+        | Request::Deploy { .. },
+    ) = request
+    {
         reader.read_to_end(&mut body).context("cannot read the request")?;
     }
     ensure!(reader.limit() > 0, "the request is over the limit of {}", Size(REQUEST_BYTES as usize));
@@ -222,8 +233,17 @@ impl Server {
             }
             Request::Upgrade { target, module, file, all, timeout } => {
                 let code = file.as_deref().map_or(Code::Module(&module), Code::File);
-                admin::upgrade(runtime, find(node, &target), code, all, timeout)?.to_string().into()
+                release::upgrade(&node.releases, find(node, &target), code, all, timeout)?.into()
             }
+            Request::Deploy { label, origin, options } => {
+                let package = Package::decode(body).context("cannot read the package")?;
+                serde_json::to_vec(&release::deploy(&node.releases, package, &label, origin, options)?)?
+            }
+            Request::Rollback { release, options } => {
+                serde_json::to_vec(&release::rollback(&node.releases, release, options)?)?
+            }
+            Request::Releases => serde_json::to_vec(&release::list(&node.releases)?)?,
+            Request::Drain { timeout } => release::drain(&node.releases, timeout)?.join("\n").into(),
             Request::Checkpoint { file, timeout } => serde_json::to_vec(&node.checkpointer.take(&file, timeout)?)?,
             Request::State { target, is_raw, timeout } => {
                 let state = admin::state(runtime, find(node, &target), timeout)?;

@@ -32,6 +32,8 @@ pub trait Node {
     fn wake(&self, actor: Address);
     /// Tells an actor that it has stored work, on whichever node has its key. This activates it.
     fn nudge(&self, key: &Key);
+    /// The durable modules that the node has now.
+    fn modules(&self) -> Vec<String>;
     /// Whether the key is this node's to serve.
     fn owns(&self, key: &Key) -> bool;
     /// Whether more actors can be activated just now for their stored work.

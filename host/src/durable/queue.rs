@@ -10,11 +10,16 @@ use parking_lot::{Condvar, Mutex};
 use crate::actor::address::Address;
 use crate::actor::failure::Outcome;
 use crate::actor::key::Key;
+use crate::clock::{self, SECOND};
 use crate::store::{Changes, Epoch, Found, Read};
 
 /// One transaction takes at most this many jobs, and no further one once it has this many bytes.
 const BATCH_JOBS: usize = 1024;
 const BATCH_BYTES: usize = 4 << 20;
+
+/// The store counts as failing for this long after an error, which is longer than a sweep waits to try again. It does too
+/// once a step has taken this long.
+const TROUBLE_TIME: u64 = 3 * SECOND;
 
 /// What one activation of an actor shares with the writer.
 pub struct Handle {
@@ -81,6 +86,14 @@ pub struct Queue {
     changed: Condvar,
     /// How many transactions have written to the store.
     pub(super) syncs: Arc<AtomicU64>,
+    health: Mutex<Health>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Health {
+    /// When the writer began the step that it is in.
+    busy_since: Option<u64>,
+    failed_at: Option<u64>,
 }
 
 impl Queue {
@@ -104,6 +117,19 @@ impl Queue {
     /// Has the writer end, and let go of the store.
     pub fn close(&self) {
         self.change(|waiting| waiting.is_closed = true);
+    }
+
+    /// The writer begins a step, or with `None` has ended one.
+    pub(super) fn note_step(&self, busy_since: Option<u64>, has_failed: bool) {
+        let mut health = self.health.lock();
+        health.busy_since = busy_since;
+        health.failed_at = has_failed.then(clock::now).or(health.failed_at);
+    }
+
+    pub fn is_failing(&self) -> bool {
+        let (Health { busy_since, failed_at }, now) = (*self.health.lock(), clock::now());
+        failed_at.is_some_and(|time| busy_since.unwrap_or(now) < time + TROUBLE_TIME)
+            || busy_since.is_some_and(|since| now > since + TROUBLE_TIME)
     }
 
     pub fn syncs(&self) -> u64 {

@@ -89,8 +89,17 @@ impl Sweeps {
         Self { modules: modules.into_iter().map(sweep).collect(), purge_at: 0, rests_until: 0, is_shared }
     }
 
-    pub fn start_over(&mut self) {
-        self.modules.iter_mut().for_each(|sweep| sweep.repeat_at = 0);
+    /// `modules` are the node's durable modules.
+    pub fn start_over(&mut self, modules: Vec<String>) {
+        self.modules.retain(|sweep| modules.contains(&sweep.module));
+        for module in modules {
+            match self.modules.iter_mut().find(|sweep| sweep.module == module) {
+                Some(sweep) => sweep.repeat_at = 0,
+                None => {
+                    self.modules.push(Sweep { module, cursor: START, has_more: false, next_due: None, repeat_at: 0 })
+                }
+            }
+        }
     }
 
     pub fn next_time(&self) -> u64 {

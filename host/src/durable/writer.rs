@@ -22,6 +22,8 @@ pub struct Writer {
     postponed: Vec<Job>,
     /// The last error that was logged, until a commit succeeds.
     trouble: Option<String>,
+    /// Whether the current step has met an error.
+    has_failed: bool,
 }
 
 impl Writer {
@@ -36,6 +38,7 @@ impl Writer {
             grace_ends: 0,
             postponed: Vec::new(),
             trouble: None,
+            has_failed: false,
         }
     }
 
@@ -48,7 +51,9 @@ impl Writer {
             if batch.is_closed {
                 return;
             }
+            queue.note_step(Some(clock::now()), false);
             self.step(batch, node);
+            queue.note_step(None, std::mem::take(&mut self.has_failed));
         }
     }
 
@@ -63,7 +68,7 @@ impl Writer {
             self.grace_ends = clock::now() + self.grace;
         }
         if is_regrouped || wants_sweep {
-            self.sweeps.start_over();
+            self.sweeps.start_over(node.modules());
         }
         let jobs = std::mem::take(&mut self.postponed).into_iter().chain(jobs);
         let (commits, others): (Vec<_>, Vec<_>) = jobs.partition(|job| job.commit.is_some());
@@ -124,7 +129,7 @@ impl Writer {
             Err(error) => {
                 let failure = unknown(&format!("the store has failed: {}", self.report(&error, node)));
                 jobs.iter().for_each(|job| fail(job, failure.clone(), node));
-                self.sweeps.start_over();
+                self.sweeps.start_over(node.modules());
                 return Vec::new();
             }
         };
@@ -183,6 +188,7 @@ impl Writer {
     /// Logs an error unless it is the same as the last, and returns its text.
     fn report(&mut self, error: &anyhow::Error, node: &impl Node) -> String {
         let text = format!("{error:#}");
+        self.has_failed = true;
         if self.trouble.replace(text.clone()).as_ref() != Some(&text) {
             node.log(Level::Error, format_args!("the store has failed: {text}"));
         }

@@ -16,16 +16,14 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::errors::{Error, JSON};
-use super::exposed::Exposed;
-use super::{CLIENT_TIME, Request, Response, Service, response};
+use super::{CLIENT_TIME, Request, Response, Service, health, response};
 use crate::actor::address::Target;
 use crate::actor::envelope::{Payload, format};
 use crate::actor::failure::Failure;
 use crate::actor::idempotency::Keyed;
 use crate::actor::limits::Size;
 use crate::actor::methods::{self, JsonMessage};
-use crate::admin::Operator;
-use crate::manifest::Manifest;
+use crate::node::Node;
 
 const TOKEN: &str = "WASPNEST_HTTP_TOKEN";
 
@@ -37,10 +35,9 @@ const ALL_BODIES_BYTES: usize = 128 << 20;
 pub struct Calls {
     /// Hashes are compared, so the time that this takes tells nothing of the token.
     token_hash: [u8; 32],
-    exposed: Exposed,
     /// Each request in hand has a permit for each byte of its body, and one more.
     body_bytes: Semaphore,
-    operator: OnceLock<Operator>,
+    node: OnceLock<&'static Node>,
 }
 
 struct Route {
@@ -51,25 +48,20 @@ struct Route {
 
 impl Calls {
     /// Fails unless the environment has a token.
-    pub fn new(manifest: &Manifest) -> anyhow::Result<Self> {
+    pub fn new() -> anyhow::Result<Self> {
         let token = std::env::var(TOKEN).ok().filter(|token| !token.trim().is_empty());
         let token = token.with_context(|| format!("--http needs a token for its clients: set {TOKEN}"))?;
         ensure!(token.trim().bytes().all(|byte| byte.is_ascii_graphic()), "{TOKEN} must be ASCII, without spaces");
         Ok(Self {
             token_hash: Sha256::digest(token.trim()).into(),
-            exposed: Exposed::new(manifest),
             body_bytes: Semaphore::new(ALL_BODIES_BYTES),
-            operator: OnceLock::new(),
+            node: OnceLock::new(),
         })
     }
 
-    pub fn exposes_nothing(&self) -> bool {
-        self.exposed.is_empty()
-    }
-
     /// Call this before the server starts.
-    pub fn connect(&self, operator: Operator) {
-        self.operator.get_or_init(|| operator);
+    pub fn connect(&self, node: &'static Node) {
+        self.node.get_or_init(|| node);
     }
 
     /// Call this just before the process ends. It lets the answers that actors have just given reach their clients.
@@ -84,11 +76,15 @@ impl Calls {
     }
 
     async fn perform(&self, request: Request) -> Result<Response, Error> {
+        let node = self.node.get().expect("it is set before the server starts");
+        if let Some(response) = health::respond(node, &request) {
+            return Ok(response);
+        }
         self.check_token(request.headers())?;
         let Route { is_call, target: name, method } = Route::read(&request)?;
-        let operator = *self.operator.get().expect("it is set before the server starts");
+        let operator = node.operator();
         let (target, durable) = (Target::Name(&name), operator.0.delivery().router.key(&name)?);
-        if !self.exposed.allows(&name, durable.as_ref().map(|key| key.module()), &method) {
+        if !node.runtime.application().rules.exposes(&name, durable.as_ref().map(|key| key.module()), &method) {
             let cause = format!("the manifest exposes no method {method:.255} of {target}");
             return Err(Error::new(StatusCode::NOT_FOUND, "not-exposed", cause));
         }

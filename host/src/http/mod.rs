@@ -5,7 +5,7 @@
 
 mod calls;
 mod errors;
-mod exposed;
+mod health;
 
 use std::convert::Infallible;
 use std::io;
@@ -123,9 +123,12 @@ impl Service for Metrics {
 
     /// This blocks the server's thread, so answers are made one at a time.
     async fn respond(&self, request: Request) -> Response {
+        if let Some(response) = health::respond(self.0, &request) {
+            return response;
+        }
         let (status, text) = match (request.method(), request.uri().path()) {
             (&Method::GET, "/" | "/metrics") => (StatusCode::OK, self.0.metrics.text()),
-            _ => (StatusCode::NOT_FOUND, "there is only GET /metrics\n".into()),
+            _ => (StatusCode::NOT_FOUND, "there are only GET /metrics, /healthz and /readyz\n".into()),
         };
         response(status, "text/plain; version=0.0.4; charset=utf-8", text)
     }

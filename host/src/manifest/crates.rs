@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Durability, Manifest, ModuleEntry};
+use super::Manifest;
 
 const TARGET: &str = "wasm32-unknown-unknown";
 
@@ -30,16 +30,7 @@ const SHARED_STACK: usize = 2 << 10;
 impl Manifest {
     /// Builds each module that is a crate, and sets its `file`.
     pub fn build_crates(&mut self) -> Result<()> {
-        self.build_some(|_| true)
-    }
-
-    /// For a restore, which takes all other modules from its checkpoint.
-    pub fn build_durable_crates(&mut self) -> Result<()> {
-        self.build_some(|entry| entry.durable != Durability::No)
-    }
-
-    fn build_some(&mut self, is_wanted: impl Fn(&ModuleEntry) -> bool) -> Result<()> {
-        for (name, entry) in self.module.iter_mut().filter(|(_, entry)| is_wanted(entry)) {
+        for (name, entry) in &mut self.module {
             if let Some(folder) = &entry.source {
                 entry.file =
                     Some(build(folder, entry.stack().0).with_context(|| format!("cannot build the module {name}"))?);

@@ -1,15 +1,20 @@
 //! `waspnest.toml`: the modules of a node, and the actors that it starts. `docs/manifest.md` has
 //! every key.
 
+mod check;
 mod crates;
+mod data;
+mod fault;
+mod package;
 mod read;
 mod switches;
 mod variables;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::actor::grants::Granted;
@@ -22,7 +27,9 @@ use crate::log::{Format, Level};
 use crate::scheduler::Weights;
 use crate::system;
 
-pub use read::{is_module_file, module_name};
+pub use data::DataFolder;
+pub use package::{MAX_PACKAGE_BYTES, Package};
+pub use read::{Purpose, is_module_file, module_name};
 pub use switches::{Durability, Exposure};
 
 pub const MAX_WORKERS: usize = 1024;
@@ -30,7 +37,7 @@ pub const MAX_WORKERS: usize = 1024;
 /// The default of `node.memory`, if the system allows that much.
 const MEMORY: usize = 16 << 30;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Manifest {
     pub node: Settings,
@@ -42,6 +49,12 @@ pub struct Manifest {
     /// The folder that the manifest's paths are relative to.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// The manifest as it was written.
+    #[serde(skip)]
+    pub text: String,
+    /// The files that came in a package with it. Its `read` grants then start from their folder.
+    #[serde(skip)]
+    pub data: Option<Arc<DataFolder>>,
     /// The part of the manifest that a checkpoint keeps, as TOML with its variables expanded. It leaves out the
     /// modules, the actors that are not singletons, and the URLs of the cluster and the store, which can hold secrets.
     #[serde(skip)]
@@ -72,6 +85,7 @@ pub struct Settings {
     pub checkpoint: Option<PathBuf>,
     pub checkpoint_every: Option<Time>,
     pub store: String,
+    pub releases: Option<PathBuf>,
     pub active: Count,
 }
 
@@ -96,19 +110,26 @@ impl Default for Settings {
             checkpoint: None,
             checkpoint_every: None,
             store: String::new(),
+            releases: None,
             active: Count(10_000),
         }
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModuleEntry {
     /// The folder of a Rust crate. Building it sets `file`.
     #[serde(rename = "crate")]
     pub source: Option<PathBuf>,
     pub file: Option<PathBuf>,
+    /// The module's bytes, if they came in a package or have been read already.
+    #[serde(skip)]
+    pub code: Option<Arc<[u8]>>,
     stack: Option<Size>,
+    /// Whether a deploy may end the actors that cannot carry their state over to new code.
+    #[serde(deserialize_with = "switches::read_switch")]
+    pub restart_on_deploy: bool,
     pub durable: Durability,
     pub expose: Exposure,
     pub limits: Overrides,
@@ -121,7 +142,7 @@ impl ModuleEntry {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ActorEntry {
     pub name: Option<String>,
@@ -143,8 +164,21 @@ impl ActorEntry {
 }
 
 /// The arguments of `init`, each as JSON.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize)]
 pub struct Arguments(pub Vec<Box<RawValue>>);
+
+impl Arguments {
+    /// The body that `init` gets.
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("each is JSON already")
+    }
+}
+
+impl PartialEq for Arguments {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_json() == other.to_json()
+    }
+}
 
 impl<'de> Deserialize<'de> for Arguments {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {

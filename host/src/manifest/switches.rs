@@ -1,6 +1,6 @@
-//! The keys `durable` and `expose`, which take `true`, `false` or something more.
+//! The keys that take `true` or `false`. `durable` and `expose` take something more.
 
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 use crate::actor::failure::Outcome;
@@ -57,6 +57,20 @@ impl<'de> Deserialize<'de> for Durability {
             Some(is_on) => Ok(if is_on { Self::Yes } else { Self::No }),
             None if value == "where-possible" => Ok(Self::WherePossible),
             None => Err(de::Error::custom(format!("expected true, false or \"where-possible\", found `{value}`"))),
+        }
+    }
+}
+
+pub(super) fn read_switch<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+    let value = Value::deserialize(from)?;
+    switch(&value).ok_or_else(|| de::Error::custom(format!("expected true or false, found `{value}`")))
+}
+
+impl Serialize for Exposure {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Methods(methods) => methods.serialize(to),
+            other => to.serialize_bool(*other == Self::All),
         }
     }
 }

@@ -2,6 +2,10 @@
 
 use std::env::VarError;
 
+pub fn has_any(text: &str) -> bool {
+    text.replace("$${", "").contains("${")
+}
+
 /// `$${` stands for `${`. As in a shell, the default also replaces an empty value.
 pub fn expand(mut text: &str, get: impl Fn(&str) -> Result<String, VarError>) -> Result<String, String> {
     let mut expanded = String::new();

@@ -66,12 +66,22 @@ pub struct Account {
     buffers: Arc<Budget>,
     resolver: Resolver,
     /// How long a socket that is closing or on offer may make no progress.
-    linger: u64,
+    linger: AtomicU64,
 }
 
 impl Account {
     pub fn new(sockets: Arc<Budget>, buffers: Arc<Budget>, linger: u64) -> Arc<Self> {
-        Arc::new(Self { sockets, buffers, resolver: Resolver::default(), linger })
+        Arc::new(Self { sockets, buffers, resolver: Resolver::default(), linger: linger.into() })
+    }
+
+    pub fn set_limits(&self, sockets: usize, buffers: usize, linger: u64) {
+        self.sockets.set_limit(sockets);
+        self.buffers.set_limit(buffers);
+        self.linger.store(linger, Relaxed);
+    }
+
+    fn linger(&self) -> u64 {
+        self.linger.load(Relaxed)
     }
 }
 

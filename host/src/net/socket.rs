@@ -253,7 +253,7 @@ impl Socket {
             return Err(Status::DENIED.because("only its owner can pass a socket on"));
         }
         (self.owner, self.reader) = (if keeps { actor } else { Address::NOBODY }, Address::NOBODY);
-        let deadline = clock::now().saturating_add(self.account.linger);
+        let deadline = clock::now().saturating_add(self.account.linger());
         self.offer = Some(Offer { secret, deadline, _giver: (!keeps).then(|| giver.clone()) });
         Ok(())
     }
@@ -371,7 +371,7 @@ impl Socket {
             Io::Stream(stream) => stream.check_idle(now),
             Io::Closing(stream, lacked, deadline) if *deadline <= now => match stream.linger() {
                 0 => self.io = Io::Closed,
-                lacks if lacks < *lacked => (*lacked, *deadline) = (lacks, now.saturating_add(self.account.linger)),
+                lacks if lacks < *lacked => (*lacked, *deadline) = (lacks, now.saturating_add(self.account.linger())),
                 _ => {
                     stream.cut_off();
                     self.io = Io::Closed;
@@ -402,7 +402,7 @@ impl Socket {
             Io::Opening(_) => self.account.resolver.forget(self.id),
             Io::Stream(mut stream) => {
                 if let lacks @ 1.. = stream.linger() {
-                    self.io = Io::Closing(stream, lacks, clock::now().saturating_add(self.account.linger));
+                    self.io = Io::Closing(stream, lacks, clock::now().saturating_add(self.account.linger()));
                 }
             }
             _ => {}

@@ -56,6 +56,11 @@ impl Metadata {
         self.role.module.is_durable
     }
 
+    /// Whether the manifest, an operator or a key has started the actor, and not another actor.
+    pub fn is_founder(&self) -> bool {
+        self.parent == self.parent.origin_of()
+    }
+
     pub fn supervised_as(&self) -> Option<Child> {
         self.links.as_ref()?.supervised_as.clone()
     }

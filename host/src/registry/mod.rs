@@ -165,7 +165,12 @@ impl<T> Registry<T> {
     }
 
     pub fn set_supervised_as(&self, address: Address, child: Child) {
-        self.change(address, |actor| actor.links_mut().supervised_as = Some(child));
+        self.change(address, |actor| {
+            if let Some(subtree) = actor.subtree.as_ref().filter(|subtree| subtree.head == address) {
+                *subtree.child.lock() = child.clone();
+            }
+            actor.links_mut().supervised_as = Some(child);
+        });
     }
 
     pub fn set_has_remote_parent(&self, address: Address) {

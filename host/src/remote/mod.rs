@@ -22,15 +22,13 @@ use crate::runtime::Runtime;
 /// a thread of its own.
 pub struct Remote {
     runtime: &'static Runtime,
-    /// The id of the store, if the node has durable modules.
-    store_id: Option<String>,
     pub spawns: SpawnQueue,
     pub published: Backlog,
 }
 
 impl Remote {
-    pub fn new(runtime: &'static Runtime, store_id: Option<String>) -> &'static Self {
-        Box::leak(Box::new(Self { runtime, store_id, spawns: SpawnQueue::default(), published: Backlog::default() }))
+    pub fn new(runtime: &'static Runtime) -> &'static Self {
+        Box::leak(Box::new(Self { runtime, spawns: SpawnQueue::default(), published: Backlog::default() }))
     }
 
     fn deny(&self, name: &str, cause: &Failure) {
@@ -77,7 +75,7 @@ impl Handler for Remote {
     }
 
     fn singletons(&self) -> Vec<String> {
-        self.runtime.application().singleton_names().map(String::from).collect()
+        self.runtime.application().singletons().map(|(name, _)| name.into()).collect()
     }
 
     fn settle(&self, name: &str, outcome: Outcome) {
@@ -97,11 +95,11 @@ impl Handler for Remote {
     }
 
     fn durable(&self) -> (Vec<String>, Option<String>) {
-        (self.runtime.keys.modules(), self.store_id.clone())
+        (self.runtime.keys.modules(), self.runtime.keys.store_id())
     }
 
     fn regroup(&self) {
-        if self.store_id.is_some() {
+        if self.runtime.keys.store_id().is_some() {
             self.runtime.keys.queue.regroup();
             self.runtime.local().timers.add(0, Due::Rebalance);
         }

@@ -59,9 +59,7 @@ fn start(runtime: &'static Runtime, Queued { peer, spawn, args, .. }: &Queued) -
             (role, Some(descent))
         }
         // An operator's actor founds a family.
-        None => {
-            (Role::founder(module.clone(), module.limits.clone(), module.granted.clone(), application.budgets()), None)
-        }
+        None => (Role::founder(module, None, application.budgets()), None),
     };
     let (name, args, parent) = (spawn.name.as_deref(), Payload { format: spawn.format, body: args }, spawn.from.caller);
     let _no_pause = runtime.pause.hold_off();

@@ -1,7 +1,7 @@
 //! The host's side of one actor. Only the holder of the actor's run token touches it, so it has no locks.
 
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::Runtime;
 use super::durable::{Activation, Effect};
@@ -108,7 +108,14 @@ impl Context {
 
     #[inline]
     pub(super) fn meters(&self) -> &'static Meters {
-        &self.runtime.registry().slot(self.address()).meters
+        static UNSEEN: LazyLock<Meters> = LazyLock::new(Meters::default);
+        if self.is_actor() { &self.runtime.registry().slot(self.address()).meters } else { &UNSEEN }
+    }
+
+    /// This is false for code that [`try_out`](super::try_out) runs.
+    #[inline]
+    pub(super) fn is_actor(&self) -> bool {
+        self.address() != Address::NOBODY
     }
 
     /// Lets other threads see the actor's phase.
@@ -139,7 +146,7 @@ impl Context {
     /// Logs a line, within the rates of the actor and of its family.
     pub(super) fn log_line(&mut self, level: Level, speaker: fn(Label) -> Speaker, text: impl Display) {
         let (log, role) = (self.runtime.log(), &self.owner.role);
-        if !log.shows(level) {
+        if !log.shows(level) || !self.is_actor() {
             return;
         }
         let now = clock::now();

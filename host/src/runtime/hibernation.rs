@@ -167,7 +167,7 @@ pub(super) fn note_callback(mut token: RunToken) -> RunToken {
 }
 
 #[cold]
-fn hibernate(token: RunToken) -> RunToken {
+pub(super) fn hibernate(token: RunToken) -> RunToken {
     let RunToken::Awake(mut instance) = token else { return token };
     let context = instance.host();
     context.runtime.awake.remove(context.address(), context.meters());

@@ -13,39 +13,46 @@ mod native;
 mod pause;
 mod preemption;
 mod reaper;
+mod renewal;
 mod restarts;
 mod simulation;
 mod spawn;
 mod stop;
+mod switch;
 mod token;
 mod tracing;
+mod trial;
 mod turn;
 mod upgrade;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 
 use self::context::Context;
-pub use self::durable::{Keys, deactivate};
+pub use self::durable::{Keys, deactivate, rebalance};
 use self::files::FileReads;
 pub use self::hibernation::AwakeList;
 pub use self::image::{References, export, import, references};
 pub use self::native::{Handler, add_native};
 pub use self::pause::{Pause, Paused, Urgency};
+pub use self::renewal::renew;
 pub use self::restarts::{resume_restarts, review_restart};
 pub use self::simulation::Simulation;
 pub use self::spawn::{ACTOR_BYTES, NewActor, spawn};
 use self::stop::Stop;
+pub use self::switch::{Mode as SwitchMode, Switch};
 pub use self::token::RunToken;
 pub use self::tracing::{Sighting, Trace, Tracers};
-pub use self::upgrade::{UpgradeOrder, UpgradeOrders};
+pub use self::trial::try_out;
+pub use self::upgrade::{Goal, UpgradeOrder, UpgradeOrders};
 use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Outcome, Reason};
-use crate::application::{Application, Branches, Catalog, ModuleSpec};
+use crate::application::{Application, Branches, Catalog, Generation, ModuleSpec};
 use crate::clock;
 use crate::delivery::{Delivery, Due, Local};
 use crate::log::Log;
@@ -64,6 +71,8 @@ pub struct Runtime {
     pub settings: Settings,
     pub catalog: Catalog,
     application: RwLock<Arc<Application>>,
+    /// That of `application`, which each start reads.
+    generation: AtomicU64,
     /// The supervisors that have a table in the manifest.
     pub supervisors: Mutex<BTreeMap<String, Arc<Supervisor>>>,
     pub branches: Branches,
@@ -71,6 +80,9 @@ pub struct Runtime {
     pub keys: Keys,
     pub pause: CachePadded<Pause>,
     pub upgrades: UpgradeOrders,
+    pub switch: Switch,
+    /// The states that actors which have yet to start take over from another node, in place of `init`.
+    pub handed_over: Mutex<BTreeMap<Address, Vec<u8>>>,
     pub tracers: Tracers,
     pub stop: Stop,
     pub simulation: Option<Simulation>,
@@ -112,11 +124,14 @@ impl Runtime {
             services,
             settings,
             catalog,
+            generation: application.generation.0.into(),
             application: RwLock::new(Arc::new(application)),
             supervisors: Mutex::default(),
             branches: Branches::default(),
             pause: CachePadded::default(),
             upgrades: UpgradeOrders::default(),
+            switch: Switch::default(),
+            handed_over: Mutex::default(),
             tracers: Tracers::default(),
             stop: Stop::default(),
             simulation,
@@ -154,13 +169,18 @@ impl Runtime {
         self.application.read().module(name)
     }
 
-    /// Makes this the version that later spawns of its name get.
-    pub fn set_module(&self, module: Arc<ModuleSpec>) {
-        if module.is_durable {
-            self.keys.set_module(self, &module);
-        }
-        let mut application = self.application.write();
-        *application = Arc::new(application.with_module(module));
+    #[inline]
+    fn generation(&self) -> Generation {
+        Generation(self.generation.load(SeqCst))
+    }
+
+    /// Makes this the application that every later start gets its role from. Living actors keep theirs until [`renew`].
+    pub fn set_application(&self, application: Arc<Application>) {
+        let mut current = self.application.write();
+        self.generation.store(application.generation.0, SeqCst);
+        let _freed_outside_the_lock = std::mem::replace(&mut *current, application.clone());
+        drop(current);
+        self.keys.set_modules(self, &application);
     }
 
     /// The envelopes that have been handed to guests.
@@ -176,7 +196,7 @@ impl Runtime {
             Due::Alarm(to) => post(to, Kind::Alarm, clock::now()),
             Due::Durable(to) => post(to, Kind::Stored, 0),
             Due::Eviction => durable::review(self),
-            Due::Rebalance => durable::rebalance(self),
+            Due::Rebalance => _ = rebalance(self),
             Due::Socket(socket) => self.services.net.expire(socket, &self.services),
             Due::Deadline(address, Deadline::Stop) => {
                 self.local().kill(address, Reason::CutOff.because("cut off at its `stop_timeout`"));

@@ -45,6 +45,9 @@ pub(super) fn tick(context: &mut Context) -> Result<(), Exit> {
         let limit = Failure::limit("time", role.limits.time);
         return Err(Reason::Limit.because(format!("one callback ran for too long: {limit}")));
     }
+    if !context.is_actor() {
+        return Ok(());
+    }
     if context.pace == Pace::Ticked(began) {
         context.pace = Pace::Long(began);
         role.family.begin_long_callback();
@@ -57,7 +60,8 @@ pub(super) fn tick(context: &mut Context) -> Result<(), Exit> {
 }
 
 fn check_for_kill(context: &Context) -> Result<(), Exit> {
-    context.runtime.registry().slot(context.address()).mailbox.pending_kill().map_or(Ok(()), |exit| Err(*exit))
+    let slot = context.is_actor().then(|| context.runtime.registry().slot(context.address()));
+    slot.and_then(|slot| slot.mailbox.pending_kill()).map_or(Ok(()), |exit| Err(*exit))
 }
 
 #[inline]

@@ -4,6 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::Context;
+use super::switch::member;
 use super::{Runtime, restarts};
 use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind, Ticket};
@@ -24,7 +25,8 @@ pub(super) fn reap(context: Context, exit: &Exit) {
     }
     log_death(&context, exit);
     let successor = restarts::report_end(runtime, address, ending.restart_reason, exit);
-    let mut freed = free(context, exit, successor.filter(|_| ending.passes_mail_on));
+    let is_ordered = || runtime.registry().supervised_as(address).is_some_and(|child| child.order().is_some());
+    let mut freed = free(context, exit, successor.filter(|_| ending.passes_mail_on || is_ordered()));
     if let Some(starter) = ending.starter.filter(|_| !ending.completes_start) {
         let refusal = freed.metadata.links.as_mut().and_then(|links| links.refusal.take());
         runtime.delivery().fail(starter, address, &refusal.unwrap_or_else(|| ending.start_failure(exit)));
@@ -71,6 +73,7 @@ fn free(mut context: Context, exit: &Exit, heir: Option<Address>) -> Freed {
     callers.extend(queued.iter().filter(|envelope| envelope.kind == Kind::Request).map(Envelope::ticket));
     callers.extend(in_line.into_iter().map(|(waiting, _)| waiting.ticket()));
     callers.extend(runtime.upgrades.remove(address).map(|order| order.ticket));
+    member::note_end(runtime, address);
     runtime.delivery().commands().report_end(metadata.parent, address);
     registry.free(&metadata);
     let lost_messages =

@@ -22,7 +22,12 @@ pub(super) fn report_end(runtime: &'static Runtime, address: Address, reason: Re
     let Child { supervisor, key } = runtime.registry().supervised_as(address)?;
     let describe = || (runtime.registry().read(address, Metadata::label).unwrap_or_default(), exit.to_string());
     drive(runtime, &supervisor, |machine, moment| machine.ended(key, address, reason, moment, describe));
-    supervisor.lock().latest(key).filter(|&latest| latest != address)
+    let latest = supervisor.lock().latest(key);
+    // A deploy may have moved the actor to another supervisor meanwhile.
+    if runtime.registry().supervised_as(address).is_some_and(|now| !Arc::ptr_eq(&now.supervisor, &supervisor)) {
+        return report_end(runtime, address, reason, exit);
+    }
+    latest.filter(|&latest| latest != address)
 }
 
 /// All that were linked to the dead actor `head` have ended too.

@@ -14,6 +14,7 @@ use crate::registry::Metadata;
 pub struct Stop {
     /// Set by the first request. It has the fault, if that is why the node stops.
     request: OnceLock<Option<String>>,
+    is_draining: AtomicBool,
     is_stopping_actors: AtomicBool,
     tally: Mutex<Tally>,
 }
@@ -35,6 +36,15 @@ impl Stop {
 
     pub fn is_requested(&self) -> bool {
         self.request.get().is_some()
+    }
+
+    /// From now on, the node is not ready, and starts no singleton by itself.
+    pub fn begin_draining(&self) {
+        self.is_draining.store(true, Relaxed);
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
     }
 
     pub fn has_failed(&self) -> bool {

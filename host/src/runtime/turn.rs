@@ -8,14 +8,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use super::context::Context;
+use super::switch::member::{self, Verdict, Wanted};
 use super::token::{DeadActor, NoInstance, RunToken};
-use super::{Runtime, durable, hibernation, reaper, restarts, upgrade};
+use super::{Goal, Runtime, durable, hibernation, reaper, renewal, restarts, upgrade};
 use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind, Ticket};
 use crate::actor::failure::Exit;
 use crate::actor::mailbox::Work;
-use crate::lifecycle::Next;
-use crate::registry::Slot;
+use crate::lifecycle::{Next, SavedState};
+use crate::registry::{Slot, State};
 use crate::sandbox::Instance;
 use crate::sandbox::host::Host;
 use crate::scheduler::{Job, WorkerContext};
@@ -77,22 +78,30 @@ impl Job for RunToken {
                 let holds_mail = context.lifecycle.holds_mail();
                 turn.slot.mailbox.park(token, holds_mail).0
             }
-            Err(dead) => {
-                end_turn_with_death(dead, worker);
-                None
-            }
+            Err(dead) => end_turn_with_death(turn, dead, worker),
         }
     }
 }
 
+/// Returns the token if the actor goes on after all, with the code that it had before a switch.
 #[cold]
 #[inline(never)]
-fn end_turn_with_death(dead: DeadActor, worker: &mut WorkerContext<RunToken>) {
+fn end_turn_with_death(turn: Turn<'_>, dead: DeadActor, worker: &mut WorkerContext<RunToken>) -> Option<RunToken> {
     let (mut context, exit) = *dead;
     context.end_callback();
     context.book_time();
-    mem::swap(&mut context.worker, worker);
-    reaper::reap(context, &exit);
+    let Some(old) = member::fall_back(&mut context, &exit) else {
+        mem::swap(&mut context.worker, worker);
+        reaper::reap(context, &exit);
+        return None;
+    };
+    match turn.call(RunToken::Awake(old), Instance::resume) {
+        Ok(mut token) => {
+            mem::swap(&mut token.context().worker, worker);
+            Some(token)
+        }
+        Err(dead) => end_turn_with_death(turn, dead, worker),
+    }
 }
 
 /// [`Turn::receive`], for a durable actor.
@@ -189,20 +198,12 @@ impl Turn<'_> {
         let context = token.context();
         match work {
             Work::Kill(exit) => Err(token.end(*exit)),
-            Work::Upgrade => {
-                let before = context.lifecycle.phase();
-                let must_save =
-                    context.lifecycle.review_upgrade(self.runtime.upgrades.get(context.address()).is_some());
-                if context.lifecycle.phase() != before {
-                    context.show_phase();
-                }
-                if must_save { self.call(token, Instance::save) } else { Ok(token) }
-            }
+            Work::Upgrade => self.review_orders(token),
             Work::Signal(number) if context.lifecycle.takes_signals() => self.call(token, |guest| guest.signal(number)),
             Work::Signal(_) | Work::Nudge => Ok(token),
             Work::Envelope(args @ Envelope { kind: Kind::Init, .. }) => {
                 if context.lifecycle.start() {
-                    self.call(token, |guest| guest.init(&args))
+                    self.start(token, &args)
                 } else {
                     Ok(token)
                 }
@@ -220,6 +221,42 @@ impl Turn<'_> {
                 }
             }
         }
+    }
+
+    fn start(self, mut token: RunToken, args: &Envelope) -> Step {
+        let context = token.context();
+        if let Err(exit) = renewal::before_start(context) {
+            return Err(token.end(exit));
+        }
+        let is_founder = args.source == Address::NOBODY;
+        match is_founder.then(|| self.runtime.handed_over.lock().remove(&context.address())).flatten() {
+            Some(state) => self.call(token, |guest| guest.take_state(&state).and_then(|()| guest.resume())),
+            None => self.call(token, |guest| guest.init(args)),
+        }
+    }
+
+    /// Takes a new role if there is one, and begins or ends an upgrade.
+    fn review_orders(self, mut token: RunToken) -> Step {
+        let is_hibernated = matches!(token, RunToken::Asleep(_));
+        let context = token.context();
+        renewal::while_running(context);
+        let wanted = match self.runtime.upgrades.get(context.address()).map(|order| order.goal) {
+            Some(Goal::Hold) => Wanted::HoldMail,
+            Some(_) => Wanted::Save,
+            None => member::review(context, is_hibernated),
+        };
+        let before = context.lifecycle.phase();
+        let can_save = context.lifecycle.review_upgrade(wanted != Wanted::Nothing);
+        if context.lifecycle.phase() != before {
+            context.show_phase();
+        }
+        if can_save && wanted == Wanted::Save {
+            return self.call(token, Instance::save);
+        }
+        if is_hibernated && context.lifecycle.is_steady() {
+            context.meters().show(State::Hibernated);
+        }
+        Ok(token)
     }
 
     /// Does the host's part for an envelope, and makes it what the guest should see. Returns false if the guest should not
@@ -262,30 +299,58 @@ impl Turn<'_> {
     #[inline(never)]
     fn advance(self, mut token: RunToken) -> Step {
         let context = token.context();
-        match context.lifecycle.after_callback() {
-            Next::Continue => {}
+        let was_hibernated = match context.lifecycle.after_callback() {
+            Next::Continue => false,
             Next::ReportStart(starter) => report_start(context, starter),
             Next::End(exit) => return Err(token.end(exit)),
-            Next::TryUpgrade(state) => {
-                if let Some(new) = upgrade::try_new_code(context, state) {
+            Next::TryUpgrade(state) => match use_state(context, state) {
+                Verdict::Upgraded(new) => {
                     drop(token);
                     return self.call(RunToken::Awake(new), Instance::resume);
                 }
-            }
-        }
-        Ok(hibernation::note_callback(token))
+                Verdict::Unchanged { was_hibernated } => was_hibernated,
+            },
+        };
+        let token = hibernation::note_callback(token);
+        let is_unneeded = was_hibernated && self.slot.mailbox.inspect().is_some_and(|(mail, _)| mail == 0);
+        Ok(if is_unneeded { hibernation::hibernate(token) } else { token })
     }
 }
 
-fn report_start(context: &mut Context, starter: Option<Ticket>) {
+/// Gives a saved state to the order or the switch that has asked for it.
+#[cold]
+fn use_state(context: &mut Context, state: SavedState) -> Verdict {
+    context.show_phase();
+    let verdict = match context.runtime.upgrades.get(context.address()) {
+        Some(order) => upgrade::try_new_code(context, order, state)
+            .map_or(Verdict::Unchanged { was_hibernated: false }, Verdict::Upgraded),
+        None => member::try_new_code(context, state),
+    };
+    if let Verdict::Unchanged { .. } = verdict {
+        look_for_orders(context);
+    }
+    verdict
+}
+
+/// Has the actor look, ahead of its mail, at an upgrade that it has had to put off.
+fn look_for_orders(context: &Context) {
+    let (runtime, address) = (context.runtime, context.address());
+    if runtime.upgrades.get(address).is_some() || member::is_member(runtime, address) {
+        upgrade::notify(runtime, address);
+    }
+}
+
+/// Returns whether a switch has woken the actor only for its upgrade.
+fn report_start(context: &mut Context, starter: Option<Ticket>) -> bool {
     let (runtime, address) = (context.runtime, context.address());
     context.show_phase();
     restarts::report_start(runtime, address);
-    // An upgrade that was ordered during the start has been put off until now.
-    if runtime.upgrades.get(address).is_some() {
-        upgrade::notify(runtime, address);
-    }
+    // An upgrade may have brought a role from before the latest release.
+    renewal::while_running(context);
+    let was_hibernated = member::note_start(context);
+    look_for_orders(context);
     if let Some(Ticket { caller, call }) = starter {
         context.follow(runtime.delivery().answer(caller, Envelope::done(address, call)));
     }
+    was_hibernated
 }

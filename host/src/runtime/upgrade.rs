@@ -10,23 +10,32 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::Runtime;
 use super::context::Context;
+use super::{Runtime, renewal, trial};
 use crate::actor::address::{Address, Target};
-use crate::actor::budget::Charge;
 use crate::actor::envelope::{Payload, Ticket, format};
-use crate::actor::failure::{Exit, Failure, Outcome, Status};
+use crate::actor::failure::{Failure, Outcome, Status};
 use crate::application::Role;
-use crate::lifecycle::{Lifecycle, SavedState};
-use crate::outbox::Outbox;
+use crate::lifecycle::SavedState;
 use crate::registry::State;
 use crate::sandbox::Instance;
-use crate::sandbox::host::Host;
+
+/// What the actor's saved state is for.
+#[derive(Clone)]
+pub enum Goal {
+    /// The actor's own role, with the new code.
+    Upgrade(Arc<Role>),
+    /// The answer has the state, and the actor goes on.
+    Show,
+    /// The answer has the state, and the actor holds its mail until the order is withdrawn.
+    HandOver,
+    /// The state has been handed over.
+    Hold,
+}
 
 #[derive(Clone)]
 pub struct UpgradeOrder {
-    /// The actor's own role, with the new code. With none, the old code goes on, and the answer has its saved state.
-    pub role: Option<Arc<Role>>,
+    pub goal: Goal,
     /// Who is told how the upgrade has ended.
     pub ticket: Ticket,
 }
@@ -98,66 +107,60 @@ pub(super) fn notify(runtime: &Runtime, address: Address) -> bool {
 /// The old code has saved its state, or refused to. Returns the new code's instance if that has taken the state. The actor's
 /// context is then in the new instance, and `context` is only the trial's.
 #[cold]
-pub(super) fn try_new_code(context: &mut Context, state: SavedState) -> Option<Box<Instance<Context>>> {
-    let (runtime, address, meters) = (context.runtime, context.address(), context.meters());
-    context.show_phase();
-    let UpgradeOrder { role, ticket } = runtime.upgrades.get(address)?;
+pub(super) fn try_new_code(
+    context: &mut Context,
+    order: UpgradeOrder,
+    state: SavedState,
+) -> Option<Box<Instance<Context>>> {
+    let (runtime, address, UpgradeOrder { goal, ticket }) = (context.runtime, context.address(), order);
     let fail = |failure: &Failure| runtime.delivery().fail(ticket, address, failure);
-    let Some(role) = role else {
-        let state = runtime.upgrades.take(address, ticket).then_some(state)?.inspect_err(fail).ok()?;
-        context.follow(runtime.delivery().reply(ticket, address, Payload { format: format::RAW, body: &state }));
-        return None;
+    let is_wanted = match goal {
+        Goal::Upgrade(role) => {
+            let trial = state.and_then(|state| take_state(context, &role, &state));
+            let new = runtime.upgrades.take(address, ticket).then_some(trial)?.inspect_err(fail).ok()?;
+            return Some(change_code(context, role, Some(ticket), new));
+        }
+        Goal::Hold => false,
+        Goal::HandOver if state.is_ok() => runtime.upgrades.change(|orders| {
+            orders
+                .get_mut(&address)
+                .filter(|order| order.ticket == ticket)
+                .map(|order| order.goal = Goal::Hold)
+                .is_some()
+        }),
+        Goal::Show | Goal::HandOver => runtime.upgrades.take(address, ticket),
     };
-    meters.show(State::Upgrading);
-    let trial = state.and_then(|state| take_state(context, &role, &state));
-    // The trial has written to the actor's meters.
-    meters.memory.set(context.footprint.memory as u64);
-    context.show_phase();
-    let mut new = runtime.upgrades.take(address, ticket).then_some(trial)?.inspect_err(fail).ok()?;
-    leave_old_code(context, role, ticket, new.host());
-    mem::swap(context, new.host());
-    new.begin_turn();
-    Some(new)
+    let state = is_wanted.then_some(state)?.inspect_err(fail).ok()?;
+    context.follow(runtime.delivery().reply(ticket, address, Payload { format: format::RAW, body: &state }));
+    None
 }
 
 /// Has the old code check that the state reads back as it was, and then has the new code take it.
-fn take_state(context: &mut Context, new_role: &Arc<Role>, state: &[u8]) -> Outcome<Box<Instance<Context>>> {
+pub(super) fn take_state(context: &mut Context, new_role: &Arc<Role>, state: &[u8]) -> Outcome<Box<Instance<Context>>> {
     let old_role = context.owner.role.clone();
     if old_role.code().has_verify() {
-        run_trial(context, &old_role, "the check of the saved state", |old| old.verify_state(state))?;
+        context.meters().show(State::Upgrading);
+        trial::in_turn(context, &old_role, "the check of the saved state", |old| old.verify_state(state))?;
     }
-    run_trial(context, new_role, "the new code", |new| new.take_state(state))
+    context.meters().show(State::Upgrading);
+    trial::in_turn(context, new_role, "the new code", |new| new.take_state(state))
 }
 
-/// Runs `work` in a new instance of `role`'s code, which can have no effect on anything else.
-fn run_trial(
+/// Moves the actor into `new`, which has taken its state on trial. `starter` is told once its `resume` is complete.
+pub(super) fn change_code(
     context: &mut Context,
-    role: &Arc<Role>,
-    subject: &str,
-    work: impl FnOnce(&mut Instance<Context>) -> Result<(), Exit>,
-) -> Outcome<Box<Instance<Context>>> {
-    let charge = Charge::new(&role.family.memory, role.code().instance_bytes())?;
-    let mut on_trial = Context::new(context.runtime, context.address(), role.clone(), charge, Lifecycle::unborn(None));
-    on_trial.outbox = Outbox::closed();
-    // The trial can be preempted from the moment that its instance is being made, and needs the worker for that.
-    mem::swap(&mut on_trial.worker, &mut context.worker);
-    let mut trial = Instance::new(role.code(), on_trial).and_then(|mut instance| {
-        let outcome = work(&mut instance);
-        instance.host().end_callback();
-        match outcome {
-            Ok(()) => Ok(instance),
-            Err(exit) => Err(Box::new((instance.into_host(), exit))),
-        }
-    });
-    mem::swap(
-        &mut trial.as_mut().map_or_else(|dead| &mut dead.0, |instance| instance.host()).worker,
-        &mut context.worker,
-    );
-    trial.map_err(|dead| Status::FAILED.because(format!("{subject} {}", dead.1)))
+    role: Arc<Role>,
+    starter: Option<Ticket>,
+    mut new: Box<Instance<Context>>,
+) -> Box<Instance<Context>> {
+    leave_old_code(context, role, starter, new.host());
+    mem::swap(context, new.host());
+    new.begin_turn();
+    new
 }
 
 /// Makes `context` fit for the instance that `trial` was made for.
-fn leave_old_code(context: &mut Context, role: Arc<Role>, ticket: Ticket, trial: &mut Context) {
+fn leave_old_code(context: &mut Context, role: Arc<Role>, starter: Option<Ticket>, trial: &mut Context) {
     let (runtime, address, meters) = (context.runtime, context.address(), context.meters());
     let dropped = Status::REPLY_DROPPED.because("the callee was upgraded before it answered");
     for caller in context.resources.cancel(&mut context.owner) {
@@ -170,11 +173,7 @@ fn leave_old_code(context: &mut Context, role: Arc<Role>, ticket: Ticket, trial:
     if mem::take(&mut context.is_listed) {
         runtime.awake.remove(address, meters);
     }
-    if let Some(child) = runtime.registry().supervised_as(address) {
-        child.set_role(role.clone());
-    }
-    runtime.registry().set_role(address, role.clone());
-    context.owner.role = role;
-    context.lifecycle.resume(ticket);
+    renewal::set_role(context, role);
+    context.lifecycle.resume(starter);
     context.show_phase();
 }

@@ -114,7 +114,6 @@ impl<H: Host> Instance<H> {
 
     /// Runs the module's start function, and then `describe-shapes`, in a new instance that is used for nothing else.
     /// The text is empty if the module lacks that export, and may be false.
-    #[allow(dead_code)]
     pub fn describe_shapes(&mut self) -> Result<String, Exit> {
         let Some(export) = self.module.exports.describe_shapes else { return Ok(String::new()) };
         let mut result = 0;

@@ -35,6 +35,13 @@ pub fn modules(store: &mut Store) -> Result<Vec<String>> {
     store.query(sql!("SELECT DISTINCT module FROM waspnest_shards"))?.read(Row::take)
 }
 
+/// Up to `count` keys of a module, from the first on.
+pub fn first_keys(store: &mut Store, module: &str, count: i64) -> Result<Vec<String>> {
+    store
+        .query(sql!("SELECT key FROM waspnest_actors WHERE module = ?1 ORDER BY key LIMIT ?2", module, count))?
+        .read(Row::take)
+}
+
 /// Shows `each` the keys of a module that start with `prefix`, in the order of their bytes.
 pub fn keys(store: &mut Store, module: &str, prefix: &str, mut each: impl FnMut(&str) -> Result<()>) -> Result<()> {
     const KEYS: &str =

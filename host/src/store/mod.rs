@@ -24,7 +24,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 pub use self::changes::{Changes, ENTRY_BYTES, Letter, Record, Reminder, State};
 pub use self::copy::{back_up, copy};
 pub use self::epochs::{Commit, Epoch, Epochs};
-pub use self::inspect::{Parked, drop_parked, keys, modules, parked, retry_parked, state};
+pub use self::inspect::{Parked, drop_parked, first_keys, keys, modules, parked, retry_parked, state};
 pub use self::location::Location;
 pub use self::reads::{Found, Page, Range, Read, StoredActor, read};
 use self::sql::{Connection, Rows, Statement};

@@ -80,7 +80,18 @@ struct Child<S> {
     stage: Stage,
     restart: Restart,
     round: Round,
+    order: Option<Order>,
     spec: S,
+}
+
+/// How far a restart has come that a deploy has ordered. It concerns one child, and counts toward no limit. No checkpoint is
+/// taken during a deploy, so this is not stored.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Order {
+    Stopping,
+    Starting,
+    /// The start has failed for this cause. Another successor keeps the name and the mail, and waits for the deploy to decide.
+    Failed(String),
 }
 
 /// Checkpoints store these names, and old checkpoints their order.
@@ -120,13 +131,63 @@ impl<S: Spec> Machine<S> {
         &self.policy
     }
 
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.policy = policy;
+    }
+
+    pub fn has_given_up(&self) -> bool {
+        self.has_given_up
+    }
+
+    /// Changes after which ends a child is restarted, and what with.
+    pub fn set_child(&mut self, key: ChildKey, restart: Restart, spec: S) {
+        if let Some(child) = self.children.get_mut(&key) {
+            (child.restart, child.spec) = (restart, spec);
+        }
+    }
+
+    pub(super) fn set_running(&mut self, key: ChildKey) {
+        self.children.entry(key).and_modify(|child| child.stage = Stage::Running);
+    }
+
+    /// Forgets a child, if it is running at `address`. Another supervisor can then take it on.
+    #[must_use]
+    pub fn let_go(&mut self, key: ChildKey, address: Address) -> bool {
+        let is_running = |child: &Child<S>| child.address == address && child.stage == Stage::Running;
+        self.children.get(&key).is_some_and(is_running) && self.children.remove(&key).is_some()
+    }
+
+    /// Has a child replaced at its next end, whatever the reason. Returns the actor that must be stopped for that. If there
+    /// is none, a successor waits already: call [`proceed`](Self::proceed).
+    pub fn order_restart(&mut self, key: ChildKey) -> Option<Address> {
+        let child = self.children.get_mut(&key)?;
+        let is_waiting = child.stage == Stage::Waiting;
+        child.order = Some(if is_waiting { Order::Starting } else { Order::Stopping });
+        (!is_waiting).then_some(child.address)
+    }
+
+    /// Whether the child's latest actor is a successor that has yet to get its arguments.
+    pub fn is_waiting(&self, key: ChildKey) -> bool {
+        self.children.get(&key).is_some_and(|child| child.stage == Stage::Waiting)
+    }
+
+    /// Returns `None` once the child has started again, or is gone for good.
+    pub fn order(&self, key: ChildKey) -> Option<&Order> {
+        self.children.get(&key)?.order.as_ref()
+    }
+
+    /// Leaves a child to its policy again. Call [`proceed`](Self::proceed) next.
+    pub fn withdraw_order(&mut self, key: ChildKey) {
+        self.children.entry(key).and_modify(|child| child.order = None);
+    }
+
     /// Takes on an actor that has yet to run.
     pub fn add(&mut self, address: Address, restart: Restart, spec: S) -> Outcome<ChildKey> {
         if self.policy.strategy == Strategy::OneForAll && self.children.len() == MAX_GROUP_SIZE {
             return Err(Status::LIMIT.because(format!("one-for-all takes at most {MAX_GROUP_SIZE} actors")));
         }
         self.last_key.0 += 1;
-        let child = Child { address, stage: Stage::FirstStart, restart, round: Round::default(), spec };
+        let child = Child { address, stage: Stage::FirstStart, restart, round: Round::default(), order: None, spec };
         self.children.insert(self.last_key, child);
         Ok(self.last_key)
     }
@@ -143,7 +204,7 @@ impl<S: Spec> Machine<S> {
     /// The child is not to be restarted again. Returns its latest actor.
     pub fn dismiss(&mut self, key: ChildKey) -> Option<Address> {
         let child = self.children.get_mut(&key)?;
-        child.restart = Restart::Never;
+        (child.restart, child.order) = (Restart::Never, None);
         Some(child.address)
     }
 
@@ -153,6 +214,7 @@ impl<S: Spec> Machine<S> {
             return Vec::new();
         };
         child.stage = Stage::Running;
+        child.order.take_if(|order| *order == Order::Starting);
         self.start_next(key, moment)
     }
 
@@ -166,11 +228,21 @@ impl<S: Spec> Machine<S> {
         describe: impl FnOnce() -> (String, String),
     ) -> Vec<Action> {
         // An actor that was killed with its group has been replaced already.
-        let Some(child) = self.children.get(&key).filter(|child| child.address == address) else { return Vec::new() };
-        let is_wanted = child.stage != Stage::FirstStart && child.restart.follows(reason);
+        let Some(child) = self.children.get_mut(&key).filter(|child| child.address == address) else {
+            return Vec::new();
+        };
+        let restart = if child.order.is_some() { Restart::Always } else { child.restart };
+        let is_wanted = child.stage != Stage::FirstStart && restart.follows(reason);
         if !is_wanted || self.has_given_up || moment.is_node_stopping {
             self.children.remove(&key);
             Vec::new()
+        } else if let Some(order) = &mut child.order {
+            if *order == Order::Starting {
+                let (label, exit) = describe();
+                *order = Order::Failed(format!("{label} {exit:.1000}"));
+            }
+            self.round(key).into_iter().for_each(|round| round.dying.push(address));
+            vec![Action::Replace { key, old: address }]
         } else if self.history.allows(moment.now, &self.policy) {
             self.replace_group(key, moment.now)
         } else {
@@ -181,7 +253,14 @@ impl<S: Spec> Machine<S> {
     /// Answers [`Action::Replace`]. Without a successor, the child is gone for good.
     pub fn set_successor(&mut self, key: ChildKey, successor: Option<Address>) {
         match (successor, self.children.get_mut(&key)) {
-            (Some(address), Some(child)) => (child.address, child.stage) = (address, Stage::Waiting),
+            (Some(address), Some(child)) => {
+                (child.address, child.stage) = (address, Stage::Waiting);
+                child
+                    .order
+                    .iter_mut()
+                    .filter(|order| **order == Order::Stopping)
+                    .for_each(|order| *order = Order::Starting);
+            }
             _ => _ = self.children.remove(&key),
         }
     }
@@ -258,7 +337,9 @@ impl<S: Spec> Machine<S> {
         let backoff_end = self.round(key).filter(|round| round.dying.is_empty()).map(|round| round.backoff.until);
         let Some(backoff_end) = backoff_end.filter(|_| !self.has_given_up) else { return Vec::new() };
         let mut group = self.children.range_mut(self.group(key));
-        let next = group.find(|(_, child)| matches!(child.stage, Stage::Waiting | Stage::Starting(_)));
+        let next = group.find(|(_, child)| {
+            matches!(child.stage, Stage::Waiting | Stage::Starting(_)) && !matches!(child.order, Some(Order::Failed(_)))
+        });
         let Some((&key, child)) = next else { return Vec::new() };
         let address = child.address;
         match child.stage {
@@ -354,6 +435,7 @@ impl<S: Spec> Machine<S> {
                     stage: child.stage,
                     restart: child.restart,
                     round: round(child.round),
+                    order: None,
                     spec,
                 },
             )

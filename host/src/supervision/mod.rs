@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-pub use self::machine::{Action, ChildImage, ChildKey, Machine, MachineImage, Moment, RoundImage, Stage};
+pub use self::machine::{Action, ChildImage, ChildKey, Machine, MachineImage, Moment, Order, RoundImage, Stage};
 pub use self::subtree::Subtree;
 use crate::actor::address::Address;
 use crate::actor::budget::Charge;
@@ -70,6 +70,18 @@ impl Supervisor {
         Ok(Child { supervisor: self.clone(), key })
     }
 
+    /// Takes on an actor that is running.
+    pub fn adopt(self: &Arc<Self>, address: Address, restart: Restart, spec: ChildSpec) -> Outcome<Child> {
+        self.add(address, restart, spec).inspect(|child| self.lock().set_running(child.key))
+    }
+
+    /// Like [`Machine::set_child`]. The spec replaces another, so no limit refuses it.
+    pub fn set_child(&self, key: ChildKey, restart: Restart, spec: ChildSpec) {
+        let mut machine = self.lock();
+        let charge = Charge::regardless(&spec.role.family.memory, price(machine.policy().restarts, &spec));
+        machine.set_child(key, restart, PaidSpec(spec, charge));
+    }
+
     pub fn export(&self) -> (MachineImage, Vec<ChildSpec>) {
         let machine = self.lock();
         let (image, specs) = machine.export();
@@ -97,6 +109,14 @@ impl Child {
     /// The child is not to be restarted again. Returns its latest actor.
     pub fn dismiss(&self) -> Option<Address> {
         self.supervisor.lock().dismiss(self.key)
+    }
+
+    pub fn spec(&self) -> Option<ChildSpec> {
+        self.supervisor.lock().spec(self.key).map(|spec| spec.0.clone())
+    }
+
+    pub fn order(&self) -> Option<Order> {
+        self.supervisor.lock().order(self.key).cloned()
     }
 
     /// Gives the child's successors this role.

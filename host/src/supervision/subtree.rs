@@ -3,13 +3,16 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::Child;
 use crate::actor::address::Address;
 use crate::actor::lineage::MAX_GENERATIONS;
 
 /// Each member holds a reference to its innermost subtree, so the count of references is the count of members.
 pub struct Subtree {
-    pub child: Child,
+    /// A deploy can move the head to another supervisor.
+    pub child: Mutex<Child>,
     /// The supervised actor at its top.
     pub head: Address,
     /// The subtree that the head is itself a member of.
@@ -20,7 +23,7 @@ pub struct Subtree {
 impl Subtree {
     pub fn new(child: Child, head: Address, outer: Option<Arc<Self>>) -> Arc<Self> {
         let depth = outer.as_ref().map_or(0, |outer| outer.depth + 1);
-        Arc::new(Self { child, head, outer, depth })
+        Arc::new(Self { child: child.into(), head, outer, depth })
     }
 
     /// Subtrees that are nested deeper than living ancestors can be must have a dead head among them.
@@ -33,7 +36,7 @@ impl Subtree {
         std::iter::from_fn(move || {
             let Self { child, head, outer, .. } = Arc::into_inner(innermost.take()?)?;
             innermost = outer;
-            Some((child, head))
+            Some((child.into_inner(), head))
         })
     }
 }

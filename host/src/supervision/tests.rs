@@ -134,3 +134,18 @@ fn a_restart_that_is_under_way_goes_on_after_an_export_and_an_import() {
     assert_eq!(machine.proceed(ChildKey(1), None, at(6)), []);
     assert_eq!(subtree_ends(&mut machine, 1, 6), start(11, 6));
 }
+
+#[test]
+fn an_ordered_restart_concerns_one_child_and_waits_after_a_failed_start() {
+    let mut machine =
+        running(Policy { restarts: Some(0), ..policy(Strategy::OneForAll) }, PARENT, &[Restart::Never; 2]);
+    assert_eq!(machine.order_restart(ChildKey(1)), Some(Address(1)));
+    assert_eq!(end(&mut machine, 1, Reason::Stopped, at(0)), [replace(1)]);
+    assert_eq!(subtree_ends(&mut machine, 1, 0), start(11, 0));
+    assert_eq!(end(&mut machine, 11, Reason::Failed, at(1)), [replace(11)]);
+    assert_eq!(subtree_ends(&mut machine, 11, 1), []);
+    assert_eq!(machine.order(ChildKey(1)), Some(&super::Order::Failed("a fell".into())));
+    assert_eq!(machine.order_restart(ChildKey(1)), None);
+    assert_eq!(machine.proceed(ChildKey(1), None, at(2)), start(21, 2));
+    assert!(machine.started(ChildKey(1), Address(21), at(3)).is_empty() && machine.order(ChildKey(1)).is_none());
+}

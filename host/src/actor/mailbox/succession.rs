@@ -23,6 +23,21 @@ impl<T> Mailbox<T> {
         }
     }
 
+    /// Takes the messages and requests from an actor that holds its mail, for a successor on another node.
+    pub fn take_mail(&self, of: Address) -> Vec<Envelope> {
+        let take = |open: &mut Open<T>| {
+            let rare = open.rare.get_or_insert_default();
+            let (held, line) = (std::mem::take(&mut rare.held), std::mem::take(&mut rare.line));
+            let (mut mail, others): (Vec<_>, Vec<_>) =
+                held.into_iter().chain(open.queue.drain(..)).partition(|envelope| envelope.kind.is_bounded());
+            open.queue.extend(others);
+            mail.iter().for_each(|envelope| open.count_out(envelope.load(), 1));
+            mail.extend(line.into_values().map(|(waiting, _)| waiting).filter(|waiting| waiting.kind == Kind::Message));
+            Ok(mail)
+        };
+        self.with(of, take).unwrap_or_default()
+    }
+
     /// Takes over as many of a predecessor's messages and requests as fit, ahead of the actor's own mail. The actor has
     /// not started yet, so this wakes nobody.
     pub fn inherit(&self, to: Address, mail: &mut Vec<Envelope>) {

@@ -141,8 +141,8 @@ pub fn deactivate(runtime: &Runtime, is_chosen: impl Fn(&str, &Role) -> bool) ->
     chosen
 }
 
-/// Deactivates the actors whose keys are now another node's, or nobody's.
-pub fn rebalance(runtime: &Runtime) {
+/// Deactivates the actors whose keys are now another node's, or nobody's. Returns how many there are.
+pub fn rebalance(runtime: &Runtime) -> usize {
     let router = &runtime.delivery().router;
-    deactivate(runtime, |name, _| router.key(name).ok().flatten().is_none_or(|key| !router.owns(&key)));
+    deactivate(runtime, |name, _| router.key(name).ok().flatten().is_none_or(|key| !router.owns(&key))).len()
 }

@@ -15,7 +15,7 @@ use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::key::{Key, Shard};
 use crate::actor::mailbox::Leftovers;
-use crate::application::{ModuleSpec, Role};
+use crate::application::{Application, Code, Role};
 use crate::delivery::Activator;
 use crate::durable::{self, Queue};
 use crate::lifecycle::Lifecycle;
@@ -32,8 +32,8 @@ const MAX_STARTING: usize = 512;
 pub struct Keys {
     /// The role of each durable module's actors. They are one family.
     roles: RwLock<BTreeMap<String, Arc<Role>>>,
-    /// Where the store is. A node without durable modules has none.
-    location: RwLock<Option<Location>>,
+    /// Where the store is, and its id. A node that has never had a durable module has none.
+    location: RwLock<Option<(Location, String)>>,
     pub queue: Queue,
     writer: Mutex<Option<JoinHandle<()>>>,
     pub(super) active: ActiveList,
@@ -57,23 +57,23 @@ impl Default for Keys {
 }
 
 impl Keys {
-    /// Makes this the version of a durable module that keys are activated with.
-    pub(in crate::runtime) fn set_module(&self, runtime: &Runtime, module: &Arc<ModuleSpec>) {
-        self.set_role(runtime, module);
-        runtime.delivery().router.add_durable(&module.name);
+    /// Makes these the durable modules, at the versions that keys are activated with.
+    pub(in crate::runtime) fn set_modules(&self, runtime: &Runtime, application: &Application) {
+        let old = self.roles.read().clone();
+        let durable = application.modules().filter(|module| module.is_durable).map(|module| {
+            let renewed = old.get(&module.name).and_then(|role| application.renew(role, true, Code::Unpinned));
+            let role = renewed.unwrap_or_else(|| Role::founder(module.clone(), None, application.budgets()));
+            application.renew_family(&role);
+            (module.name.clone(), role)
+        });
+        let new: BTreeMap<_, _> = durable.collect();
+        let (router, has_other_names) = (&runtime.delivery().router, !new.keys().eq(old.keys()));
+        *self.roles.write() = new;
+        router.set_durable(self.modules().into_iter().collect());
         self.await_activations();
-    }
-
-    fn set_role(&self, runtime: &Runtime, module: &Arc<ModuleSpec>) {
-        let mut roles = self.roles.write();
-        let role = match roles.get(&module.name) {
-            Some(current) => current.with_code(&module.code),
-            None => {
-                let (limits, granted) = (module.limits.clone(), module.granted.clone());
-                Role::founder(module.clone(), limits, granted, runtime.application().budgets())
-            }
-        };
-        roles.insert(module.name.clone(), role);
+        if let Some(cluster) = router.cluster().filter(|_| has_other_names) {
+            cluster.catch_up();
+        }
     }
 
     pub fn modules(&self) -> Vec<String> {
@@ -81,15 +81,17 @@ impl Keys {
     }
 
     pub fn location(&self) -> Outcome<Location> {
-        self.location
-            .read()
-            .clone()
-            .ok_or_else(|| Status::INVALID.because("this node has no durable module, and no store"))
+        let location = self.location.read().as_ref().map(|(location, _)| location.clone());
+        location.ok_or_else(|| Status::INVALID.because("this node has no durable module, and no store"))
+    }
+
+    pub fn store_id(&self) -> Option<String> {
+        self.location.read().as_ref().map(|(_, id)| id.clone())
     }
 
     /// Notes the store, and the thread that writes to it. A simulation has no such thread.
-    pub fn open(&self, location: Location, writer: Option<JoinHandle<()>>) {
-        (*self.location.write(), *self.writer.lock()) = (Some(location), writer);
+    pub fn open(&self, location: Location, id: String, writer: Option<JoinHandle<()>>) {
+        (*self.location.write(), *self.writer.lock()) = (Some((location, id)), writer);
     }
 
     /// From now on no key is activated, until this is called again with `false`.
@@ -149,7 +151,7 @@ impl Keys {
         let (address, _) = registry
             .open(role.clone(), Address::NOBODY, None, max.0)
             .ok_or_else(|| Failure::limit("node.actors", max))?;
-        let is_shared = self.location.read().as_ref().is_some_and(Location::is_shared);
+        let is_shared = self.location.read().as_ref().is_some_and(|(location, _)| location.is_shared());
         let activation = Activation::new(key.clone(), address, &role, is_shared, self.starting.clone());
         let outbox = Outbox::holding(Charge::none(&role.family.mail));
         let mut context = Context::new(runtime, address, role, charge, Lifecycle::unborn(None));
@@ -188,6 +190,10 @@ impl durable::Node for Runtime {
 
     fn nudge(&self, key: &Key) {
         self.delivery().nudge(Target::Name(key.name()));
+    }
+
+    fn modules(&self) -> Vec<String> {
+        self.keys.modules()
     }
 
     fn owns(&self, key: &Key) -> bool {

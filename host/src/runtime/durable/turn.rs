@@ -18,7 +18,7 @@ use crate::durable::{Item, Opener};
 use crate::lifecycle::{Next, Phase};
 use crate::runtime::context::Context;
 use crate::runtime::token::RunToken;
-use crate::runtime::{hibernation, turn};
+use crate::runtime::{hibernation, renewal, turn};
 use crate::sandbox::Instance;
 use crate::sandbox::host::Host;
 use crate::scheduler::WorkerContext;
@@ -147,7 +147,8 @@ fn take_from_mailbox(mut token: RunToken) -> (RunToken, Progress) {
     let Some((work, _)) = next else { return (token, Progress::Idle) };
     let Some(activation) = &mut context.durable else { unreachable!("only a durable actor comes here") };
     match (work, &activation.stage) {
-        (Work::Kill(_), Stage::Ending(_)) | (Work::Upgrade, _) => {}
+        (Work::Kill(_), Stage::Ending(_)) => {}
+        (Work::Upgrade, _) => renewal::while_running(context),
         (Work::Kill(exit), _) => token = ending::begin(token, Cause::Exit(*exit)),
         (Work::Nudge, _) => activation.agenda.nudge(),
         (Work::Envelope(envelope), _) if envelope.kind.is_held() => {
@@ -191,6 +192,10 @@ fn is_ready_to_start(context: &mut Context) -> bool {
     }
     *next_look = now + MEMORY_PAUSE;
     let role = &context.owner.role;
+    if context.runtime.switch.postpones(&role.module.name) {
+        set_alarm(context, now + MEMORY_PAUSE);
+        return false;
+    }
     let fits = |times| context.owner.charge.could_grow(role.code().initial_memory().saturating_mul(times));
     // The guest needs room to grow too, unless there is nobody left to evict for that.
     if now - since >= role.limits.call_timeout.0 / 2 || fits(4) || (!eviction::evict_one(context.runtime) && fits(1)) {
@@ -215,6 +220,9 @@ fn must_wait_to_stop(context: &mut Context) -> bool {
 
 fn start(mut token: RunToken) -> RunToken {
     let context = token.context();
+    if let Err(exit) = renewal::before_start(context) {
+        return ending::begin(token, Cause::Exit(exit));
+    }
     let activation = activation(context);
     let Stage::Loaded { state, .. } = mem::replace(&mut activation.stage, Stage::Started) else { return token };
     activation.starting = None;

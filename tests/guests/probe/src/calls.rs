@@ -51,8 +51,16 @@ mod flat {
     use serde::ser::{Serialize, SerializeTuple, Serializer};
     use waspnest_sdk::prelude::*;
 
+    /// It is read as the recursive type, which gives it the same shape.
     #[derive(serde::Deserialize)]
+    #[serde(from = "super::Nest")]
     pub struct Nest(pub usize);
+
+    impl From<super::Nest> for Nest {
+        fn from(nest: super::Nest) -> Self {
+            Self(std::iter::successors(nest.0.as_ref(), |inner| inner.0.as_ref()).count())
+        }
+    }
 
     impl Serialize for Nest {
         fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {

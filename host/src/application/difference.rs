@@ -1,0 +1,90 @@
+//! What differs between two applications, in words. No line shows an actor's arguments, which can be secrets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Application, ModuleSpec};
+use crate::actor::grants::Granted;
+use crate::actor::limits::Limits;
+
+/// The values that describe one module, actor or supervisor, by their keys in the manifest.
+type Facts = BTreeMap<String, String>;
+
+const ARGUMENTS: &str = "args";
+
+impl Application {
+    /// A line for each thing that `new` adds (`+`), removes (`-`) or changes (`~`).
+    pub fn difference(&self, new: &Self) -> Vec<String> {
+        let (old, new) = (self.facts(), new.facts());
+        let mut lines = Vec::new();
+        for subject in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let (Some(old), Some(new)) = (old.get(subject), new.get(subject)) else {
+                lines.push(format!("{} {}", if new.contains_key(subject) { '+' } else { '-' }, subject.1));
+                continue;
+            };
+            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                let [from, to] = [old, new].map(|facts| facts.get(key).map_or("unset", String::as_str));
+                match &**key {
+                    _ if from == to => {}
+                    ARGUMENTS => lines.push(format!("~ {}: other {ARGUMENTS}", subject.1)),
+                    _ => lines.push(format!("~ {}: {key} {from} -> {to}", subject.1)),
+                }
+            }
+        }
+        lines
+    }
+
+    /// Each subject has a rank, which orders the lines.
+    fn facts(&self) -> BTreeMap<(u8, String), Facts> {
+        let rules = &self.rules;
+        let mut all = BTreeMap::from([((0, "node".into()), limit_facts(&self.limits, &Limits::default()))]);
+        for module in self.modules() {
+            let ModuleSpec { name, code, limits, granted, is_durable, .. } = &**module;
+            let mut facts = limit_facts(limits, &self.limits);
+            facts.extend(grant_facts(granted));
+            facts.extend(fields(&serde_json::json!({
+                "code": format!("{:.12}", code.hash()),
+                "stack": code.stack(),
+                "durable": is_durable,
+                "expose": rules.exposed_modules.get(name),
+                "restart_on_deploy": rules.restartable.contains(name),
+            })));
+            all.insert((1, format!("module {name}")), facts);
+        }
+        all.extend(rules.supervisors.iter().map(|(name, policy)| ((2, format!("supervisor {name}")), fields(policy))));
+        for (key, entry) in &rules.actors {
+            let of_module = self.modules.get(&entry.module).map_or(&self.limits, |module| &module.limits);
+            let mut facts = limit_facts(&of_module.with(&entry.limits), of_module);
+            facts.extend(grant_facts(&entry.grants));
+            facts.extend(fields(&serde_json::json!({
+                "module": entry.module,
+                "code": self.singleton_code.get(key).map(|code| format!("{:.12}", code.hash())),
+                ARGUMENTS: String::from_utf8_lossy(&entry.args.to_json()),
+                "restart": entry.restart,
+                "supervisor": entry.supervisor,
+                "expose": rules.exposed_actors.get(key),
+            })));
+            all.insert((3, format!("actor {}", key.trim_start_matches(':'))), facts);
+        }
+        all
+    }
+}
+
+/// The limits that are not those of `outer`.
+fn limit_facts(limits: &Limits, outer: &Limits) -> Facts {
+    let (own, outer) = (limits.export(), outer.export());
+    let differing = limits.listed().into_iter().filter(|&(key, _)| own[key] != outer[key]);
+    differing.map(|(key, value)| (format!("limits.{key}"), value)).collect()
+}
+
+fn grant_facts(granted: &Granted) -> impl Iterator<Item = (String, String)> {
+    fields(granted).into_iter().filter(|(_, list)| list != "[]").map(|(key, list)| (format!("grants.{key}"), list))
+}
+
+fn fields(value: &impl Serialize) -> Facts {
+    let Ok(Value::Object(fields)) = serde_json::to_value(value) else { return Facts::new() };
+    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    fields.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key, text(value))).collect()
+}

@@ -1,0 +1,98 @@
+//! The rules of a manifest that its types do not hold.
+
+use std::collections::HashSet;
+
+use super::fault::{Fault, Location, unknown};
+use super::{Durability, MAX_WORKERS, Manifest, Purpose};
+use crate::actor::grants::Granted;
+use crate::actor::limits::{MAX_STACK, Size};
+use crate::actor::name;
+use crate::store;
+
+const MIN_STACK: usize = 16 << 10;
+
+impl Manifest {
+    pub(super) fn check(&self, root: Location<'_>, purpose: Purpose) -> Result<(), Fault> {
+        let workers = self.node.workers.is_none_or(|workers| (1..=MAX_WORKERS).contains(&workers.0));
+        root.at("node").at("workers").ensure(workers, format_args!("`workers` must be from 1 to {MAX_WORKERS}"))?;
+        root.at("node").at("throughput").ensure(self.node.throughput.0 > 0, "`throughput` must be at least 1")?;
+        let has_file = self.node.checkpoint.is_some() || self.node.checkpoint_every.is_none();
+        root.at("node").at("checkpoint_every").ensure(has_file, "`checkpoint_every` needs a `checkpoint` file")?;
+        let has_folder = self
+            .checkpoint()
+            .filter(|_| purpose != Purpose::Pack)
+            .is_none_or(|file| !file.is_dir() && file.with_file_name(".").is_dir());
+        root.at("node").at("checkpoint").ensure(has_folder, "`checkpoint` must be a file in a folder that exists")?;
+        if !self.node.store.is_empty() {
+            store::Location::parse(&self.node.store, &self.folder)
+                .map(drop)
+                .or_else(|fault| root.at("node").at("store").ensure(false, fault))?;
+        }
+        root.at("node").at("active").ensure(self.node.active.0 > 0, "`active` must be at least 1")?;
+        self.cluster.fault().map_or(Ok(()), |(key, fault)| root.at("cluster").at(key).ensure(false, fault))?;
+        for (name, entry) in &self.module {
+            let location = root.at("module").at(name);
+            let has_code = entry.code.is_some() || entry.source.is_some() != entry.file.is_some();
+            location.ensure(has_code, "a module needs one of `crate` and `file`")?;
+            let range = format_args!("`stack` must be from {} to {}", Size(MIN_STACK), Size(MAX_STACK));
+            location.at("stack").ensure((MIN_STACK..=MAX_STACK).contains(&entry.stack().0), range)?;
+            self.check_grants(&entry.grants, location.at("grants"), purpose)?;
+            if entry.durable != Durability::No {
+                let is_fit = name::check(name).is_ok() && !name::is_global(name) && !name.contains('/');
+                location
+                    .ensure(is_fit, "the name of a durable module has no `/`, and does not start with `@` or `:`")?;
+                location
+                    .at("grants")
+                    .at("spawn")
+                    .ensure(entry.grants.spawn.is_empty(), "a durable actor cannot spawn")?;
+            }
+        }
+        let is_durable = |module: &str| self.module.get(module).is_some_and(|entry| entry.durable != Durability::No);
+        let mut taken = HashSet::new();
+        for (index, entry) in self.actor.iter().enumerate() {
+            let location = root.at("actor").item(index);
+            let known = self.module.keys().map(String::as_str);
+            location.ensure(!entry.module.is_empty(), "an actor needs a `module`")?;
+            location
+                .at("module")
+                .ensure(self.module.contains_key(&entry.module), unknown("module", &entry.module, known))?;
+            let needless = format_args!(
+                "`{0}` is durable, so it needs no [[actor]]: each {0}/KEY starts when it is used",
+                entry.module
+            );
+            location.ensure(!is_durable(&entry.module), needless)?;
+            location
+                .at("expose")
+                .ensure(entry.expose.is_none() || entry.name.is_some(), "an exposed actor needs a `name`")?;
+            self.check_grants(&entry.grants, location.at("grants"), purpose)?;
+            if let Some(name) = &entry.supervisor {
+                let known = self.supervisor.keys().map(String::as_str);
+                location
+                    .at("supervisor")
+                    .ensure(self.supervisor.contains_key(name), unknown("supervisor", name, known))?;
+            }
+            let Some(name) = &entry.name else { continue };
+            name::check(name).or_else(|fault| location.at("name").ensure(false, fault))?;
+            let is_key = name.split_once('/').is_some_and(|(module, _)| is_durable(module));
+            location.at("name").ensure(!is_key, format_args!("the name `{name}` belongs to a durable module"))?;
+            location.at("name").ensure(taken.insert(name), format_args!("two actors have the name `{name}`"))?;
+        }
+        for name in self.supervisor.keys() {
+            let is_used = self.actor.iter().any(|entry| entry.supervisor.as_ref() == Some(name));
+            root.at("supervisor").at(name).ensure(is_used, format_args!("no actor has `supervisor = \"{name}\"`"))?;
+        }
+        Ok(())
+    }
+
+    fn check_grants(&self, granted: &Granted, location: Location<'_>, purpose: Purpose) -> Result<(), Fault> {
+        // A package may be for another machine.
+        for folder in granted.read.iter().filter(|folder| purpose != Purpose::Pack || folder.is_relative()) {
+            let is_there = !folder.as_os_str().is_empty() && self.data_folder().join(folder).is_dir();
+            location.at("read").ensure(is_there, format_args!("`{}` is not a folder", folder.display()))?;
+        }
+        granted.spawn.iter().filter(|pattern| !pattern.ends_with('*')).try_for_each(|module| {
+            let known = self.module.keys().map(String::as_str);
+            location.at("spawn").ensure(self.module.contains_key(module), unknown("module", module, known))
+        })
+    }
+}

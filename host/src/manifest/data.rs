@@ -1,0 +1,155 @@
+//! A package's data: the folders that its `read` grants name.
+//!
+//! A bundle is a map in CBOR from each relative path to its file's bytes, or to null for a folder. A node unpacks it into the
+//! cache, where the kernel confines reads as in any other folder.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use serde_bytes::ByteBuf;
+use sha2::{Digest, Sha256};
+
+use super::MAX_PACKAGE_BYTES;
+use crate::actor::grants::plain;
+use crate::actor::limits::Size;
+
+const MAX_FILES: usize = 100_000;
+
+/// In an unpacked folder: the bundle itself, and the files.
+const BUNDLE: &str = "bundle";
+const FILES: &str = "files";
+
+type Files = BTreeMap<PathBuf, Option<ByteBuf>>;
+
+fn is_below(path: &Path) -> bool {
+    path.components().next().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// Bundles the relative ones among `folders`, which start from `base`.
+pub(super) fn bundle<'a>(base: &Path, folders: impl Iterator<Item = &'a PathBuf>) -> Result<Option<Arc<[u8]>>> {
+    let mut walk = Walk { base, files: Files::new(), bytes: 0 };
+    for folder in folders.filter(|folder| folder.is_relative()) {
+        let pack = |walk: &mut Walk<'_>| {
+            ensure!(
+                is_below(plain(folder)),
+                "data goes in a folder below the manifest's, or else needs an absolute path"
+            );
+            walk.add(plain(folder), &base.join(folder).canonicalize()?)
+        };
+        pack(&mut walk).with_context(|| format!("cannot pack the folder `{}`", folder.display()))?;
+    }
+    Ok((!walk.files.is_empty()).then(|| cbor4ii::serde::to_vec(Vec::new(), &walk.files)).transpose()?.map(Arc::from))
+}
+
+struct Walk<'a> {
+    base: &'a Path,
+    files: Files,
+    bytes: u64,
+}
+
+impl Walk<'_> {
+    /// Leaves out what no guest could read: links that lead out of `root`, and files that are not regular.
+    fn add(&mut self, path: &Path, root: &Path) -> Result<()> {
+        let Some(real) = self.base.join(path).canonicalize().ok().filter(|real| real.starts_with(root)) else {
+            return Ok(());
+        };
+        if self.files.contains_key(path) {
+            return Ok(());
+        }
+        ensure!(path.to_str().is_some(), "the name of {} is not UTF-8", path.display());
+        ensure!(self.files.len() < MAX_FILES, "a package can have at most {MAX_FILES} files");
+        if real.is_file() {
+            self.bytes += real.metadata()?.len();
+            ensure!(self.bytes <= MAX_PACKAGE_BYTES as u64, "a package can have at most {}", Size(MAX_PACKAGE_BYTES));
+            let bytes = fs::read(real).with_context(|| format!("cannot read {}", path.display()))?;
+            self.files.insert(path.into(), Some(bytes.into()));
+        } else if real.is_dir() {
+            let is_this_one = |outer: &Path| self.base.join(outer).canonicalize().is_ok_and(|outer| outer == real);
+            ensure!(
+                !path.ancestors().skip(1).any(is_this_one),
+                "{} is a link to a folder that it is in",
+                path.display()
+            );
+            self.files.insert(path.into(), None);
+            fs::read_dir(real)?.try_for_each(|entry| self.add(&path.join(entry?.file_name()), root))?;
+        }
+        Ok(())
+    }
+}
+
+/// An unpacked bundle. No node removes it while one of these lives.
+pub struct DataFolder {
+    pub path: PathBuf,
+    /// The bundle's file, with a shared lock on it.
+    _lock: File,
+}
+
+impl DataFolder {
+    pub(super) fn unpack(bundle: Arc<[u8]>) -> Result<Self> {
+        let all = crate::cache::folder().context("set XDG_CACHE_HOME to a folder for the package's data")?.join("data");
+        let unpack = || {
+            fs::create_dir_all(&all)?;
+            // Nodes that share a cache take turns here.
+            let turn = File::open(&all)?;
+            turn.lock()?;
+            let folder = all.join(hex::encode(Sha256::digest(&bundle)));
+            if !folder.join(BUNDLE).exists() {
+                remove_unused(&all)?;
+                write(&bundle, &folder)?;
+            }
+            let lock = File::open(folder.join(BUNDLE))?;
+            lock.lock_shared()?;
+            anyhow::Ok(Self { path: folder.join(FILES), _lock: lock })
+        };
+        unpack().with_context(|| format!("cannot unpack the package's data into {}", all.display()))
+    }
+
+    /// The bundle with this SHA-256, if the cache has it.
+    pub fn find_bundle(hash: &str) -> Option<Vec<u8>> {
+        fs::read(crate::cache::folder()?.join("data").join(hash).join(BUNDLE)).ok()
+    }
+
+    pub fn bundle(&self) -> Result<Arc<[u8]>> {
+        Ok(fs::read(self.path.with_file_name(BUNDLE)).context("the package's data is gone from the cache")?.into())
+    }
+}
+
+fn remove_unused(all: &Path) -> Result<()> {
+    for entry in fs::read_dir(all)? {
+        let folder = entry?.path();
+        if File::open(folder.join(BUNDLE)).ok().is_none_or(|bundle| bundle.try_lock().is_ok()) {
+            fs::remove_dir_all(folder)?;
+        }
+    }
+    Ok(())
+}
+
+/// The bundle's own file comes last, and marks the folder as complete.
+fn write(bundle: &[u8], folder: &Path) -> Result<()> {
+    let files: Files = cbor4ii::serde::from_slice(bundle).ok().context("it is malformed")?;
+    ensure!(files.len() <= MAX_FILES && files.keys().all(|path| is_below(path)), "it is malformed");
+    std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700).create(folder)?;
+    for (path, bytes) in files {
+        let path = folder.join(FILES).join(path);
+        match bytes {
+            Some(bytes) => fs::write(path, bytes)?,
+            None => fs::create_dir_all(path)?,
+        }
+    }
+    fs::write(folder.join("new"), bundle)?;
+    rustix::fs::syncfs(File::open(folder)?)?;
+    Ok(fs::rename(folder.join("new"), folder.join(BUNDLE))?)
+}
+
+#[test]
+fn no_bundle_writes_outside_its_folder() {
+    let place = tempfile::tempdir().unwrap();
+    for path in ["../../outside", place.path().join("outside").to_str().unwrap(), ""] {
+        let bundle = cbor4ii::serde::to_vec(Vec::new(), &Files::from([(path.into(), Some(vec![1].into()))])).unwrap();
+        assert!(write(&bundle, &place.path().join("folder")).is_err(), "{path}");
+    }
+    assert_eq!(fs::read_dir(place.path()).unwrap().count(), 0);
+}

@@ -1,0 +1,103 @@
+//! Makes the application that a release is on this node: it reads this node's variables, and compiles the code.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::history::{Index, Release};
+use super::shelf::Shelf;
+use crate::application::{Application, ModuleSpec, Rules};
+use crate::manifest::{Durability, Manifest, Package, Purpose};
+use crate::runtime::Runtime;
+use crate::sandbox::Module;
+
+pub struct Loader<'a> {
+    pub runtime: &'static Runtime,
+    pub shelf: &'a Shelf,
+    /// The manifest that the node was started with, which has its own settings.
+    pub home: &'a Manifest,
+    /// Whether the code counts toward the node's memory, as all does that comes after the start.
+    pub is_charged: bool,
+}
+
+impl Loader<'_> {
+    pub fn load(&self, release: &Release, index: &Index) -> Result<Application> {
+        let (runtime, origin) = (self.runtime, index.origin.as_ref());
+        let code_of = |(name, own): (&String, &String)| {
+            Ok((name.clone(), self.shelf.get(release.patch_for(name, None, own).unwrap_or(own))?))
+        };
+        let modules = index.modules.iter().map(code_of).collect::<Result<BTreeMap<_, _>>>()?;
+        let data = index.data.as_ref().map(|hash| self.shelf.get(hash)).transpose()?;
+        let folder = origin.map_or(&*self.home.folder, |origin| origin.folder.as_ref());
+        let manifest = Manifest::of_package(
+            Package { manifest: index.manifest.clone(), modules, data },
+            None,
+            folder,
+            Purpose::Deploy,
+        )?;
+
+        let is_clustered = runtime.delivery().router.cluster().is_some();
+        let budgets = runtime.application().budgets().clone();
+        let mut application = Application::new(&manifest, Rules::new(&manifest), budgets, is_clustered)?;
+        application.is_shared = is_clustered && release.package.is_some();
+        for (name, entry) in &manifest.module {
+            let is_durable = match entry.durable {
+                Durability::WherePossible => !is_clustered || self.home.store()?.is_shared(),
+                other => other == Durability::Yes,
+            };
+            let file = origin.and_then(|origin| origin.files.get(name)).map(PathBuf::from);
+            let bytes =
+                entry.code.as_deref().with_context(|| format!("the package has no code for the module {name}"))?;
+            let code = self.compile(file.as_deref().unwrap_or(name.as_ref()), bytes, entry.stack().0)?;
+            let of_actors = manifest.actor.iter().filter(|actor| actor.module == *name).flat_map(|actor| &actor.expose);
+            for exposure in of_actors.chain([&entry.expose]) {
+                exposure.check(code.methods()).with_context(|| format!("`expose` is wrong for the module {name}"))?;
+            }
+            let blank = runtime.catalog.add(name, code, application.limits().with(&entry.limits));
+            insert(&mut application, ModuleSpec { file, granted: entry.grants.clone(), is_durable, ..blank })?;
+        }
+        self.patch_singletons(release, &mut application).map(|()| application)
+    }
+
+    /// The node's application with the patches of `release`. This reads no manifest.
+    pub fn patch(&self, release: &Release) -> Result<Application> {
+        let old = self.runtime.application();
+        let mut application = old.successor();
+        for module in old.modules() {
+            if let Some(hash) = release.patch_for(&module.name, None, module.code.hash()) {
+                insert(&mut application, ModuleSpec { code: self.compile_patch(module, hash)?, ..(**module).clone() })?;
+            }
+        }
+        self.patch_singletons(release, &mut application).map(|()| application)
+    }
+
+    fn patch_singletons(&self, release: &Release, application: &mut Application) -> Result<()> {
+        let singletons: Vec<_> =
+            application.singletons().map(|(name, entry)| (name.to_owned(), entry.module.clone())).collect();
+        for (name, module) in singletons {
+            let Ok(module) = application.module(&module) else { continue };
+            let hash = release.patch_for(&module.name, Some(&name), module.code.hash());
+            application.set_singleton_code(&name, hash.map(|hash| self.compile_patch(&module, hash)).transpose()?);
+        }
+        Ok(())
+    }
+
+    fn compile_patch(&self, module: &ModuleSpec, hash: &str) -> Result<Arc<Module>> {
+        self.compile(module.name.as_ref(), &self.shelf.get(hash)?, module.code.stack())
+    }
+
+    fn compile(&self, label: &Path, bytes: &[u8], stack: usize) -> Result<Arc<Module>> {
+        let budget = self.is_charged.then(|| self.runtime.application().budgets().memory.clone());
+        self.runtime.catalog.compile_bytes(label, bytes.into(), stack, budget.as_ref())
+    }
+}
+
+fn insert(application: &mut Application, module: ModuleSpec) -> Result<()> {
+    if module.is_durable {
+        module.code.check_durable().with_context(|| format!("the module {} cannot be durable", module.name))?;
+    }
+    application.insert(module);
+    Ok(())
+}

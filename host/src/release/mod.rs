@@ -1,0 +1,181 @@
+//! Releases: the versions of a node's application, and the way from one to the next. `docs/deploying.md` has the rules.
+//!
+//! `start.rs` picks the release that a node begins with. Each later one goes through `publish.rs`, which has `transition.rs`
+//! apply it to this node and `fleet.rs` carry it to the others.
+
+mod archive;
+mod checks;
+mod commands;
+mod fleet;
+mod history;
+mod load;
+mod plan;
+mod publish;
+mod report;
+mod shelf;
+mod start;
+mod store;
+mod supervisors;
+mod transition;
+mod upgrades;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+
+use self::archive::{Archive, Record};
+pub use self::commands::{Listed, Listing, deploy, drain, list, origin_of, reload, rollback};
+pub use self::fleet::keep_up;
+pub use self::history::Origin;
+use self::history::{Index, Kind, Release};
+use self::load::Loader;
+use self::plan::{Change, Unpins};
+pub use self::publish::Options;
+pub use self::report::{Outcome, Report};
+use self::shelf::Shelf;
+pub use self::start::{Restored, begin, start_actors};
+use self::transition::{Mode, Transition};
+pub use self::upgrades::{Code, upgrade};
+use crate::admin::Checkpointer;
+use crate::cluster::Cluster;
+use crate::log::{Level, Speaker};
+use crate::manifest::Manifest;
+use crate::runtime::Runtime;
+
+/// How long an actor's handlers have to end, unless a command says otherwise.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Releases {
+    runtime: &'static Runtime,
+    checkpointer: &'static Checkpointer,
+    /// The manifest that the node was started with, which has its own settings.
+    home: Manifest,
+    shelf: Shelf,
+    /// Whether the operator has given the node a place for its releases or its checkpoints.
+    has_place: bool,
+    /// Its current release is the one that this node runs. Whoever changes the application holds this lock.
+    record: Mutex<Record>,
+    status: Mutex<Status>,
+    /// What is left of the change from a checkpoint's application, until the node's threads run.
+    first: Mutex<Option<Transition>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Status {
+    pub number: u64,
+    /// Why the node cannot take its cluster's release.
+    pub trouble: Option<String>,
+}
+
+/// What a checkpoint keeps of the releases.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    record: Record,
+    /// That of the current release, whose modules are in the checkpoint anyway.
+    index: Option<Index>,
+    is_clustered: bool,
+}
+
+impl Releases {
+    /// This waits for no deploy.
+    pub fn status(&self) -> Status {
+        self.status.lock().clone()
+    }
+
+    fn cluster(&self) -> Option<&'static Arc<Cluster>> {
+        self.runtime.delivery().router.cluster()
+    }
+
+    fn lock(&self) -> Result<MutexGuard<'_, Record>> {
+        let record = self.record.lock();
+        ensure!(!self.runtime.stop.is_requested(), "the node is stopping");
+        Ok(record)
+    }
+
+    /// The archive, if releases are written to it. A node that keeps no state has no need to keep its code.
+    fn archive(&self) -> Option<&Archive> {
+        self.shelf.archive.as_ref().filter(|archive| match archive {
+            Archive::Folder(folder) => self.has_place || self.runtime.keys.store_id().is_some() || folder.exists(),
+            Archive::Cluster(..) => true,
+        })
+    }
+
+    fn loader(&self, is_charged: bool) -> Loader<'_> {
+        Loader { runtime: self.runtime, shelf: &self.shelf, home: &self.home, is_charged }
+    }
+
+    fn index_of(&self, release: &Release, path: Option<&Index>) -> Result<Index> {
+        match &release.package {
+            Some(hash) => self.shelf.index(hash),
+            None => {
+                path.cloned().context("that release is the node's own manifest, and it was restored without a PATH")
+            }
+        }
+    }
+
+    /// Loads a release, and changes nothing.
+    fn prepare(&self, record: &Record, release: &Release, unpins: Unpins, timeout: Duration) -> Result<Change> {
+        let is_patch = release.kind == Kind::Upgrade && release.number == record.history.current.number + 1;
+        let new = if is_patch {
+            self.loader(true).patch(release)?
+        } else {
+            self.loader(true).load(release, &self.index_of(release, record.path.as_ref())?)?
+        };
+        store::needed(self.runtime, &self.home, &new)?;
+        let mut change = Change::new(self.runtime, new, unpins, timeout);
+        if is_patch {
+            change.starts.clear();
+        } else if release.kind == Kind::Undo {
+            change.restartable.extend(change.old.rules.restartable.iter().cloned());
+        }
+        Ok(change)
+    }
+
+    /// Applies a change, after which `next` is the node's record. `commit` runs once nothing else can fail.
+    fn apply(
+        &self,
+        record: &mut Record,
+        next: Record,
+        change: Change,
+        mode: Mode,
+        commit: impl FnOnce(&Record) -> Result<()>,
+    ) -> Result<Outcome> {
+        store::open(self.runtime, &self.home, &change.new)?;
+        let changes = change.old.difference(&change.new);
+        let outcome = self.checkpointer.between_checkpoints(|| {
+            ensure!(!self.runtime.stop.is_requested(), "the node is stopping");
+            Transition::begin(change, mode).finish(|| commit(&next)).inspect(|_| self.set_record(record, next))
+        });
+        let outcome =
+            outcome.inspect_err(|error| self.log(Level::Warn, format_args!("a release has been undone: {error:#}")))?;
+        self.log_changes(&changes);
+        self.log_outcome(&outcome);
+        Ok(outcome)
+    }
+
+    fn set_record(&self, record: &mut Record, next: Record) {
+        *self.status.lock() = Status { number: next.history.current.number, trouble: None };
+        let index = next.history.current.package.as_ref().and_then(|hash| self.shelf.index(hash).ok());
+        let saved = Saved { record: next, index, is_clustered: self.cluster().is_some() };
+        *self.checkpointer.release.lock() = serde_json::to_string(&saved).expect("it is text and numbers");
+        *record = saved.record;
+    }
+
+    fn log_changes(&self, changes: &[String]) {
+        let number = self.status().number;
+        changes.iter().for_each(|change| self.log(Level::Info, format_args!("release {number}: {change}")));
+    }
+
+    fn log_outcome(&self, outcome: &Outcome) {
+        let number = self.status().number;
+        self.log(Level::Info, format_args!("release {number}: {outcome}"));
+        outcome.warnings.iter().for_each(|warning| self.log(Level::Warn, format_args!("release {number}: {warning}")));
+    }
+
+    fn log(&self, level: Level, text: std::fmt::Arguments<'_>) {
+        self.runtime.log().line(level, Speaker::Node, text);
+    }
+}

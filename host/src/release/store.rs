@@ -1,0 +1,63 @@
+//! Opens the store, for the first application that has a durable module.
+
+use anyhow::{Result, ensure};
+
+use crate::application::Application;
+use crate::durable::Writer;
+use crate::log::{Level, Speaker};
+use crate::manifest::Manifest;
+use crate::runtime::Runtime;
+use crate::store::{self, Access, Location, Store};
+
+/// The store that `application` needs, unless it needs none or that is open.
+pub fn needed(runtime: &Runtime, home: &Manifest, application: &Application) -> Result<Option<Location>> {
+    let first = application.modules().find(|module| module.is_durable);
+    let Some(first) = first.filter(|_| runtime.keys.store_id().is_none()) else { return Ok(None) };
+    let location = if runtime.simulation.is_some() { Location::Memory } else { home.store()? };
+    ensure!(
+        location.is_shared() || runtime.delivery().router.cluster().is_none(),
+        "the module {} is durable, and a cluster needs a store that all of its nodes share, or each would have its own \
+         state for a key: set WASPNEST_STORE to a `postgres://` URL",
+        first.name
+    );
+    Ok(Some(location))
+}
+
+/// Opens the store and starts its writer, if that is needed.
+pub fn open(runtime: &'static Runtime, home: &Manifest, application: &Application) -> Result<()> {
+    let Some(location) = needed(runtime, home, application)? else { return Ok(()) };
+    let modules: Vec<_> =
+        application.modules().filter(|module| module.is_durable).map(|module| module.name.clone()).collect();
+    let (cluster, lease) = (runtime.delivery().router.cluster(), home.cluster.lease());
+    // A frozen node's locks must be gone by the time that its keys move.
+    let mut store = Store::open(&location, Access::Node { max_stall: lease * 3 / 4 })?;
+    if let Some(cluster) = cluster {
+        cluster.catch_up();
+        cluster.view().check_same_store(store.id())?;
+    }
+    // In a cluster, other nodes may have other modules.
+    for stranded in store::modules(&mut store)?.iter().filter(|used| cluster.is_none() && !modules.contains(used)) {
+        let warning = format_args!(
+            "the store has been used by the module {stranded}, which is not durable here: its keys are kept"
+        );
+        runtime.log().line(Level::Warn, Speaker::Node, warning);
+    }
+    let (id, grace) = (store.id().into(), lease / 16);
+    let writer = Writer::new(store, &runtime.keys.queue, location.is_shared(), modules, grace);
+    let thread = match &runtime.simulation {
+        Some(simulation) => {
+            simulation.set_writer(writer);
+            None
+        }
+        None => {
+            runtime.log().line(Level::Info, Speaker::Node, format_args!("durable actors are kept in {location}"));
+            Some(
+                std::thread::Builder::new()
+                    .name("store".into())
+                    .spawn(move || writer.run(&runtime.keys.queue, runtime))?,
+            )
+        }
+    };
+    runtime.keys.open(location, id, thread);
+    Ok(())
+}
