@@ -3,6 +3,7 @@
 mod chart;
 mod chat;
 mod cluster;
+mod deploy;
 mod durable;
 mod echo;
 mod erlang;
@@ -64,6 +65,7 @@ fn main() {
         ("waking", scale::waking),
         ("timers", scale::timers),
         ("checkpoint", scale::checkpoint),
+        ("deploy", deploy::run),
         ("durable", durable::rows),
         ("keys", durable::million_keys),
         ("takeover", durable::takeover),

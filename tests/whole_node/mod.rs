@@ -92,6 +92,7 @@ impl Run {
         node.write("puppet.wat", wat::puppet(steps::PUPPET_DATA));
         let activate = r#"(func (export "activate-durable") (param i32 i32 i32))"#;
         node.write("marionette.wat", wat::puppet(&[steps::PUPPET_DATA, activate].concat()));
+        node.write("marionette-2.wat", wat::puppet(&[steps::PUPPET_DATA, activate, "(func)"].concat()));
         Self { node: node.run(""), rng, under_way: Vec::new(), served: 0, stored: 0, restarts: seed % 2 == 1 }
     }
 
@@ -122,7 +123,7 @@ impl Run {
         }
     }
 
-    fn check_all_returns_to_the_start(mut self, modules: u64) {
+    fn check_all_returns_to_the_start(mut self) {
         self.settle();
         let node = &self.node;
         wait_until("every call to end", || wat::call(node, "auditor", &[]) == [0]);
@@ -135,8 +136,11 @@ impl Run {
             let kill = |actor: &Value| node.begin(&format!("kill {}", actor["address"].as_str().unwrap())).output();
             actors.as_array().unwrap().iter().map(kill).count() == 0
         });
+        // Code that a deploy has loaded counts toward the node's memory.
+        node.write("empty.toml", "");
+        node.ok("deploy empty.toml");
         ["actors", "hibernated", "timers", "sockets", "memory_bytes"].iter().for_each(|name| node.await_stat(name, 0));
-        wait_until("unused code to be freed", || node.stat("modules") <= modules);
+        node.await_stat("modules", 0);
         node.ok("stop");
     }
 }
@@ -148,7 +152,6 @@ fn no_random_steps_end_the_node_lose_a_call_starve_a_bystander_or_leak() {
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         eprintln!("seed {seed}");
         let mut run = Run::start(seed);
-        let modules = run.node.stat("modules");
         for step in 1..=STEPS {
             run = steps::take_one(run);
             if step % 5 == 0 {
@@ -158,6 +161,6 @@ fn no_random_steps_end_the_node_lose_a_call_starve_a_bystander_or_leak() {
                 run.settle();
             }
         }
-        run.check_all_returns_to_the_start(modules);
+        run.check_all_returns_to_the_start();
     }
 }

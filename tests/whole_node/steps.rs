@@ -20,7 +20,7 @@ fn name(rng: &mut Rng) -> String {
 pub fn take_one(mut run: Run) -> Run {
     let (node, rng) = (&run.node, &mut run.rng);
     let target = name(rng);
-    let command = match rng.u8(..130) {
+    let command = match rng.u8(..133) {
         0..8 => node.begin(&format!("spawn {} --name {target}", write_generated(node, rng))),
         8..18 => {
             node.begin(&format!("spawn {} --name {target}", rng.choice(["probe", "probe", "puppet", "tally"]).unwrap()))
@@ -36,7 +36,9 @@ pub fn take_one(mut run: Run) -> Run {
             node.begin(&format!("{} {} {}", rng.choice(["call", "send"]).unwrap(), vault(rng), vault_method(rng)))
         }
         118..125 => wat::begin_call(node, &format!("marionette/{}", rng.u8(..2)), &puppet_import(rng)),
-        125.. => node.begin(&vault_command(rng)),
+        130 => node.begin(&format!("rollback {} --timeout 200ms", rng.choice(["", "--dry-run"]).unwrap())),
+        131.. => deploy(node, rng),
+        125..130 => node.begin(&vault_command(rng)),
         _ => command_for_a_living_actor(node, rng),
     };
     run.under_way.push(command);
@@ -47,6 +49,35 @@ fn write_generated(node: &Node, rng: &mut Rng) -> String {
     let file = format!("g{}.wat", rng.u32(..));
     node.write(&file, generated::module(rng));
     file
+}
+
+/// Deploys the node's manifest with other code, limits or actors. Many of these are undone.
+fn deploy(node: &Node, rng: &mut Rng) -> Pending {
+    let (mut manifest, file) =
+        (std::fs::read_to_string(node.path("waspnest.toml")).unwrap(), format!("d{}.toml", rng.u32(..)));
+    let changes = [
+        (format!("'{}'", guest("tally.wasm")), format!("'{}'\nrestart_on_deploy = true", guest("tally_next"))),
+        ("'puppet.wat'".into(), "'marionette.wat'\nrestart_on_deploy = true".into()),
+        ("'marionette.wat'\ndurable".into(), "'marionette-2.wat'\ndurable".into()),
+        ("children = 12".into(), "children = 2".into()),
+        ("spawn = ['*']".into(), "spawn = []".into()),
+    ];
+    for (old, new) in changes.iter().filter(|_| rng.bool()) {
+        manifest = manifest.replace(old, new);
+    }
+    let actor = rng
+        .choice([
+            "",
+            "module = 'tally'",
+            "module = 'probe'\nrestart = 'on-failure'",
+            "module = 'counter'\nargs = ['x']",
+        ])
+        .unwrap();
+    if !actor.is_empty() {
+        manifest += &format!("\n[[actor]]\nname = 'n0'\n{actor}");
+    }
+    node.write(&file, manifest);
+    node.begin(&format!("deploy {file} --timeout 200ms"))
 }
 
 fn upgrade(node: &Node, rng: &mut Rng, target: &str) -> Pending {

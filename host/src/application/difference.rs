@@ -39,7 +39,9 @@ impl Application {
     /// Each subject has a rank, which orders the lines.
     fn facts(&self) -> BTreeMap<(u8, String), Facts> {
         let rules = &self.rules;
-        let mut all = BTreeMap::from([((0, "node".into()), limit_facts(&self.limits, &Limits::default()))]);
+        let mut own = limit_facts(&self.limits, &Limits::default());
+        own.extend(self.data.as_ref().map(|data| ("data".into(), format!("{:.12}", data.hash))));
+        let mut all = BTreeMap::from([((0, "node".into()), own)]);
         for module in self.modules() {
             let ModuleSpec { name, code, limits, granted, is_durable, .. } = &**module;
             let mut facts = limit_facts(limits, &self.limits);

@@ -55,7 +55,7 @@ pub struct Application {
     /// On a node that runs alone, an actor with a global name starts like any other.
     is_clustered: bool,
     folder: PathBuf,
-    _data: Option<Arc<DataFolder>>,
+    data: Option<Arc<DataFolder>>,
 }
 
 impl Application {
@@ -71,7 +71,7 @@ impl Application {
             budgets,
             is_clustered,
             folder: std::path::absolute(manifest.data_folder().join("."))?,
-            _data: manifest.data.clone(),
+            data: manifest.data.clone(),
         })
     }
 

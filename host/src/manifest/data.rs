@@ -83,6 +83,8 @@ impl Walk<'_> {
 /// An unpacked bundle. No node removes it while one of these lives.
 pub struct DataFolder {
     pub path: PathBuf,
+    /// The SHA-256 of the bundle.
+    pub hash: String,
     /// The bundle's file, with a shared lock on it.
     _lock: File,
 }
@@ -95,14 +97,15 @@ impl DataFolder {
             // Nodes that share a cache take turns here.
             let turn = File::open(&all)?;
             turn.lock()?;
-            let folder = all.join(hex::encode(Sha256::digest(&bundle)));
+            let hash = hex::encode(Sha256::digest(&bundle));
+            let folder = all.join(&hash);
             if !folder.join(BUNDLE).exists() {
                 remove_unused(&all)?;
                 write(&bundle, &folder)?;
             }
             let lock = File::open(folder.join(BUNDLE))?;
             lock.lock_shared()?;
-            anyhow::Ok(Self { path: folder.join(FILES), _lock: lock })
+            anyhow::Ok(Self { path: folder.join(FILES), hash, _lock: lock })
         };
         unpack().with_context(|| format!("cannot unpack the package's data into {}", all.display()))
     }

@@ -30,6 +30,12 @@ pub struct Index {
     pub origin: Option<Origin>,
 }
 
+impl Index {
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        (&self.manifest, &self.modules, &self.data) == (&other.manifest, &other.modules, &other.data)
+    }
+}
+
 /// Where on this machine a manifest and its modules' files are.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -102,6 +102,7 @@ pub fn start_actors(releases: &Releases, is_restored: bool) -> Result<()> {
     match releases.archive() {
         Some(archive @ Archive::Folder(folder)) if folder.exists() => {
             releases.shelf.upload(&record.history.current)?;
+            record.history.earlier.iter().for_each(|release| _ = releases.shelf.upload(release));
             archive.write(&record.history, record.path.as_ref())
         }
         _ => Ok(()),
@@ -151,7 +152,11 @@ fn choose(releases: &Releases, path: Index, saved: Option<Record>) -> Result<Rec
     let (is_clustered, has_archived) = (releases.cluster().is_some(), archived.is_some());
     let own = (!is_clustered).then(|| releases.shelf.put_index(&path));
     let history = match archived.or(saved) {
-        Some(last) if (is_clustered && has_archived) || last.path.as_ref() == Some(&path) => last.history,
+        Some(last) if is_clustered && has_archived => last.history,
+        Some(Record { mut history, path: Some(old) }) if old.has_same_content(&path) => {
+            follow_move(&releases.shelf, &mut history, &old, &path);
+            history
+        }
         Some(Record { mut history, path: old }) if !is_clustered => {
             history.push(history.next_for_path(Kind::Start, own.clone(), old.as_ref(), &path));
             history
@@ -163,6 +168,15 @@ fn choose(releases: &Releases, path: Index, saved: Option<Record>) -> Result<Rec
         releases.log(Level::Info, news);
     }
     Ok(Record { history, path: Some(path) })
+}
+
+/// The same application at another place is no change. Releases that were read from the old place now use the new one.
+fn follow_move(shelf: &Shelf, history: &mut History, old: &Index, new: &Index) {
+    for hash in history.earlier.iter_mut().chain([&mut history.current]).flat_map(|release| &mut release.package) {
+        if let Some(index) = shelf.index(hash).ok().filter(|index| index.origin == old.origin) {
+            *hash = shelf.put_index(&Index { origin: new.origin.clone(), ..index });
+        }
+    }
 }
 
 /// An older checkpoint does not say whether a module's code is from `upgrade` or from the manifest as it then was. A file

@@ -26,6 +26,10 @@ pub trait Tally {
     async fn forget(&mut self);
     /// Has the next `resume` panic.
     async fn doom(&mut self);
+    /// Has `resume` panic in this version alone.
+    async fn doom_version(&mut self, version: u32);
+    /// Passes a message back and forth for ever, and panics if newer code has sent it.
+    async fn rally(&self, own: TallyRef, other: TallyRef, version: u32) -> Result<()>;
     async fn defer(&mut self, reply: Reply<()>);
     /// Opens a port that the state does not have.
     async fn hide_socket(&self) -> Result<()>;
@@ -64,6 +68,8 @@ struct State {
     count: u64,
     refuses: bool,
     is_doomed: bool,
+    #[serde(default)]
+    doomed_version: u32,
     /// What JSON could not carry.
     grid: BTreeMap<(u8, u8), f64>,
     extra: Extra,
@@ -103,7 +109,7 @@ impl Upgrade for State {
     }
 
     async fn resume(&mut self) -> Result<()> {
-        assert!(self.grid == grid() && !self.is_doomed, "as told");
+        assert!(self.grid == grid() && !self.is_doomed && self.doomed_version != VERSION, "as told");
         self.listener.clone().map(|listener| task::spawn(accept(listener)));
         self.peers.iter().filter_map(TcpWriter::take_stream).for_each(|stream| _ = task::spawn(echo(stream)));
         Ok(())
@@ -165,6 +171,15 @@ impl Tally for State {
 
     async fn doom(&mut self) {
         self.is_doomed = true;
+    }
+
+    async fn doom_version(&mut self, version: u32) {
+        self.doomed_version = version;
+    }
+
+    async fn rally(&self, own: TallyRef, other: TallyRef, version: u32) -> Result<()> {
+        assert!(version <= VERSION, "old code has got mail from new code");
+        other.rally(other.clone(), own, VERSION).try_send()
     }
 
     async fn defer(&mut self, reply: Reply<()>) {
