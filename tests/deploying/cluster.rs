@@ -239,3 +239,57 @@ fn a_drain_passes_on_the_mail_of_a_singleton_and_one_without_upgrade_starts_afre
     wait_until("the singleton to start again", || !second.actor("@sum").is_null());
     assert_eq!((second.call("@sum total"), first.stat("actors")), (json!(0), 0));
 }
+
+#[test]
+fn a_deploy_that_fails_on_another_node_stops_none_of_the_actors_that_it_removes() {
+    let nats = Server::nats("");
+    let parts = [&*module("counter", "counter"), &actor("kept", "counter"), &actor("@sum", "counter")];
+    let [first, second] = ["fine", ":no name"].map(|child| member(&nats, "30s", &parts).with("CHILD", child).run(RUN));
+    await_members(&[&first, &second]);
+    first.ok("spawn counter 3 --name spawned");
+    ["kept add 1", "@sum add 2"].iter().for_each(|call| _ = first.call(call));
+    let probe = module("probe", "probe") + "grants.spawn = ['probe']\n" + &actor("p", "probe");
+    assert_has(refusal(&first, &[&probe, "args = [{ line = ['${CHILD}'] }]"]), "cannot start p");
+    assert_eq!(["kept total", "@sum total", "spawned total"].map(|call| first.call(call)), [1, 2, 3]);
+    deploy(&first, &[&probe]);
+    assert_eq!([&first, &second].map(|node| node.stat("actors")), [1, 1]);
+}
+
+#[test]
+fn a_deploy_outlasts_a_restart_of_nats_and_a_singleton_starts_again_meanwhile() {
+    let mut nats = Server::nats("");
+    let gate = module("probe", "probe") + &actor("gate", "probe");
+    let [first, second, third] = [(); 3].map(|()| member(&nats, "1min", &[&tallies(1), &gate]).run(RUN));
+    await_members(&[&first, &second, &third]);
+    let deploying =
+        begin_deploy(&first, "", &[&tallies(2), &gate, &actor("w", "probe"), "args = [{ init_at = 'gate' }]"]);
+    for node in [&first, &third] {
+        node.await_call("gate deferred", json!(1));
+        node.call("gate release 0");
+    }
+    second.await_call("gate deferred", json!(1));
+    first.ok("kill @one");
+    wait_until("a node that is done to start the singleton", || !third.actor("@one").is_null());
+    first.signal("STOP");
+    nats.end("TERM");
+    nats.start();
+    second.call("gate release 0");
+    second.await_log("1 started");
+    wait_until("the answer to have left", || second.begin("call @one version").output().0 == Some(0));
+    first.signal("CONT");
+    assert_has(deploying.text(), "release 2 is running");
+}
+
+#[test]
+fn a_singleton_that_no_other_node_can_take_keeps_its_state_through_a_drain() {
+    let nats = Server::nats("");
+    let first = member(&nats, "30s", &[&tally(1), &actor("@one", "tally"), &actor("@only", "tally")]).run(RUN);
+    let second = member(&nats, "30s", &[&tally(2), &actor("@one", "tally")]).run(RUN);
+    await_members(&[&first, &second]);
+    ["@one number 0", "@only number 0", "@one doom_version 2"].iter().for_each(|call| _ = first.call(call));
+    assert_has(first.error("drain"), "cannot hand @one over: no other node has started it, so it goes on here");
+    assert_eq!(["@one count", "@only count"].map(|call| first.call(call)), [1, 1]);
+    first.call("@one doom_version 0");
+    assert_eq!(first.ok("drain"), "@one has moved, with its state\n@only stays: no other node has it");
+    assert_eq!(["@one version", "@one count"].map(|call| second.call(call)), [2, 1]);
+}

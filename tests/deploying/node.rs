@@ -65,6 +65,18 @@ fn limits_and_grants_change_for_living_actors_and_their_children() {
 }
 
 #[test]
+fn a_port_closes_once_its_grant_is_revoked_for_good() {
+    let (granted, revoked) = (tally(1) + &actor("a", "tally"), module("tally", "tally.wasm") + &actor("a", "tally"));
+    let node = start(&[&granted]);
+    let port = text(&node, "a listen");
+    refusal(&node, &[&revoked, &misfit()]);
+    let mut peer = Peer::to(&port);
+    assert_eq!(peer.send("x\n").line(), "1 x");
+    deploy(&node, &[&revoked]);
+    assert_eq!((peer.send("y\n").line(), node.stat("sockets")), ("1 y".into(), 1));
+}
+
+#[test]
 fn whatever_fails_the_last_release_goes_on_whole() {
     let actors =
         [actor("a", "tally"), actor("b", "tally"), module("counter", "counter"), actor("kept", "counter")].concat();
@@ -102,6 +114,32 @@ fn whatever_fails_the_last_release_goes_on_whole() {
     node.ok("kill kept");
     sleeping.error();
     node.await_stat("modules", 2);
+}
+
+#[test]
+fn a_failed_deploy_leaves_an_actor_the_code_that_it_was_upgraded_to() {
+    let rest = actor("a", "tally") + "restart = 'always'\n";
+    let node = start(&[&tally(1), &rest]);
+    node.ok(&format!("upgrade a {}", guest("tally_next")));
+    for version in [1, 2] {
+        refusal(&node, &[&tally(version), &rest, &misfit()]);
+        assert_eq!(node.call("a version"), 2);
+        node.ok("kill a");
+        assert_eq!(node.call("a version"), 2);
+    }
+}
+
+#[test]
+fn a_slip_that_would_stop_every_actor_is_refused() {
+    let node = start(&[&tally(1), &actor("a", "tally")]);
+    assert_has(node.error(&format!("deploy {}", guest("counter"))), "without the module tally");
+    node.write("empty.toml", "\n");
+    assert_has(node.error("deploy empty.toml"), "the manifest is empty");
+    node.ok("spawn tally --name b");
+    assert_has(
+        begin_deploy(&node, "--dry-run", &[&tally(1), &actor("b", "tally")]).error(),
+        "another actor has that name",
+    );
 }
 
 #[test]
@@ -145,7 +183,7 @@ fn new_arguments_restart_an_actor_and_bad_ones_bring_the_old_back_without_tiring
         report.contains("~ actor c: other args") && !report.contains("76543") && node.call("c total") == 76543,
         "{report}"
     );
-    assert_has(refusal(&node, &[&with("args = ['bad']")]), "cannot restart c failed: wrong arguments");
+    assert_has(refusal(&node, &[&with("args = ['bad']")]), "cannot restart c: it failed: wrong arguments");
     assert_eq!(node.call("c total"), 76543);
 }
 
@@ -237,7 +275,8 @@ fn a_hangup_and_a_watch_deploy_what_has_changed_at_the_path_and_nothing_else() {
     assert_eq!(node.call("a version"), 2);
     node.write("waspnest.toml", manifest(&[&with(1), &actor("b", "tally")]));
     node.signal("HUP");
-    node.await_log("1 upgraded, 1 started");
+    node.await_log("release 3: 1 started");
+    assert_eq!(["a version", "b version"].map(|call| node.call(call)), [2, 2]);
 
     let node = prepare(&[&with(1)]).run("--watch");
     node.write("new", manifest(&[&with(2)]));

@@ -56,6 +56,8 @@ fn a_package_is_the_same_each_time_and_a_bad_one_is_refused_with_the_cause() {
     assert_has(app.error("pack --output waspnest.toml"), "what is there is not a package");
     app.write("waspnest.toml", module("probe", "probe") + "grants.read = ['.']");
     assert_has(app.error("pack --output app.wasp"), "cannot pack the folder `.`");
+    app.write("waspnest.toml", module("probe", "probe") + &actor("p", "prob") + "args = ['${N}']");
+    assert_has(app.error("pack --output app.wasp"), "unknown module `prob`");
     app.write("waspnest.toml", module("probe", "probe") + "limits = { mailbx = 1, time = '${TIME}' }");
     assert_has(app.error("pack --output app.wasp"), "the nearest known key is `mailbox`");
 }

@@ -27,7 +27,11 @@ fn a_node_that_keeps_state_comes_back_with_its_last_release_until_its_path_chang
         deploy(&node, &[keeps, &with(2)]);
         let node = restart(node, "KILL", "");
         assert_eq!((node.call("a version"), release(&node)), (json!(2), 2));
-        node.ok("rollback");
+        node.write("waspnest.toml", manifest(&[keeps, &with(1), "limits.mailbox = 9"]));
+        let node = restart(node, "KILL", "");
+        node.await_log("its manifest replaces the one that release 2 has deployed");
+        assert_eq!(node.call("a version"), 2);
+        node.ok("rollback 1");
         node.ok(&format!("upgrade a {} --all", guest("tally_next")));
         node.write("waspnest.toml", manifest(&[keeps, &with(1), &actor("b", "tally")]));
         let node = restart(node, "KILL", "");
@@ -39,6 +43,20 @@ fn a_node_that_keeps_state_comes_back_with_its_last_release_until_its_path_chang
     assert_has(begin_deploy(&node, "", &[&with(2)]).output().2, "a restart runs its PATH again");
     node.ok("checkpoint state");
     assert_eq!(restart(node, "KILL", "--restore state .").call("a version"), 2);
+}
+
+#[test]
+fn a_rollback_outlasts_a_restart_although_path_has_the_newer_code() {
+    let with = |version| manifest(&[CHECKPOINT, &tally(version), &actor("a", "tally")]);
+    let node = start(&[CHECKPOINT, &tally(1), &actor("a", "tally")]);
+    node.write("waspnest.toml", with(2));
+    node.ok("deploy --timeout 1min");
+    node.ok("rollback --timeout 1min");
+    let node = restart(node, "TERM", "");
+    assert_eq!(node.call("a version"), 1);
+    node.ok("deploy --timeout 1min");
+    node.write("waspnest.toml", with(1));
+    assert_eq!(restart(node, "TERM", "").call("a version"), 1);
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! Hands a node's durable actors and singletons to the other nodes of its cluster, so that it can stop unnoticed.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::operator::Operator;
 use super::shutdown::wait_until;
@@ -11,9 +11,12 @@ use super::{singletons, state};
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::{Envelope, Kind, Payload};
 use crate::actor::failure::{Reason, Status};
-use crate::cluster::{Archive, Cluster};
+use crate::cluster::{Archive, Cluster, Member};
 use crate::log::{Level, Speaker};
 use crate::runtime::{self, Goal, Runtime};
+
+/// How long the other nodes have to claim a singleton, which is down meanwhile.
+const TAKER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Returns a line for each thing that has moved, or has had to stay. Each has `timeout` to move.
 pub fn drain(runtime: &'static Runtime, timeout: Duration) -> Result<Vec<String>> {
@@ -31,17 +34,25 @@ pub fn drain(runtime: &'static Runtime, timeout: Duration) -> Result<Vec<String>
     if cluster.view().members(Address::NOBODY).all(|(_, member)| member.lease.declines_keys) {
         return Ok(vec!["no other node can take anything over, so the actors stay".into()]);
     }
-    let mut lines = Vec::new();
+    let (mut lines, mut faults) = (Vec::new(), Vec::new());
     for (name, _) in runtime.application().singletons() {
-        if let Some(address) = runtime.registry().names.lookup(name) {
-            lines.push(
-                move_singleton(runtime, cluster, name, address, timeout)
-                    .with_context(|| format!("cannot hand {name} over"))?,
-            );
+        let Some(address) = runtime.registry().names.lookup(name) else { continue };
+        let can_take = |(_, member): (_, &Member)| {
+            !member.lease.declines_keys && member.lease.singletons.iter().any(|known| known == name)
+        };
+        if !cluster.view().members(Address::NOBODY).any(can_take) {
+            lines.push(format!("{name} stays: no other node has it"));
+            continue;
+        }
+        match move_singleton(runtime, cluster, name, address, timeout) {
+            Ok(line) => lines.push(line),
+            Err(error) => faults.push(format!("cannot hand {name} over: {error:#}")),
         }
     }
-    let has_moved_keys = wait_until(timeout, || runtime::rebalance(runtime) == 0);
-    ensure!(has_moved_keys, "some durable actors have yet to stop: see --timeout");
+    if !wait_until(timeout, || runtime::rebalance(runtime) == 0) {
+        faults.push("some durable actors have yet to stop: see --timeout".into());
+    }
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
     let staying = runtime.registry().living_durable();
     lines.extend((active > staying).then(|| format!("{} durable actors have moved", active - staying)));
     lines.extend((staying > 0).then(|| format!("{staying} durable actors stay: no other node has their module")));
@@ -77,20 +88,38 @@ fn move_singleton(
         let latest = dismiss();
         operator.await_end(latest, timeout, || runtime.local().ask_to_stop(latest, false))?;
     }
-    // Another node deletes the state once the singleton has resumed there.
-    let has_started = || {
-        cluster.view().holder(name).is_some()
-            && Archive(cluster.clone()).has(&singletons::handover_blob(name)).is_ok_and(|is_there| !is_there)
-    };
-    let has_moved = wait_until(timeout, has_started);
-    let started_again = if has_moved { Ok(()) } else { singletons::start_singleton(runtime, name) };
+    let moved = await_taker(runtime, cluster, name, timeout);
     mail.iter().for_each(|envelope| forward(runtime, address, name, envelope));
-    started_again?;
-    ensure!(has_moved, "no other node has started it, so it goes on here");
+    moved?;
     Ok(format!(
         "{name} has moved, {}",
         if has_save { "with its state" } else { "and started afresh: it has no `impl Upgrade`" }
     ))
+}
+
+/// If no other node starts the singleton soon, this one does again, and that is a failure.
+fn await_taker(runtime: &'static Runtime, cluster: &Arc<Cluster>, name: &str, timeout: Duration) -> Result<()> {
+    // Only a node on which the singleton has resumed deletes its state.
+    let has_started = || {
+        cluster.view().holder(name).is_some()
+            && Archive(cluster.clone()).has(&singletons::handover_blob(name)).is_ok_and(|is_there| !is_there)
+    };
+    let began = Instant::now();
+    while !wait_until(timeout.min(TAKER_PATIENCE), has_started) {
+        match singletons::start_singleton(runtime, name) {
+            Err(error) if singletons::has_refused_state(&error) => {
+                singletons::start_afresh(runtime, name)?;
+                return Err(error.context("it has started afresh, and its state is lost"));
+            }
+            started => started?,
+        }
+        ensure!(
+            runtime.registry().names.lookup(name).is_none(),
+            "no other node has started it, so it goes on here: see their logs"
+        );
+        ensure!(began.elapsed() < timeout, "another node is still starting it: see --timeout");
+    }
+    Ok(())
 }
 
 /// Passes on what had reached the singleton at `old` after it had saved its state.

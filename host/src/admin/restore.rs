@@ -122,8 +122,10 @@ impl Shared {
                 let layers = grants.into_iter().map(|(module, granted)| Ok((module, serde_json::from_str(&granted)?)));
                 let (limits, grants) = (Limits::import(&limits), Grants(layers.collect::<Result<_>>()?));
                 let module = get(&self.modules, module)?;
-                let is_current =
-                    |current: Arc<ModuleSpec>| Arc::ptr_eq(&current.code, &module.code) || module.pinned_over.is_some();
+                let is_current = |current: Arc<ModuleSpec>| {
+                    Arc::ptr_eq(&current.code, &module.code)
+                        || module.pinned_over.as_deref() == Some(current.code.hash())
+                };
                 let generation = module.generation.filter(|_| application.module(&module.name).is_ok_and(is_current));
                 self.roles.push(Role::new(module, limits, grants, get(&self.families, family)?, generation));
             }

@@ -15,6 +15,9 @@ use crate::runtime::Runtime;
 /// A singleton that ends or fails at once is not started more often than this by one node.
 const RETRY: Duration = Duration::from_secs(1);
 
+/// The node that drains decides about a state that no node can take. If that node has died, the others try this often.
+const MAX_REFUSALS: usize = 30;
+
 /// The start of the name of each blob that has the state of a singleton on its way to another node.
 pub const HANDOVER: &str = "state-";
 
@@ -40,38 +43,72 @@ pub(super) fn start_singleton(runtime: &'static Runtime, name: &str) -> Result<(
     let (operator, blob) = (Operator(runtime), handover_blob(name));
     let state = archive.get(&blob, runtime.settings.memory.0)?;
     let has_state = state.is_some();
-    let launched = match operator.launch_entry(name, state) {
-        Err(error) if is_elsewhere(&error) => return Ok(()),
-        Err(error) if has_state => {
-            let news = format_args!("{name} starts afresh, without the state that was handed over: {error:#}");
-            runtime.log().line(Level::Error, Speaker::Cluster, news);
-            archive.remove(&blob)?;
-            return start_singleton(runtime, name);
-        }
-        launched => launched,
-    };
-    launched.and_then(|_| if has_state { archive.remove(&blob) } else { Ok(()) })
+    match operator.launch_entry(name, state) {
+        Err(error) if is_elsewhere(&error) => Ok(()),
+        // The state stays for another node, or for the next try.
+        Err(error) if has_state => Err(error.context(CannotResume)),
+        launched => launched.and_then(|_| if has_state { archive.remove(&blob) } else { Ok(()) }),
+    }
 }
 
-/// When this node last tried to start each singleton.
+/// Marks the failure of a start that had a state from another node.
+#[derive(Debug)]
+pub struct CannotResume;
+
+impl std::fmt::Display for CannotResume {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a singleton cannot take the state that was handed over")
+    }
+}
+
+/// Whether the guest itself has failed on a state that was handed over, and not for want of room.
+pub(super) fn has_refused_state(error: &anyhow::Error) -> bool {
+    error.is::<CannotResume>() && error.downcast_ref().map(Failure::status) == Some(Status::DIED)
+}
+
+/// Gives up the state that was handed over, and starts the singleton by its `init`.
+pub(super) fn start_afresh(runtime: &'static Runtime, name: &str) -> Result<()> {
+    runtime.log().line(Level::Error, Speaker::Cluster, format_args!("{name} starts afresh, without its state"));
+    runtime
+        .delivery()
+        .router
+        .cluster()
+        .map(|cluster| Archive(cluster.clone()).remove(&handover_blob(name)))
+        .transpose()?;
+    start_singleton(runtime, name)
+}
+
 #[derive(Default)]
-pub struct Standby(BTreeMap<String, Instant>);
+pub struct Standby {
+    /// When this node last tried to start each singleton.
+    tried: BTreeMap<String, Instant>,
+    /// How often in a row each has refused a state that was handed over.
+    refusals: BTreeMap<String, usize>,
+}
 
 impl Standby {
     /// The singletons that no node has, and that it is time to try for.
     pub fn due(&mut self, runtime: &Runtime) -> Vec<String> {
-        self.0.retain(|_, tried| tried.elapsed() < RETRY);
+        self.tried.retain(|_, tried| tried.elapsed() < RETRY);
         let application = runtime.application();
         let names = application.singletons().map(|(name, _)| name).filter(|_| !runtime.stop.is_draining());
-        names.filter(|name| !self.0.contains_key(*name) && is_free(runtime, name)).map(String::from).collect()
+        names.filter(|name| !self.tried.contains_key(*name) && is_free(runtime, name)).map(String::from).collect()
     }
 
     pub fn start_due(&mut self, runtime: &'static Runtime) {
         for name in self.due(runtime) {
-            if let Err(error) = start_entry(runtime, &name) {
+            let (mut started, earlier) = (start_entry(runtime, &name), self.refusals.remove(&name).unwrap_or_default());
+            if started.as_ref().is_err_and(has_refused_state) {
+                if earlier < MAX_REFUSALS {
+                    self.refusals.insert(name.clone(), earlier + 1);
+                } else {
+                    started = start_afresh(runtime, &name);
+                }
+            }
+            if let Err(error) = started {
                 runtime.log().line(Level::Error, Speaker::Cluster, format_args!("{error:#}"));
             }
-            self.0.insert(name, Instant::now());
+            self.tried.insert(name, Instant::now());
         }
     }
 }

@@ -40,7 +40,12 @@ impl Application {
     fn facts(&self) -> BTreeMap<(u8, String), Facts> {
         let rules = &self.rules;
         let mut own = limit_facts(&self.limits, &Limits::default());
-        own.extend(self.data.as_ref().map(|data| ("data".into(), format!("{:.12}", data.hash))));
+        let grants =
+            self.modules().map(|module| &module.granted).chain(rules.actors.iter().map(|(_, entry)| &entry.grants));
+        if grants.flat_map(|granted| &granted.read).any(|folder| folder.is_relative()) {
+            let folder = || self.folder.components().as_path().display().to_string();
+            own.insert("data".into(), self.data.as_ref().map_or_else(folder, |data| format!("{:.12}", data.hash)));
+        }
         let mut all = BTreeMap::from([((0, "node".into()), own)]);
         for module in self.modules() {
             let ModuleSpec { name, code, limits, granted, is_durable, .. } = &**module;

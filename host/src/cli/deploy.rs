@@ -45,12 +45,8 @@ impl Deploy {
         let is_clustered = releases::ask(control)?.is_clustered;
         manifest.build_crates()?;
         // A node that runs alone reads the application's folders where they are.
-        let (package, origin) = if is_clustered || Package::is_at(&self.path) {
-            (Package::with_data(&manifest)?, None)
-        } else {
-            (Package::of(&manifest)?, Some(release::origin_of(&manifest)?))
-        };
-        let label = if self.path.is_dir() { self.path.join("waspnest.toml") } else { self.path }.display().to_string();
+        let package = if is_clustered { Package::with_data(&manifest)? } else { Package::of(&manifest)? };
+        let (label, origin) = (manifest.file.display().to_string(), Some(release::origin_of(&manifest)?));
         self.flags.ask(control, &Request::Deploy { label, origin, options: self.flags.options() }, &package.encode()?)
     }
 }

@@ -60,6 +60,11 @@ impl Watch {
             loop {
                 std::thread::sleep(POLL_INTERVAL);
                 if self.has_changed() {
+                    // An editor may be in the middle of a save.
+                    std::thread::sleep(POLL_INTERVAL);
+                    while self.has_changed() {
+                        std::thread::sleep(POLL_INTERVAL);
+                    }
                     if let Ok(manifest) = Manifest::open(&application) {
                         self = Self::new(&application, &manifest);
                     }

@@ -226,6 +226,7 @@ impl ClusterTask {
         loop {
             let (began, waiters) = (Instant::now(), std::mem::take(&mut *cluster.catching_up.lock()));
             (lease.durable, lease.store) = self.node.durable();
+            lease.singletons = self.node.singletons();
             (lease.refuses_mail, lease.declines_keys) =
                 (cluster.refuses_mail.load(Relaxed), cluster.declines_keys.load(Relaxed));
             let patience = if acknowledged.is_some() { RENEWAL_PATIENCE } else { length };

@@ -44,6 +44,9 @@ pub struct Lease {
     /// Whether the node serves only the keys that no other can.
     #[serde(default)]
     pub declines_keys: bool,
+    /// The singletons that the node stands by for.
+    #[serde(default)]
+    pub singletons: Vec<String>,
 }
 
 impl Lease {

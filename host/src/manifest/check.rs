@@ -87,8 +87,10 @@ impl Manifest {
     fn check_grants(&self, granted: &Granted, location: Location<'_>, purpose: Purpose) -> Result<(), Fault> {
         // A package may be for another machine.
         for folder in granted.read.iter().filter(|folder| purpose != Purpose::Pack || folder.is_relative()) {
+            let base = Some(self.data_folder()).filter(|base| base.is_absolute() && folder.is_relative());
+            let place = base.map(|base| format!(" in {}", base.display())).unwrap_or_default();
             let is_there = !folder.as_os_str().is_empty() && self.data_folder().join(folder).is_dir();
-            location.at("read").ensure(is_there, format_args!("`{}` is not a folder", folder.display()))?;
+            location.at("read").ensure(is_there, format_args!("`{}` is not a folder{place}", folder.display()))?;
         }
         granted.spawn.iter().filter(|pattern| !pattern.ends_with('*')).try_for_each(|module| {
             let known = self.module.keys().map(String::as_str);

@@ -49,6 +49,9 @@ pub struct Manifest {
     /// The folder that the manifest's paths are relative to.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// The file or package that it was opened from.
+    #[serde(skip)]
+    pub file: PathBuf,
     /// The manifest as it was written.
     #[serde(skip)]
     pub text: String,

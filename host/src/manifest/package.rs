@@ -50,7 +50,10 @@ impl Package {
             let code = match &entry.code {
                 Some(code) => code.clone(),
                 None => Self::read_module(
-                    entry.file.as_deref().context("a crate has not been built")?,
+                    entry
+                        .file
+                        .as_deref()
+                        .with_context(|| format!("the module {name} needs one of `crate` and `file`"))?,
                     manifest.node.module_size,
                 )?
                 .into(),

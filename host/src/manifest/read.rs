@@ -22,6 +22,9 @@ const OMITTED_URL: &str = "omitted://";
 
 const NODE_TABLES: [&str; 2] = ["node", "cluster"];
 
+/// Without the value of one of these keys, the checks of others could fail for no reason.
+const CROSS_CHECKED: [&str; 4] = ["name", "module", "supervisor", "checkpoint"];
+
 /// What a manifest is read for, which decides how much of it counts.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -48,16 +51,17 @@ impl Manifest {
     }
 
     pub fn open_for(path: &Path, purpose: Purpose) -> Result<Self> {
-        if is_module_file(path) && !path.is_dir() {
-            return Ok(Self::of_module(path));
-        }
         let file = if path.is_dir() { path.join("waspnest.toml") } else { path.into() };
         let (label, folder) = (file.display().to_string(), file.parent().unwrap_or(path));
-        if Package::is_at(&file) {
-            return Self::of_package(Package::open(&file)?, Some(&label), folder, purpose);
-        }
-        let text = std::fs::read_to_string(&file).with_context(|| format!("cannot read the manifest {label}"))?;
-        Self { text, folder: folder.into(), ..Self::default() }.parse(Some(&label), None, purpose)
+        let manifest = if is_module_file(&file) {
+            Self::of_module(&file)
+        } else if Package::is_at(&file) {
+            Self::of_package(Package::open(&file)?, Some(&label), folder, purpose)?
+        } else {
+            let text = std::fs::read_to_string(&file).with_context(|| format!("cannot read the manifest {label}"))?;
+            Self { text, folder: folder.into(), ..Self::default() }.parse(Some(&label), None, purpose)?
+        };
+        Ok(Self { file, ..manifest })
     }
 
     /// `label` stands for the manifest's file in errors. Without one they have no line, since nobody has that very text.
@@ -138,7 +142,7 @@ impl Manifest {
             [table, _, key] if table == "module" && ["file", "crate"].contains(&&**key) => code.is_none(),
             [table, _, key] if table == "module" && key == "stack" => true,
             _ if purpose == Purpose::Pack && value.as_str().is_some_and(variables::has_any) => {
-                is_whole = false;
+                is_whole &= !CROSS_CHECKED.contains(&&**path.last().expect("the root is not visited"));
                 false
             }
             _ => true,

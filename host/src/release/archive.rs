@@ -47,7 +47,9 @@ impl Archive {
             };
             anyhow::Ok(bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
         };
-        read().with_context(|| format!("cannot read the releases in {self}"))
+        let remedy =
+            if matches!(self, Self::Folder(_)) { " (without that folder, the node starts from its PATH)" } else { "" };
+        read().with_context(|| format!("cannot read the releases in {self}{remedy}"))
     }
 
     /// In a cluster, this fails if another node has written since this one has read.

@@ -27,6 +27,10 @@ pub fn check(change: &Change) -> Result<Outcome> {
     if let Some(cause) = explain_stuck(runtime, &plan) {
         bail!(cause);
     }
+    let is_taken = |key: &&str| !change.new.is_singleton(key) && runtime.registry().names.lookup(key).is_some();
+    if let Some(name) = plan.starts(change).find(is_taken) {
+        bail!("cannot start {name}: another actor has that name");
+    }
     runtime.switch.prepare(SwitchMode::Rehearsal, Vec::new());
     enlist(runtime, &plan);
     let (upgraded, failures) = runtime.switch.run(runtime, change.timeout);

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::archive::Record;
@@ -16,7 +16,7 @@ use super::transition::Mode;
 use super::{Releases, TIMEOUT, checks, fleet, start};
 use crate::admin;
 use crate::log::Level;
-use crate::manifest::{Manifest, Package, Purpose};
+use crate::manifest::{Manifest, Package, Purpose, is_module_file};
 
 #[derive(Serialize, Deserialize)]
 pub struct Listing {
@@ -43,7 +43,7 @@ pub fn origin_of(manifest: &Manifest) -> Result<Origin> {
     };
     let files = manifest.module.iter().filter_map(|(name, entry)| Some((name, entry.file.as_deref()?)));
     let files = files.map(|(name, file)| Ok((name.clone(), absolute(file)?))).collect::<Result<_>>()?;
-    Ok(Origin { folder: absolute(&manifest.folder)?, files })
+    Ok(Origin { file: absolute(&manifest.file)?, folder: absolute(&manifest.folder)?, files })
 }
 
 /// `label` is what errors call the manifest. `origin` counts only on a node that runs alone.
@@ -57,12 +57,34 @@ pub fn deploy(
     let origin = origin.filter(|_| releases.cluster().is_none());
     let folder = origin.as_ref().map_or(&*releases.home.folder, |origin| origin.folder.as_ref());
     let manifest = Manifest::of_package(package.clone(), Some(label), folder, Purpose::Deploy)?;
+    check_is_meant(releases, &manifest, Path::new(label))?;
     let mut report = publish(releases, &mut *releases.lock()?, options, |record| {
         let index = releases.shelf.put_package(&manifest, package, origin);
+        // PATH itself has been deployed, so what is there now is no news at the next start.
+        let is_same_file = |path: &&mut Index| {
+            path.origin.as_ref().zip(index.origin.as_ref()).is_some_and(|(old, new)| old.file == new.file)
+        };
+        record.path.iter_mut().filter(is_same_file).for_each(|path| path.clone_from(&index));
         Ok(record.history.next(Kind::Deploy, Some(releases.shelf.put_index(&index)), Vec::new()))
     })?;
     report.nodes[0].warnings.extend(warn_of_settings(releases, &manifest));
     Ok(report)
+}
+
+/// Refuses two slips that would stop every actor: a file that is being written, and one module in place of the application.
+fn check_is_meant(releases: &Releases, manifest: &Manifest, path: &Path) -> Result<()> {
+    let application = releases.runtime.application();
+    let Some(removed) = application.modules().find(|module| !manifest.module.contains_key(&module.name)) else {
+        return Ok(());
+    };
+    ensure!(!manifest.text.trim().is_empty(), "the manifest is empty: to remove every module, write a comment in it");
+    ensure!(
+        !is_module_file(path),
+        "{} would be the whole application, without the module {}: deploy a manifest, or see `waspnest upgrade`",
+        path.display(),
+        removed.name
+    );
+    Ok(())
 }
 
 fn warn_of_settings(releases: &Releases, manifest: &Manifest) -> Option<String> {
@@ -74,6 +96,7 @@ fn warn_of_settings(releases: &Releases, manifest: &Manifest) -> Option<String> 
 /// Reads the node's PATH again, and deploys it if that has changed.
 pub fn reload(releases: &Releases, path: &Path) -> Result<()> {
     let mut manifest = Manifest::open(path)?;
+    check_is_meant(releases, &manifest, path)?;
     manifest.build_crates()?;
     warn_of_settings(releases, &manifest).inspect(|warning| releases.log(Level::Warn, format_args!("{warning}")));
     let mut record = releases.lock()?;
@@ -90,12 +113,9 @@ pub fn reload(releases: &Releases, path: &Path) -> Result<()> {
             Some(_) => releases.shelf.put_package(&manifest, Package::with_data(&manifest)?, None),
             None => own.clone(),
         };
-        let release = record.history.next_for_path(
-            Kind::Reload,
-            Some(releases.shelf.put_index(&index)),
-            record.path.as_ref(),
-            &own,
-        );
+        let package = Some(releases.shelf.put_index(&index));
+        let release =
+            start::next_for_path(releases, &record.history, Kind::Reload, package, record.path.as_ref(), &own);
         record.path = Some(own);
         Ok(release)
     })?;
@@ -109,6 +129,7 @@ fn reload_this_node(releases: &Releases, record: &mut Record, own: Index) -> Res
     let change = releases.prepare(&next, &next.history.current, Unpins::None, TIMEOUT)?;
     checks::check(&change)?;
     releases.apply(record, next, change, Mode::AllOrNothing, |_| Ok(()))?;
+    releases.settle();
     releases.shelf.tidy(&record.history, record.path.as_ref()).map(drop)
 }
 

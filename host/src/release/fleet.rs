@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 
-use super::archive::Record;
+use super::archive::{Archive, Record};
 use super::history::{History, Kind, Release};
 use super::plan::Unpins;
 use super::report::Outcome;
@@ -29,6 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(1800);
 pub(super) enum Task {
     Check,
     Apply,
+    /// The deploy is over.
+    CatchUp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,6 +79,9 @@ fn answer(releases: &Releases, request: &[u8]) -> Result<Outcome> {
     let Ok(mut record) = releases.lock() else {
         return Ok(Outcome { absence: Some("it is stopping".into()), ..Outcome::default() });
     };
+    if task == Task::CatchUp {
+        return catch_up(releases, &mut record).map(|_| Outcome::default());
+    }
     let (mode, unpins) = publish::manner(&release);
     if task == Task::Check {
         let change = releases.prepare(&record, &release, unpins, timeout)?;
@@ -96,29 +101,52 @@ fn with_history(record: &Record, history: History) -> Record {
     Record { history: History { deploying: None, ..history }, path: record.path.clone() }
 }
 
-/// Takes the cluster's release. If another node is in the middle of a deploy, this does nothing, and returns that node.
-pub(super) fn catch_up(releases: &Releases, record: &mut Record) -> Result<Option<Address>> {
-    let Some((cluster, archive)) = releases.cluster().zip(releases.archive()) else { return Ok(None) };
-    let (found, own) = (archive.read()?.map(|found| found.history), &record.history.current);
-    let deploying = found.as_ref().and_then(|found| found.deploying);
-    if let Some(node) = deploying.filter(|&node| node != cluster.id && cluster.view().home(node).is_some()) {
-        return Ok(Some(node));
+#[derive(Default)]
+pub(super) struct Standing {
+    /// Another node that is in the middle of a deploy.
+    pub leader: Option<Address>,
+    /// Whether that has written a release which this node has yet to apply.
+    is_awaiting: bool,
+}
+
+/// Takes the cluster's release, and settles it. This does nothing while another node is in the middle of a deploy.
+pub(super) fn catch_up(releases: &Releases, record: &mut Record) -> Result<Standing> {
+    let Some((cluster, archive)) = releases.cluster().zip(releases.archive()) else {
+        releases.settle();
+        return Ok(Standing::default());
+    };
+    let found = archive.read()?.map(|found| found.history);
+    let is_leading = |node: Address| node != cluster.id && cluster.view().home(node).is_some();
+    if let Some(found) = found.as_ref().filter(|found| found.deploying.is_some_and(is_leading)) {
+        return Ok(Standing {
+            leader: found.deploying,
+            is_awaiting: !found.current.has_same_content(&record.history.current),
+        });
     }
+    follow(releases, record, archive, found)?;
+    releases.settle();
+    Ok(Standing::default())
+}
+
+fn follow(releases: &Releases, record: &mut Record, archive: &Archive, found: Option<History>) -> Result<()> {
+    let own = &record.history.current;
+    let is_own_turn =
+        found.as_ref().is_some_and(|found| found.deploying == releases.cluster().map(|cluster| cluster.id));
     let is_older = |found: &History| found.current.number < own.number && found.current.time <= own.time;
     let Some(found) = found.filter(|found| !is_older(found)) else {
         if own.kind != Kind::Start {
             releases.log(Level::Warn, format_args!("NATS has lost release {}, and gets it again", own.number));
             releases.shelf.upload(own).and_then(|()| archive.write(&record.history, None))?;
         }
-        return Ok(None);
+        return Ok(());
     };
     let next = with_history(record, found);
-    if deploying == Some(cluster.id) {
+    if is_own_turn {
         archive.write(&next.history, None)?;
     }
     if next.history.current.has_same_content(own) {
         releases.set_record(record, next);
-        return Ok(None);
+        return Ok(());
     }
     let is_explicit =
         |release: &Release| release.number > own.number && matches!(release.kind, Kind::Deploy | Kind::Rollback);
@@ -135,7 +163,7 @@ pub(super) fn catch_up(releases: &Releases, record: &mut Record) -> Result<Optio
             releases.log(Level::Error, format_args!("{trouble}"));
         }
     }
-    Ok(None)
+    Ok(())
 }
 
 /// From now on, answers other nodes' deploys, follows the cluster's release, and starts each singleton that no node has.
@@ -152,11 +180,11 @@ pub fn keep_up(releases: &'static Releases) -> Result<()> {
         let is_needed = (is_due || !standby.due(runtime).is_empty()) && cluster.view().check_standing().is_ok();
         let Some(mut record) = is_needed.then(|| releases.record.try_lock()).flatten() else { return };
         last_look = Some(Instant::now());
-        let Ok(busy) = catch_up(releases, &mut record) else { return };
+        let Ok(standing) = catch_up(releases, &mut record) else { return };
         // A node that may be behind must not bring old code back.
         let is_behind = releases.status().trouble.is_some();
         cluster.decline_keys(is_behind || runtime.stop.is_draining());
-        if busy.is_none() && !is_behind {
+        if !standing.is_awaiting && !is_behind {
             standby.start_due(runtime);
         }
     };

@@ -40,6 +40,8 @@ impl Index {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
+    /// The manifest's file, or the package.
+    pub file: OsString,
     pub folder: OsString,
     pub files: BTreeMap<String, OsString>,
 }
@@ -149,13 +151,6 @@ impl History {
             self.earlier.extend((self.current.kind != Kind::Undo).then_some(last));
             self.earlier.drain(..(self.earlier.len() + 1).saturating_sub(MAX_RELEASES));
         }
-    }
-
-    /// The release for a node's own manifest, which has changed from `old`. A patch stays while its module's code does.
-    pub fn next_for_path(&self, kind: Kind, package: Option<Hash>, old: Option<&Index>, new: &Index) -> Release {
-        let is_unchanged =
-            |patch: &&Patch| old.is_some_and(|old| old.modules.get(&patch.module) == new.modules.get(&patch.module));
-        self.next(kind, package, self.current.patches.iter().filter(is_unchanged).cloned().collect())
     }
 }
 

@@ -61,6 +61,8 @@ pub struct Releases {
     status: Mutex<Status>,
     /// What is left of the change from a checkpoint's application, until the node's threads run.
     first: Mutex<Option<Transition>>,
+    /// The latest transition, for as long as another node may fail and have it undone.
+    unsettled: Mutex<Option<Transition>>,
 }
 
 #[derive(Clone, Default)]
@@ -116,8 +118,11 @@ impl Releases {
         }
     }
 
-    /// Loads a release, and changes nothing.
+    /// Loads a release. This changes nothing, but that the last one is settled unless this one undoes it.
     fn prepare(&self, record: &Record, release: &Release, unpins: Unpins, timeout: Duration) -> Result<Change> {
+        if release.kind != Kind::Undo {
+            self.settle();
+        }
         let is_patch = release.kind == Kind::Upgrade && release.number == record.history.current.number + 1;
         let new = if is_patch {
             self.loader(true).patch(release)?
@@ -128,10 +133,17 @@ impl Releases {
         let mut change = Change::new(self.runtime, new, unpins, timeout);
         if is_patch {
             change.starts.clear();
-        } else if release.kind == Kind::Undo {
-            change.restartable.extend(change.old.rules.restartable.iter().cloned());
         }
-        Ok(change)
+        Ok(match &*self.unsettled.lock() {
+            Some(undone) => undone.reverse(change),
+            None => change,
+        })
+    }
+
+    /// Makes the latest release final on this node.
+    fn settle(&self) {
+        let unsettled = self.unsettled.lock().take();
+        unsettled.into_iter().for_each(Transition::settle);
     }
 
     /// Applies a change, after which `next` is the node's record. `commit` runs once nothing else can fail.
@@ -147,7 +159,11 @@ impl Releases {
         let changes = change.old.difference(&change.new);
         let outcome = self.checkpointer.between_checkpoints(|| {
             ensure!(!self.runtime.stop.is_requested(), "the node is stopping");
-            Transition::begin(change, mode).finish(|| commit(&next)).inspect(|_| self.set_record(record, next))
+            let mut transition = Transition::begin(change, mode);
+            let outcome = transition.finish(|| commit(&next))?;
+            *self.unsettled.lock() = Some(transition);
+            self.set_record(record, next);
+            Ok(outcome)
         });
         let outcome =
             outcome.inspect_err(|error| self.log(Level::Warn, format_args!("a release has been undone: {error:#}")))?;

@@ -27,6 +27,8 @@ pub struct Change {
     pub old: Arc<Application>,
     pub new: Arc<Application>,
     pub unpins: Unpins,
+    /// For an undo: the pinned roles that actors get back, by serial number.
+    pub pins: FxHashMap<u64, Arc<Role>>,
     /// The keys of the manifest's actors that start unless they live.
     pub starts: BTreeSet<String>,
     /// The modules whose actors may be ended for new code.
@@ -45,6 +47,7 @@ impl Change {
             restartable: new.rules.restartable.clone(),
             new: new.into(),
             unpins,
+            pins: FxHashMap::default(),
             starts: BTreeSet::new(),
             expendable_from: u64::MAX,
             timeout,
@@ -88,6 +91,7 @@ pub enum Fate {
 
 pub struct Step {
     pub address: Address,
+    pub serial: u64,
     pub role: Arc<Role>,
     pub fate: Fate,
 }
@@ -113,7 +117,7 @@ struct Actor {
 
 impl Plan {
     pub fn new(change: &Change) -> Self {
-        let (registry, mut plan, mut steps) = (change.runtime.registry(), Self::default(), Vec::new());
+        let (registry, mut plan) = (change.runtime.registry(), Self::default());
         let read = |actor: &Metadata| Actor {
             address: actor.address,
             role: actor.role.clone(),
@@ -124,18 +128,18 @@ impl Plan {
         // By the address of each role, which the entry keeps in place.
         let mut renewed = FxHashMap::default();
         for actor in registry.slots().filter_map(|slot| slot.read(read)) {
-            let Actor { address, role, is_founder, .. } = &actor;
+            let Actor { address, role, is_founder, serial, .. } = &actor;
+            let role = change.pins.get(serial).unwrap_or(role);
             let (_, new) = renewed.entry((Arc::as_ptr(role), *is_founder)).or_insert_with(|| {
                 plan.families.insert(role.family.id, role.clone());
                 (role.clone(), change.new.renew(role, *is_founder, change.code_for(role)))
             });
             plan.founders.extend(role.family.entry().filter(|_| *is_founder).map(|key| (key.into(), *address)));
             if let Some(fate) = decide(change, &actor, new.as_ref()) {
-                steps.push((actor.serial, Step { address: actor.address, role: actor.role, fate }));
+                plan.steps.push(Step { address: actor.address, serial: actor.serial, role: actor.role, fate });
             }
         }
-        steps.sort_unstable_by_key(|&(serial, _)| serial);
-        plan.steps = steps.into_iter().map(|(_, step)| step).collect();
+        plan.steps.sort_unstable_by_key(|step| step.serial);
         plan.spare_dependents(change.runtime);
         plan
     }

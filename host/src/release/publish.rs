@@ -46,7 +46,7 @@ pub(super) fn publish(
     if let Some((cluster, archive)) = shared {
         cluster.catch_up();
         cluster.view().check_standing()?;
-        let busy = fleet::catch_up(releases, record)?;
+        let busy = fleet::catch_up(releases, record)?.leader;
         ensure!(busy.is_none(), "another deploy is under way, through the node {}", busy.unwrap_or_default());
         archive.write(&History { deploying: Some(cluster.id), ..record.history.clone() }, None)?;
     }
@@ -64,7 +64,10 @@ pub(super) fn publish(
         }
     }
     // This also lets the next deploy begin. If NATS does not answer, `keep_up` tries again.
-    _ = shared.map(|_| fleet::catch_up(releases, record));
+    _ = fleet::catch_up(releases, record);
+    if !options.is_dry_run {
+        fleet::ask_all(releases, Task::CatchUp, &record.history.current, options.timeout);
+    }
     report
 }
 

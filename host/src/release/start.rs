@@ -10,12 +10,12 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 use super::archive::{Archive, Record};
-use super::history::{History, Index, Kind};
+use super::history::{Hash, History, Index, Kind, Release};
 use super::plan::{Change, Unpins};
 use super::shelf::Shelf;
 use super::transition::{Mode, Transition};
 use super::{Releases, Saved, TIMEOUT, commands, store, supervisors};
-use crate::admin::{self, Checkpointer};
+use crate::admin::{self, CannotResume, Checkpointer};
 use crate::cluster;
 use crate::log::Level;
 use crate::manifest::{Manifest, Package};
@@ -51,6 +51,7 @@ pub fn begin(
         record: Mutex::new(Record { history: History::new(None), path: None }),
         status: Mutex::default(),
         first: Mutex::default(),
+        unsettled: Mutex::default(),
     };
     let saved = restored.as_ref().map(|restored| read_saved(&releases, &restored.release)).transpose()?.flatten();
     let Some(path) = path else {
@@ -67,8 +68,11 @@ pub fn begin(
     let release = &record.history.current;
     let application =
         releases.index_of(release, record.path.as_ref()).and_then(|index| releases.loader(false).load(release, &index));
-    let application = match release.kind {
-        Kind::Start => application?,
+    let application = match (release.kind, &releases.shelf.archive) {
+        (Kind::Start, _) => application?,
+        (_, Some(Archive::Folder(folder))) => application.with_context(|| {
+            format!("cannot start with release {} (to start from PATH, remove {})", release.number, folder.display())
+        })?,
         _ => application.with_context(|| format!("cannot start with release {}", release.number))?,
     };
     store::open(runtime, manifest, &application)?;
@@ -88,15 +92,21 @@ pub fn begin(
 /// to stop.
 pub fn start_actors(releases: &Releases, is_restored: bool) -> Result<()> {
     let (runtime, record) = (releases.runtime, releases.record.lock());
-    if let Some(transition) = releases.first.lock().take() {
+    if let Some(mut transition) = releases.first.lock().take() {
         let outcome = releases.checkpointer.between_checkpoints(|| transition.finish(|| Ok(())))?;
+        transition.settle();
         releases.log_outcome(&outcome);
     } else if !is_restored {
         let application = runtime.application();
         runtime.supervisors.lock().clear();
         supervisors::set_policies(runtime, &application.rules);
         let mut keys = application.rules.actors.iter().take_while(|_| !runtime.stop.is_requested());
-        keys.try_for_each(|(key, _)| admin::start_entry(runtime, key))?;
+        // A singleton that cannot take a state is tried again later, by this node or another.
+        let start = |key| {
+            admin::start_entry(runtime, key)
+                .or_else(|error| if error.is::<CannotResume>() { Ok(()) } else { Err(error) })
+        };
+        keys.try_for_each(|(key, _)| start(key))?;
     }
     // A PATH that cannot start must not become the release that the node comes back to.
     match releases.archive() {
@@ -158,7 +168,7 @@ fn choose(releases: &Releases, path: Index, saved: Option<Record>) -> Result<Rec
             history
         }
         Some(Record { mut history, path: old }) if !is_clustered => {
-            history.push(history.next_for_path(Kind::Start, own.clone(), old.as_ref(), &path));
+            history.push(next_for_path(releases, &history, Kind::Start, own.clone(), old.as_ref(), &path));
             history
         }
         _ => History::new(own.clone()),
@@ -168,6 +178,37 @@ fn choose(releases: &Releases, path: Index, saved: Option<Record>) -> Result<Rec
         releases.log(Level::Info, news);
     }
     Ok(Record { history, path: Some(path) })
+}
+
+/// The release for a node's PATH, which has changed from `old`. A module whose code there is as it was keeps the code that it
+/// runs, which a deploy or an upgrade may have given it.
+pub(super) fn next_for_path(
+    releases: &Releases,
+    history: &History,
+    kind: Kind,
+    package: Option<Hash>,
+    old: Option<&Index>,
+    new: &Index,
+) -> Release {
+    let (current, mut next) = (&history.current, history.next(kind, package, Vec::new()));
+    let Some((old, running)) = old.zip(releases.index_of(current, old).ok()) else { return next };
+    for (module, own) in new.modules.iter().filter(|&(module, own)| old.modules.get(module) == Some(own)) {
+        let code = running.modules.get(module).map(|code| current.patch_for(module, None, code).unwrap_or(code));
+        if let Some(code) = code.filter(|&code| code != own) {
+            next.patches = next.patches_with(module, None, own, code);
+        }
+        next.patches.extend(
+            current.patches.iter().filter(|patch| patch.module == *module && patch.singleton.is_some()).cloned(),
+        );
+    }
+    if ![&old.manifest, &new.manifest].contains(&&running.manifest) {
+        let warning = format_args!(
+            "PATH has changed, so its manifest replaces the one that release {} has deployed",
+            current.number
+        );
+        releases.log(Level::Warn, warning);
+    }
+    next
 }
 
 /// The same application at another place is no change. Releases that were read from the old place now use the new one.

@@ -86,7 +86,7 @@ pub fn restart(runtime: &'static Runtime, actors: &[Address], timeout: Duration)
     let is_under_way = |child: &Child| matches!(child.order(), Some(Order::Stopping | Order::Starting));
     admin::wait_until(patience.saturating_add(timeout), || !ordered.iter().any(|(child, _)| is_under_way(child)));
     let explain = |(child, label): (Child, String)| match child.order()? {
-        Order::Failed(cause) => Some((child, format!("cannot restart {cause}"))),
+        Order::Failed(cause) => Some((child, format!("cannot restart {label}: it {cause}"))),
         _ => Some((child, format!("cannot restart {label}: it has not started in time"))),
     };
     ordered.into_iter().filter_map(explain).collect()

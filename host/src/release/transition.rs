@@ -1,18 +1,22 @@
 //! Takes one node from its application to another.
 //!
-//! The steps that lose nothing come first: upgrades, and then the starts of new actors. Restarts follow, and only a release
-//! that has been committed stops the actors that it removes. So whatever fails, there is as little as possible to undo.
+//! The steps that lose nothing come first: upgrades, and then the starts of new actors. Restarts follow. The actors that
+//! a release removes are stopped only when it is settled, once no node can fail any more. So there is little to undo.
 
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use rustc_hash::FxHashMap;
 
-use super::plan::{Change, Fate, Plan, Unpins};
+use super::plan::{Change, Fate, Plan, Step, Unpins};
 use super::report::Outcome;
 use super::{checks, supervisors};
+use crate::actor::grants::Permission;
 use crate::admin;
+use crate::application::{Code, Role};
+use crate::registry::Metadata;
 use crate::runtime::{self, SwitchMode};
 use crate::supervision::Child;
 
@@ -36,6 +40,8 @@ pub struct Transition {
     plan: Plan,
     /// The serial number of the first actor that has been spawned since the transition began.
     first_serial: u64,
+    /// The roles of the actors that `upgrade` had given code one by one, by serial number.
+    pins: FxHashMap<u64, Arc<Role>>,
     outcome: Outcome,
     /// The children whose ordered restarts have failed.
     unstarted: Vec<Child>,
@@ -68,14 +74,18 @@ impl Transition {
             match step.fate {
                 Fate::Stay | Fate::Stuck => runtime::renew(runtime, step.address),
                 Fate::Deactivate => runtime.local().ask_to_stop(step.address, false),
+                // An upgrade brings the role with it, and an actor that ends keeps its grants for its `stop`.
                 Fate::Upgrade(_) | Fate::Restart | Fate::Replace | Fate::Stop => {}
             }
         }
-        Self { change, mode, plan, first_serial, outcome: Outcome::default(), unstarted: Vec::new() }
+        let pinned = plan.steps.iter().filter(|step| step.role.module.pinned_over.is_some());
+        let pins = pinned.map(|step| (step.serial, step.role.clone())).collect();
+        Self { change, mode, plan, first_serial, pins, outcome: Outcome::default(), unstarted: Vec::new() }
     }
 
-    /// `commit` runs once nothing else can fail.
-    pub fn finish(mut self, commit: impl FnOnce() -> Result<()>) -> Result<Outcome> {
+    /// `commit` runs once nothing else can fail on this node. Follow a success with [`settle`](Self::settle), or with a change
+    /// that [`reverse`](Self::reverse) has completed.
+    pub fn finish(&mut self, commit: impl FnOnce() -> Result<()>) -> Result<Outcome> {
         let runtime = self.change.runtime;
         let (verdict, probation) = channel::<()>();
         let outcome = std::thread::scope(|scope| {
@@ -92,8 +102,9 @@ impl Transition {
                 .map_err(|error| self.undo(error))
         });
         runtime.switch.finish(runtime);
-        self.unstarted.iter().for_each(|child| supervisors::leave_to_policy(runtime, child));
-        outcome.map(|()| self.clear_away())
+        self.unstarted.drain(..).for_each(|child| supervisors::leave_to_policy(runtime, &child));
+        runtime.keys.queue.sweep_now();
+        outcome.map(|()| self.conclude())
     }
 
     fn advance(&mut self) -> Result<()> {
@@ -110,6 +121,10 @@ impl Transition {
         }
         for (key, address) in self.plan.founders.clone() {
             self.note(supervisors::supervise(&change, &key, address).err().map(|error| format!("{error:#}")))?;
+        }
+        for step in self.plan.steps.iter().filter(|step| matches!(step.fate, Fate::Restart)) {
+            let pinned = change.pins.get(&step.serial).zip(runtime.registry().supervised_as(step.address));
+            pinned.into_iter().for_each(|(role, child)| child.set_role(role.clone()));
         }
         for some in self.plan.all(|fate| matches!(fate, Fate::Restart)).chunks(AT_ONCE) {
             let (children, causes): (Vec<_>, Vec<_>) =
@@ -147,40 +162,71 @@ impl Transition {
     /// Goes back to the old application. Returns `error`, with what could not be undone.
     fn undo(&mut self, error: anyhow::Error) -> anyhow::Error {
         let runtime = self.change.runtime;
-        let back = Change {
-            old: runtime.application(),
-            new: self.change.old.clone(),
-            unpins: Unpins::None,
-            starts: self.plan.founders.keys().cloned().collect(),
-            expendable_from: self.first_serial,
-            ..self.change.clone()
-        };
-        let mut back = Self::begin(back, Mode::BestEffort);
+        let back = Change { old: runtime.application(), new: self.change.old.clone(), ..self.change.clone() };
+        let mut back = Self::begin(self.reverse(back), Mode::BestEffort);
         // Best effort fails at nothing.
         _ = back.advance();
         runtime.switch.end_probation(runtime);
         self.unstarted.append(&mut back.unstarted);
-        match back.clear_away().warnings.join("; ") {
-            left if left.is_empty() => error,
-            left => anyhow!("{error:#}\nnot all could be undone: {left}"),
+        let Outcome { restarted, mut warnings, .. } = back.conclude();
+        warnings.extend(
+            (restarted > 0).then(|| format!("{restarted} actors have been restarted, and have lost their state")),
+        );
+        back.settle();
+        if warnings.is_empty() { error } else { anyhow!("{error:#}\nnot all could be undone: {}", warnings.join("; ")) }
+    }
+
+    /// Completes a change back to the old application with what only this transition knows.
+    pub fn reverse(&self, back: Change) -> Change {
+        Change {
+            unpins: Unpins::None,
+            pins: self.pins.clone(),
+            starts: self.plan.founders.keys().cloned().collect(),
+            restartable: self.change.restartable.clone(),
+            expendable_from: self.first_serial,
+            ..back
         }
     }
 
+    /// A port that its owner was never granted has been handed to it, and stays open.
+    fn close_revoked_ports(&self) {
+        let (runtime, steps) = (self.change.runtime, self.plan.steps.iter());
+        let may_listen = |step: &&Step| step.role.grants.0.iter().all(|(_, granted)| !granted.listen.is_empty());
+        let old: FxHashMap<_, _> = steps.filter(may_listen).map(|step| (step.address, &step.role)).collect();
+        if old.is_empty() {
+            return;
+        }
+        runtime.services.net.close_ports(&runtime.services, |owner, endpoint| {
+            let role = old.get(&owner).filter(|role| role.grants.check(Permission::Listen(endpoint)).is_ok())?;
+            let new = self.change.new.renew(role, runtime.registry().read(owner, Metadata::is_founder)?, Code::Same)?;
+            new.grants.check(Permission::Listen(endpoint)).err()
+        });
+    }
+
     /// Stops what the new application has no place for.
-    fn clear_away(mut self) -> Outcome {
+    pub fn settle(mut self) {
         let Change { runtime, timeout, .. } = self.change;
-        let mut stops = self.plan.all(|fate| matches!(fate, Fate::Stop));
-        if runtime.application().modules().count() > self.change.new.modules().count() {
+        self.close_revoked_ports();
+        let has_removed_modules = runtime.application().modules().count() > self.change.new.modules().count();
+        if has_removed_modules {
             // Roles that agree with the application so far must be looked at again.
             self.change.new = Arc::new(self.change.new.successor());
             runtime.set_application(self.change.new.clone());
-            stops = Plan::new(&self.change).all(|fate| matches!(fate, Fate::Stop));
         }
-        stops.rchunks(AT_ONCE).for_each(|some| supervisors::stop(runtime, some, timeout));
-        self.outcome.stopped += stops.len();
+        let is_stop = |fate: &Fate| matches!(fate, Fate::Stop);
+        if has_removed_modules || !self.plan.all(is_stop).is_empty() {
+            Plan::new(&self.change)
+                .all(is_stop)
+                .rchunks(AT_ONCE)
+                .for_each(|some| supervisors::stop(runtime, some, timeout));
+        }
         runtime.supervisors.lock().retain(|name, _| self.change.new.rules.supervisors.contains_key(name));
-        runtime.keys.queue.sweep_now();
+    }
 
+    /// Waits for the durable actors that still have the old code.
+    fn conclude(&mut self) -> Outcome {
+        let Change { runtime, timeout, .. } = self.change;
+        self.outcome.stopped += self.plan.all(|fate| matches!(fate, Fate::Stop)).len();
         let mut deactivated = self.plan.all(|fate| matches!(fate, Fate::Deactivate));
         let have_ended = || {
             deactivated.retain(|&address| runtime.registry().is_alive(address));
@@ -192,6 +238,6 @@ impl Transition {
                 .warnings
                 .push("some durable actors have yet to stop, and then get the new code: see --timeout".into());
         }
-        self.outcome
+        std::mem::take(&mut self.outcome)
     }
 }

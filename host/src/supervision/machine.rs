@@ -238,8 +238,7 @@ impl<S: Spec> Machine<S> {
             Vec::new()
         } else if let Some(order) = &mut child.order {
             if *order == Order::Starting {
-                let (label, exit) = describe();
-                *order = Order::Failed(format!("{label} {exit:.1000}"));
+                *order = Order::Failed(format!("{:.1000}", describe().1));
             }
             self.round(key).into_iter().for_each(|round| round.dying.push(address));
             vec![Action::Replace { key, old: address }]

@@ -144,7 +144,7 @@ fn an_ordered_restart_concerns_one_child_and_waits_after_a_failed_start() {
     assert_eq!(subtree_ends(&mut machine, 1, 0), start(11, 0));
     assert_eq!(end(&mut machine, 11, Reason::Failed, at(1)), [replace(11)]);
     assert_eq!(subtree_ends(&mut machine, 11, 1), []);
-    assert_eq!(machine.order(ChildKey(1)), Some(&super::Order::Failed("a fell".into())));
+    assert_eq!(machine.order(ChildKey(1)), Some(&super::Order::Failed("fell".into())));
     assert_eq!(machine.order_restart(ChildKey(1)), None);
     assert_eq!(machine.proceed(ChildKey(1), None, at(2)), start(21, 2));
     assert!(machine.started(ChildKey(1), Address(21), at(3)).is_empty() && machine.order(ChildKey(1)).is_none());

@@ -54,6 +54,16 @@ impl Socket {
         Some(Port { address, is_fixed: self.has_fixed_port, kind })
     }
 
+    /// The owner of a listener or a bound UDP socket, and the address that it would ask for to open that again.
+    fn as_port(&self) -> Option<(Address, Endpoint)> {
+        let Port { address, is_fixed, .. } =
+            self.export(self.owner).filter(|port| !matches!(port.kind, PortKind::Udp(Some(_))))?;
+        Some((
+            self.owner,
+            Endpoint::Numeric(canonical(SocketAddr::new(address.ip(), if is_fixed { address.port() } else { 0 }))),
+        ))
+    }
+
     fn reopen(&mut self, port: &Port, registry: &Registry) -> Result<(), Failure> {
         self.advance(registry);
         self.has_fixed_port = port.is_fixed;
@@ -68,6 +78,15 @@ impl Socket {
 }
 
 impl Net {
+    /// Closes each listener and bound UDP socket for which `judge`, given its owner and its address, has a cause.
+    pub fn close_ports(&self, notifier: &impl Notifier, judge: impl Fn(Address, &Endpoint) -> Option<Failure>) {
+        self.visit_all(notifier, |socket| {
+            if let Some(cause) = socket.as_port().and_then(|(owner, endpoint)| judge(owner, &endpoint)) {
+                socket.close(cause);
+            }
+        });
+    }
+
     /// Restores a socket from a checkpoint. The caller must then apply a listener's settings.
     pub fn import(
         &self,
