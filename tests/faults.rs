@@ -77,12 +77,21 @@ fn a_log_line_stays_one_line_and_a_flood_is_cut_off() {
 }
 
 #[test]
-fn undeliverable_mail_is_counted_and_logged_at_a_bounded_rate() {
+fn a_miss_is_counted_and_only_mail_that_is_lost_unnoticed_is_logged_at_a_bounded_rate() {
     let node = probes("");
-    let send =
-        "(drop (call $mail.send (i32.const 0) (i64.const 1) (i32.const 0) (i32.const 0) (i32.const 0) (i32.const 0)))";
-    wat::spawn(&node, "lost", "", &(send.repeat(500) + &wat::reply(0, 0)));
+    let send = |to| {
+        format!("(drop (call $mail.send (i32.const 0) {to} (i32.const 0) (i32.const 0) (i32.const 0) (i32.const 0)))")
+    };
+    wat::spawn(&node, "lost", "", &(send("(i64.const 1)").repeat(500) + &wat::reply(0, 0)));
     node.call("lost any");
-    node.await_log("undeliverable mail (1 in all): no such actor");
-    assert!(node.stat("dead_letters") == 500 && node.log().matches("undeliverable").count() < 100);
+    assert_has(node.error("send nobody any"), "no such actor");
+    assert_eq!(node.stat("dead_letters"), 501);
+
+    node.write("brief.wat", wat::module("", &(send("(call $actors.me)") + "unreachable")));
+    for _ in 0..30 {
+        node.error(&format!("call {} any", node.ok("spawn brief.wat")));
+    }
+    node.await_stat("dead_letters", 531);
+    assert_has(node.await_log("undeliverable"), "(502 in all): brief:");
+    assert!(node.log().matches("undeliverable").count() < 30);
 }

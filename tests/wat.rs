@@ -23,7 +23,11 @@ pub fn imports() -> Vec<Import> {
     let core = |types: &[WasmType]| {
         types
             .iter()
-            .map(|ty| if matches!(ty, WasmType::I64 | WasmType::PointerOrI64) { "i64" } else { "i32" })
+            .map(|ty| match ty {
+                WasmType::I64 | WasmType::PointerOrI64 => "i64",
+                WasmType::F64 => "f64",
+                _ => "i32",
+            })
             .collect()
     };
     let functions =

@@ -55,6 +55,7 @@ pub mod files;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod log;
+pub mod metrics;
 pub mod names;
 mod nesting;
 pub mod net;

@@ -64,6 +64,12 @@ mod timer;
 
 mod log;
 
+mod series;
+
+mod sampling;
+
+mod histogram;
+
 mod actor;
 
 mod stored;

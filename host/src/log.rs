@@ -47,20 +47,28 @@ pub enum Speaker {
     Guest(Label),
 }
 
-/// An actor's name in the log. No actor's label can be mistaken for the host's.
+/// Who an actor is in the log. No actor's label can be mistaken for the host's.
 #[derive(Default)]
-pub struct Label(String);
+pub struct Label(Box<Identity>);
+
+#[derive(Default)]
+struct Identity {
+    text: String,
+    address: Address,
+    module: String,
+    module_hash: String,
+}
 
 impl Label {
     /// Uses the name without the address only if the name is plain ASCII, and is not one of the host's labels.
-    pub fn of_name(name: &str, address: Address) -> Self {
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b']');
-        let is_reserved = ["node", "cluster"].iter().any(|host| name.eq_ignore_ascii_case(host));
-        if is_plain && !is_reserved { Self(name.into()) } else { Self::with_address(name, address) }
-    }
-
-    pub fn with_address(text: &str, address: Address) -> Self {
-        Self(format!("{}{address}", text.replace(']', "\\]")))
+    pub fn new(name: Option<&str>, address: Address, module: &str, module_hash: &str) -> Self {
+        let is_plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b']');
+        let is_reserved = |name: &str| ["node", "cluster"].iter().any(|host| name.eq_ignore_ascii_case(host));
+        let text = match name {
+            Some(name) if is_plain(name) && !is_reserved(name) => name.into(),
+            _ => format!("{}{address}", name.unwrap_or(module).replace(']', "\\]")),
+        };
+        Self(Box::new(Identity { text, address, module: module.into(), module_hash: module_hash.into() }))
     }
 }
 
@@ -76,11 +84,12 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn start(level: Level, format: Format) -> io::Result<Self> {
+    /// `node` is the node's id.
+    pub fn start(level: Level, format: Format, node: Address) -> io::Result<Self> {
         let (queue, items) = sync_channel(QUEUED_LINES);
         let log = Self { level, queue, dropped: Arc::default() };
         let dropped = log.dropped.clone();
-        std::thread::Builder::new().name("log".into()).spawn(move || write_all(&items, format, &dropped))?;
+        std::thread::Builder::new().name("log".into()).spawn(move || write_all(&items, format, node, &dropped))?;
         Ok(log)
     }
 
@@ -105,21 +114,28 @@ impl Log {
     }
 }
 
-fn write_all(items: &Receiver<Item>, format: Format, dropped: &AtomicU64) {
+fn write_all(items: &Receiver<Item>, format: Format, node: Address, dropped: &AtomicU64) {
     let write = |time, level, speaker: &Speaker, text: &str| {
-        let (source, who) = match speaker {
-            Speaker::Node => ("host", "node"),
-            Speaker::Cluster => ("host", "cluster"),
-            Speaker::About(label) => ("host", &*label.0),
-            Speaker::Guest(label) => ("guest", &*label.0),
+        let (source, who, actor) = match speaker {
+            Speaker::Node => ("host", "node", None),
+            Speaker::Cluster => ("host", "cluster", None),
+            Speaker::About(Label(actor)) => ("host", &*actor.text, Some(actor)),
+            Speaker::Guest(Label(actor)) => ("guest", &*actor.text, Some(actor)),
         };
         let time = humantime::format_rfc3339_millis(time).to_string();
         let level = ["error", "warn", "info", "debug"][level as usize];
         let line = match format {
             Format::Text => plain(&format!("{time} {:<5} [{who}] {text}", level.to_uppercase())),
-            Format::Json => plain_json(
-                &json!({"time": time, "level": level, "actor": who, "text": text, "source": source}).to_string(),
-            ),
+            Format::Json => {
+                let mut line = json!({"time": time, "level": level, "actor": who, "text": text, "source": source});
+                line["node"] = node.to_string().into();
+                if let Some(actor) = actor {
+                    line["address"] = actor.address.to_string().into();
+                    line["module"] = actor.module.as_str().into();
+                    line["module_hash"] = actor.module_hash.as_str().into();
+                }
+                plain_json(&line.to_string())
+            }
         };
         _ = io::stderr().write_all((line + "\n").as_bytes());
     };

@@ -30,7 +30,7 @@ pub struct Node {
     pub runtime: &'static Runtime,
     pub checkpointer: &'static Checkpointer,
     pub releases: Releases,
-    pub metrics: Metrics,
+    metrics: Metrics,
     is_restored: bool,
     has_started: AtomicBool,
 }
@@ -86,6 +86,7 @@ impl Node {
             let remote = Remote::new(runtime);
             thread("spawns", move || remote.spawns.run(runtime))?;
             thread("topics", move || remote.published.run(runtime))?;
+            admin::serve_listings(runtime, cluster)?;
             cluster.join(remote, runtime.application().budgets().memory.clone())?;
         }
         let (local, sandbox) = (runtime.local(), &runtime.catalog.sandbox);
@@ -98,7 +99,7 @@ impl Node {
         }
         thread("sockets", move || runtime.services.wait_for_sockets())?;
         thread("watchdog", move || local.scheduler.watch(|| sandbox.tick()))?;
-        let (metrics, has_started) = (Metrics::new(runtime), AtomicBool::new(false));
+        let (metrics, has_started) = (Metrics::new(runtime, checkpointer), AtomicBool::new(false));
         Ok(Box::leak(Box::new(Self { runtime, checkpointer, releases, metrics, is_restored, has_started })))
     }
 
@@ -114,6 +115,12 @@ impl Node {
 
     pub fn has_started(&self) -> bool {
         self.has_started.load(Relaxed)
+    }
+
+    /// The metrics, in Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        let release = self.releases.status();
+        self.metrics.text(release.number, release.trouble.is_some())
     }
 
     pub fn operator(&self) -> Operator {
@@ -153,10 +160,11 @@ fn build_runtime(
     let net = Net::new(settings.sockets.0).context("cannot set up epoll")?;
     let budgets = Budgets { memory: Budget::new("node.memory", settings.memory.0, None), sockets: net.budget.clone() };
     let application = Application::new(manifest, rules, budgets.clone(), cluster.is_some())?;
+    let id = cluster.as_ref().map_or(origin, |cluster| cluster.id);
     let local = Local::new(
-        Registry::new(cluster.as_ref().map_or(origin, |cluster| cluster.id)),
+        Registry::new(id),
         Scheduler::new(weights, settings.spare_threads.0),
-        Log::start(settings.log, settings.log_format)?,
+        Log::start(settings.log, settings.log_format, id)?,
     );
     let node_mail = Budget::new("family_mail", application.limits().family_mail.0, Some(budgets.memory));
     let services = Services::new(Delivery::new(local, Router::new(cluster), node_mail), net);

@@ -132,6 +132,11 @@ pub mod raw {
             "send" safe fn send_durably(to: Ptr, to_len: usize, format: u32, body: Ptr, len: usize) -> u32;
             "delete" safe fn delete() -> u32;
         }
+        "waspnest:actor/metrics" {
+            "update" safe fn update_metric(
+                operation: u32, name: Ptr, len: usize, labels: *const [usize; 4], count: usize, value: f64
+            ) -> u32;
+        }
         "waspnest:actor/system" {
             "log" safe fn log_line(level: u32, text: Ptr, len: usize);
             "monotonic-time" safe fn monotonic_time() -> u64;

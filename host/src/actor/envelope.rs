@@ -22,6 +22,11 @@ pub mod format {
     /// An empty message by which another node tells a durable actor that it has stored work. It goes in no queue.
     pub const NUDGE: u32 = u32::MAX;
 
+    /// Whether a message in this format starts with its method's hash.
+    pub fn has_hash(format: u32) -> bool {
+        matches!(format, BINARY | SELF_DESCRIBING) || is_shaped(format)
+    }
+
     /// Whether only a module that knows shapes can read this format: it is dual, or has a fingerprint.
     #[inline(always)]
     pub fn is_shaped(format: u32) -> bool {
@@ -105,11 +110,21 @@ pub struct Ticket {
     pub call: CallId,
 }
 
+/// Says where `sampling.rs` has the time at which a message was posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark(pub u16);
+
+impl Mark {
+    /// The message is not timed.
+    pub const NONE: Self = Self(0);
+}
+
 #[derive(Clone, Debug)]
 pub struct Envelope {
     pub kind: Kind,
     /// A published message is not for one actor, so it is not a dead letter if its subscriber ends first.
     pub is_published: bool,
+    pub mark: Mark,
     pub format: u32,
     pub source: Address,
     pub id: u64,
@@ -121,11 +136,17 @@ const _: () = assert!(size_of::<Envelope>() == 64);
 impl Envelope {
     #[inline(always)]
     pub fn new(kind: Kind, source: Address, id: u64, format: u32, body: &[u8]) -> Self {
-        Self { kind, is_published: false, format, source, id, body: Body::from(body) }
+        Self { kind, is_published: false, mark: Mark::NONE, format, source, id, body: Body::from(body) }
     }
 
     pub fn published(source: Address, format: u32, body: &[u8]) -> Self {
         Self { is_published: true, ..Self::new(Kind::Message, source, 0, format, body) }
+    }
+
+    #[inline(always)]
+    pub fn marked(mut self, mark: Mark) -> Self {
+        self.mark = mark;
+        self
     }
 
     pub fn gap(subscriber: Address, topic: &str) -> Self {

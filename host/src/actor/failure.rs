@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::address::Target;
+use super::address::{Address, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status(pub u32);
@@ -139,7 +139,12 @@ impl Reason {
     }
 
     pub fn because(self, text: impl Into<String>) -> Exit {
-        Exit { reason: self, text: text.into(), backtrace: Vec::new() }
+        Exit { reason: self, text: text.into(), backtrace: Vec::new(), in_hand: None }
+    }
+
+    /// Whether the actor failed by itself, and was not killed.
+    pub fn is_crash(self) -> bool {
+        self.is_failure() && self != Self::Killed
     }
 
     /// Whether the actor ended other than by finishing, or by being asked to.
@@ -153,8 +158,18 @@ impl Reason {
 pub struct Exit {
     pub reason: Reason,
     pub text: String,
-    /// The guest's functions, innermost first. Only the log shows them.
+    /// The guest's functions, innermost first. Only an operator sees them.
     pub backtrace: Vec<String>,
+    pub in_hand: Option<Box<InHand>>,
+}
+
+/// What a guest was doing when it crashed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InHand {
+    /// The name of the callback, or for `handle` the kind of the envelope.
+    pub callback: String,
+    pub method: Option<String>,
+    pub source: Option<Address>,
 }
 
 impl fmt::Display for Exit {

@@ -91,6 +91,7 @@ limits! {
     subscriptions: Count = 1024,
     children: Count = 100_000,
     log_rate: Count = 1000,
+    metrics: Count = 1000,
     call_timeout: Time = 5 * SECOND,
     stop_timeout: Time = 5 * SECOND,
     linger: Time = 30 * SECOND,

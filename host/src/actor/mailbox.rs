@@ -284,6 +284,11 @@ impl<T> Mailbox<T> {
         open.map_or(0, |open| look(open.oldest().iter()))
     }
 
+    /// One of the messages that [`peek`](Self::peek) has shown.
+    pub fn shown(&self, index: usize) -> Option<Envelope> {
+        self.0.lock().as_mut()?.oldest().get(index).cloned()
+    }
+
     /// Drops messages that [`peek`](Self::peek) has shown.
     pub fn discard(&self, count: usize, admitted: &mut Admitted) {
         let mut guard = self.0.lock();

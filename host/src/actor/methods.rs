@@ -6,10 +6,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::envelope::{Payload, format};
 use super::failure::{Outcome, Status};
 
 /// A longer type is not checked, which bounds the depth of [`may_be`].
 const TYPE_BYTES: usize = 128;
+
+/// [`name_in`] reads only this much of a description, which bounds what a crash costs the host.
+const SEARCHED_BYTES: usize = 256 << 10;
 
 #[derive(Deserialize)]
 pub struct Method {
@@ -37,6 +41,16 @@ impl JsonMessage<'_> {
 
 pub fn read(description: &str) -> Vec<Method> {
     description.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+/// The method that a message or request is for.
+pub fn name_in(description: &str, Payload { format, body }: Payload<'_>) -> Option<String> {
+    if format == format::JSON {
+        return serde_json::from_slice::<JsonMessage<'_>>(body).ok().map(|message| message.method);
+    }
+    let hash = u64::from_le_bytes(*body.first_chunk().filter(|_| format::has_hash(format))?);
+    let methods = read(&description[..description.floor_char_boundary(SEARCHED_BYTES)]);
+    methods.into_iter().find(|method| method.hash() == hash).map(|method| method.name)
 }
 
 impl Method {

@@ -27,11 +27,21 @@ use crate::runtime::{self, Paused, References, Runtime, Urgency};
 use crate::stored::Index;
 use crate::supervision::{Child, ChildKey, ChildSpec, Subtree, Supervisor};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Saved {
     pub actors: usize,
     pub bytes: u64,
     pub pause_seconds: f64,
+}
+
+/// The checkpoints since the node started.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub written: u64,
+    pub failed: u64,
+    pub last: Saved,
+    /// The wall time at which the last was complete.
+    pub last_time: u64,
 }
 
 pub struct Checkpointer {
@@ -43,6 +53,7 @@ pub struct Checkpointer {
     turn: Mutex<()>,
     /// The release that the node runs, in a form that only `release/` reads.
     pub release: Mutex<String>,
+    tally: Mutex<Tally>,
 }
 
 impl Checkpointer {
@@ -54,12 +65,23 @@ impl Checkpointer {
             lists_singletons: !manifest.may_lack_singletons,
             turn: Mutex::default(),
             release: Mutex::default(),
+            tally: Mutex::default(),
         }
     }
 
     /// `timeout` is how long callbacks have to end.
     pub fn take(&self, file: &Path, timeout: Duration) -> Result<Saved> {
-        self.take_and(file, timeout, Urgency::Polite, drop).map(|(saved, ())| saved)
+        let outcome = self.take_and(file, timeout, Urgency::Polite, drop).map(|(saved, ())| saved);
+        let mut tally = self.tally.lock();
+        match outcome {
+            Ok(last) => *tally = Tally { written: tally.written + 1, last, last_time: clock::wall_time(), ..*tally },
+            Err(_) => tally.failed += 1,
+        }
+        outcome
+    }
+
+    pub(super) fn tally(&self) -> Tally {
+        *self.tally.lock()
     }
 
     /// If this succeeds, the node stays paused for as long as the process lasts.

@@ -23,6 +23,9 @@ pub struct ActorReport {
     pub messages: u64,
     pub cpu_seconds: f64,
     pub memory_bytes: u64,
+    /// The id of the actor's node, in a listing of the whole cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,10 +60,6 @@ pub struct NodeReport {
     pub pid: u32,
     pub version: String,
     pub names: Vec<String>,
-}
-
-pub fn actors(runtime: &Runtime) -> impl Iterator<Item = ActorReport> {
-    runtime.registry().slots().filter_map(report)
 }
 
 pub fn stats(runtime: &Runtime) -> Stats {
@@ -123,5 +122,6 @@ pub(super) fn report(slot: &Slot<RunToken>) -> Option<ActorReport> {
         messages: slot.meters.messages.get(),
         cpu_seconds: slot.meters.busy_time.get() as f64 / SECOND as f64,
         memory_bytes: slot.meters.memory.get(),
+        node: None,
     })
 }

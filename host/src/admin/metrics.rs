@@ -2,13 +2,15 @@
 //! so a message touches no counter that is shared.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::inspect::stats;
+use super::checkpointer::Checkpointer;
+use super::exposition::{Exposition, seconds};
+use super::inspect::{Stats, stats};
+use crate::actor::address::Address;
 use crate::application::Totals;
-use crate::clock::SECOND;
 use crate::registry::State;
 use crate::runtime::Runtime;
 
@@ -25,6 +27,7 @@ struct Sums {
 
 pub struct Metrics {
     runtime: &'static Runtime,
+    checkpointer: &'static Checkpointer,
     /// The last figures. An actor that ends during a count is missed, and a counter must not go down for that.
     reported: Mutex<BTreeMap<String, Sums>>,
 }
@@ -37,49 +40,127 @@ const BY_MODULE: [(&str, &str, Reading); 8] = [
     ("mailbox_messages", "Messages and requests that wait.", |sum| sum.mail as f64),
     ("actor_memory_bytes", "Linear memories, and what is kept of hibernated ones.", |sum| sum.memory as f64),
     ("messages_total", "Envelopes handed to guests.", |sum| sum.totals.messages as f64),
-    ("cpu_seconds_total", "Time on a worker.", |sum| sum.totals.busy_time as f64 / SECOND as f64),
+    ("cpu_seconds_total", "Time on a worker.", |sum| seconds(sum.totals.busy_time)),
     ("deaths_total", "Actors that have ended.", |sum| sum.totals.deaths as f64),
     ("failures_total", "Actors that have failed, crashed or been killed.", |sum| sum.totals.failures as f64),
 ];
 
 impl Metrics {
-    pub fn new(runtime: &'static Runtime) -> Self {
-        Self { runtime, reported: Mutex::default() }
+    pub fn new(runtime: &'static Runtime, checkpointer: &'static Checkpointer) -> Self {
+        Self { runtime, checkpointer, reported: Mutex::default() }
     }
 
-    pub fn text(&self) -> String {
-        let (modules, stats) = (self.sums_by_module(), stats(self.runtime));
-        let mut text = String::new();
-        let mut write = |name: &str, help, samples: &mut dyn Iterator<Item = (String, f64)>| {
-            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            _ = writeln!(text, "# HELP waspnest_{name} {help}\n# TYPE waspnest_{name} {kind}");
-            samples.for_each(|(labels, value)| _ = writeln!(text, "waspnest_{name}{labels} {value}"));
-        };
+    /// `release` is the number of the node's release. The node `is_behind` if it cannot take its cluster's.
+    pub fn text(&self, release: u64, is_behind: bool) -> String {
+        let (mut out, stats) = (Exposition::default(), stats(self.runtime));
+        self.write_modules(&mut out);
+        self.write_node(&mut out, &stats);
+        out.plain([
+            ("release", "The number of the release that the node runs.", release as f64),
+            ("release_behind", "Whether the node cannot take its cluster's release.", is_behind.into()),
+        ]);
+        self.write_store(&mut out, &stats);
+        self.write_checkpoints(&mut out);
+        self.write_cluster(&mut out);
+        self.write_guests(&mut out);
+        out.0
+    }
+
+    fn write_modules(&self, out: &mut Exposition) {
+        let (sums, ledger) = (self.sums_by_module(), self.runtime.catalog.ledger.read());
         for (name, help, read) in BY_MODULE {
-            write(name, help, &mut modules.iter().map(|(module, sum)| (label("module", module), read(sum))));
+            out.metric(name, help, sums.iter().map(|(module, sum)| (vec![("module", &**module)], read(sum))));
         }
-        let busy = self.runtime.workers.iter().map(|worker| worker.busy_time.get() as f64 / SECOND as f64);
-        let mut workers = busy.enumerate().map(|(index, time)| (label("worker", &index.to_string()), time));
-        write("worker_busy_seconds_total", "Time in turns.", &mut workers);
-        for (name, help, value) in [
+        let modules = || ledger.iter().map(|(module, meters)| (vec![("module", &**module)], meters));
+        let waits = modules().map(|(labels, meters)| (labels, &meters.mailbox_wait));
+        out.histogram("mailbox_wait_seconds", "From the post of mail until its handler begins. Sampled.", waits);
+        let times = modules().map(|(labels, meters)| (labels, &meters.handler_time));
+        out.histogram("handler_seconds", "From the start of a handler until it returns or awaits. Sampled.", times);
+    }
+
+    fn write_node(&self, out: &mut Exposition, stats: &Stats) {
+        let runtime = self.runtime;
+        let indexes: Vec<_> = (0..runtime.workers.len()).map(|index| index.to_string()).collect();
+        let workers = indexes.iter().zip(&runtime.workers);
+        let busy = workers.map(|(index, worker)| (vec![("worker", &**index)], seconds(worker.busy_time.get())));
+        out.metric("worker_busy_seconds_total", "Time in turns.", busy);
+        let refused = runtime.local().refused().map(|(cause, count)| (vec![("cause", cause)], count as f64));
+        out.metric("refused_mail_total", "Mail that did not get into a mailbox or onto a link.", refused);
+        out.plain([
             ("sockets", "Open sockets.", stats.sockets as f64),
             ("timers", "Timers that guests have set.", stats.timers as f64),
             ("charged_memory_bytes", "What counts toward the node's limit on memory.", stats.memory_bytes as f64),
-            ("active_durable_actors", "Durable actors that are in memory.", stats.active as f64),
-            ("store_syncs_total", "Transactions that have written to the store.", stats.syncs as f64),
             ("dead_letters_total", "Mail that no actor handled.", stats.dead_letters as f64),
             ("discarded_replies_total", "Answers that came late, twice or unasked.", stats.discarded_replies as f64),
-        ] {
-            write(name, help, &mut [(String::new(), value)].into_iter());
+            ("crashes_total", "Actors that have failed without being killed.", runtime.crashes.total() as f64),
+            ("draining", "Whether the node has been told to drain.", runtime.stop.is_draining().into()),
+        ]);
+    }
+
+    fn write_store(&self, out: &mut Exposition, stats: &Stats) {
+        let queue = &self.runtime.keys.queue;
+        let [done, failed] = [&queue.commits.done, &queue.commits.failed].map(|count| count.load(Relaxed) as f64);
+        out.plain([
+            ("active_durable_actors", "Durable actors that are in memory.", stats.active as f64),
+            ("store_syncs_total", "Transactions that have written to the store.", stats.syncs as f64),
+            ("store_failing", "Whether the store fails, or does not answer.", queue.is_failing().into()),
+            ("commits_total", "Commits of one or more turns of a durable actor.", done),
+            ("commit_failures_total", "Commits that have failed, or whose outcome is unknown.", failed),
+        ]);
+        let time = [(Vec::new(), &queue.commits.transaction_time)];
+        out.histogram("commit_seconds", "Time for a transaction, which many commits can share.", time);
+    }
+
+    fn write_checkpoints(&self, out: &mut Exposition) {
+        let tally = self.checkpointer.tally();
+        out.plain([
+            ("checkpoints_total", "Checkpoints that have been written.", tally.written as f64),
+            ("checkpoint_failures_total", "Checkpoints that have failed.", tally.failed as f64),
+            ("last_checkpoint_timestamp_seconds", "When the last checkpoint was complete.", seconds(tally.last_time)),
+            (
+                "last_checkpoint_pause_seconds",
+                "How long the last checkpoint paused the node.",
+                tally.last.pause_seconds,
+            ),
+            ("last_checkpoint_bytes", "The size of the last checkpoint.", tally.last.bytes as f64),
+        ]);
+    }
+
+    fn write_cluster(&self, out: &mut Exposition) {
+        let Some(cluster) = self.runtime.delivery().router.cluster() else { return };
+        let is_connected = cluster.is_connected();
+        let view = cluster.view();
+        let is_member = view.check_standing().is_ok();
+        // A node that is cut off has a stale view.
+        let members = if is_member { view.members(Address::NOBODY).count() } else { 0 };
+        out.plain([
+            ("cluster_connected", "Whether the node has a connection to NATS.", is_connected.into()),
+            ("cluster_joined", "Whether the node is a member with a valid lease.", is_member.into()),
+            ("cluster_members", "The members that the node can reach, with itself.", members as f64),
+            ("cluster_names", "The global names that the node knows of.", view.name_count() as f64),
+        ]);
+    }
+
+    /// No metric of the host's starts with `guest_`. The series of one name must come together, whichever modules have them.
+    fn write_guests(&self, out: &mut Exposition) {
+        let ledger = self.runtime.catalog.ledger.read();
+        let modules: Vec<_> = ledger.iter().map(|(module, meters)| (module, meters.series.read())).collect();
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        for (module, series) in &modules {
+            for (key, &value) in series {
+                let own = key.labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+                let labels = [("module", module.as_str())].into_iter().chain(own).collect();
+                by_name.entry(&key.name).or_default().push((labels, value));
+            }
         }
-        text
+        by_name.into_iter().for_each(|(name, series)| out.metric(&format!("guest_{name}"), "Kept by guests.", series));
     }
 
     fn sums_by_module(&self) -> BTreeMap<String, Sums> {
         let mut reported = self.reported.lock();
-        let dead = self.runtime.catalog.ledger.read().into_iter();
+        let ledger = self.runtime.catalog.ledger.read().into_iter();
         let mut sums: BTreeMap<_, _> =
-            dead.map(|(module, totals)| (module, Sums { totals, ..Sums::default() })).collect();
+            ledger.map(|(module, meters)| (module, Sums { totals: *meters.dead.lock(), ..Sums::default() })).collect();
         for slot in self.runtime.registry().slots() {
             let mail = slot.mailbox.inspect().map_or(0, |(mail, _)| mail.into());
             slot.read(|actor| {
@@ -100,8 +181,4 @@ impl Metrics {
         reported.clone_from(&sums);
         sums
     }
-}
-
-fn label(name: &str, value: &str) -> String {
-    format!(r#"{{{name}="{}"}}"#, value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"))
 }

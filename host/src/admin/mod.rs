@@ -3,7 +3,9 @@
 
 mod checkpointer;
 mod drain;
+mod exposition;
 mod inspect;
+mod listing;
 mod metrics;
 mod operator;
 mod ranking;
@@ -16,12 +18,13 @@ mod upgrade;
 
 pub use checkpointer::{Checkpointer, Saved};
 pub use drain::drain;
-pub use inspect::{ActorReport, NodeReport, actors, nodes, stats};
+pub use inspect::{ActorReport, NodeReport, nodes, stats};
+pub use listing::{Filter, Listing, serve_listings};
 pub use metrics::Metrics;
 pub use operator::Operator;
 pub use ranking::{ActorLoad, Ranking, TopView};
 pub use restore::restore;
 pub use shutdown::{Stopped, end_all, shut_down, wait_until};
-pub use singletons::{HANDOVER, Standby, start_entry};
+pub use singletons::{CannotResume, HANDOVER, Standby, start_entry};
 pub use state::{open_store, state};
 pub use upgrade::{check_can_cross, upgrade};

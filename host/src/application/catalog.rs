@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
 use super::Generation;
-use super::ledger::{Ledger, Totals};
+use super::ledger::{Ledger, ModuleMeters};
 use crate::actor::budget::Budget;
 use crate::actor::grants::Granted;
 use crate::actor::limits::{Limits, Size};
@@ -30,8 +30,8 @@ pub struct ModuleSpec {
     pub generation: Option<Generation>,
     /// If an operator has chosen this code for single actors: the hash of the release's code that it stands in for.
     pub pinned_over: Option<String>,
-    /// CPU time and message counts of this module's dead actors.
-    pub dead: Arc<Mutex<Totals>>,
+    /// All versions of the module share these.
+    pub meters: Arc<ModuleMeters>,
 }
 
 impl ModuleSpec {
@@ -111,7 +111,7 @@ impl Catalog {
             is_durable: false,
             generation: None,
             pinned_over: None,
-            dead: self.ledger.dead_of(name),
+            meters: self.ledger.meters_of(name),
         }
     }
 }

@@ -1,9 +1,12 @@
-//! What the dead actors of each module have done, so that the module's counters in the metrics never go down.
+//! The meters of each module. They outlast its actors and its versions, so that its counters in the metrics never go down.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+
+use crate::histogram::Histogram;
+use crate::series::Series;
 
 /// Sums over some actors of one module.
 #[derive(Clone, Copy, Default)]
@@ -23,9 +26,19 @@ impl Totals {
     }
 }
 
+#[derive(Default)]
+pub struct ModuleMeters {
+    /// CPU time and message counts of the module's dead actors.
+    pub dead: Mutex<Totals>,
+    pub mailbox_wait: Histogram,
+    pub handler_time: Histogram,
+    /// What the module's actors count and gauge themselves.
+    pub series: Series,
+}
+
 /// It has an entry for each name that a module of this node has ever had.
 #[derive(Default)]
-pub struct Ledger(Mutex<BTreeMap<String, Arc<Mutex<Totals>>>>);
+pub struct Ledger(Mutex<BTreeMap<String, Arc<ModuleMeters>>>);
 
 impl Ledger {
     /// Takes a name for a module. Returns false if another has had it.
@@ -34,12 +47,11 @@ impl Ledger {
         !entries.contains_key(module) && entries.insert(module.into(), Arc::default()).is_none()
     }
 
-    pub(super) fn dead_of(&self, module: &str) -> Arc<Mutex<Totals>> {
+    pub(super) fn meters_of(&self, module: &str) -> Arc<ModuleMeters> {
         self.0.lock().entry(module.into()).or_default().clone()
     }
 
-    pub fn read(&self) -> Vec<(String, Totals)> {
-        let entries = self.0.lock().clone();
-        entries.into_iter().map(|(module, dead)| (module, *dead.lock())).collect()
+    pub fn read(&self) -> BTreeMap<String, Arc<ModuleMeters>> {
+        self.0.lock().clone()
     }
 }

@@ -4,6 +4,7 @@ mod build;
 mod call;
 mod checkpoint;
 mod completions;
+mod crashes;
 mod deploy;
 mod describe;
 mod drain;
@@ -78,6 +79,7 @@ enum Command {
     Spawn(spawn::Spawn),
     Ps(ps::Ps),
     Nodes(nodes::Nodes),
+    Crashes(crashes::Crashes),
     Stats(stats::Stats),
     Top(top::Top),
     Describe(describe::Describe),
@@ -137,6 +139,7 @@ pub fn main() -> ExitCode {
         Command::Spawn(spawn) => spawn.execute(&control),
         Command::Ps(ps) => ps.execute(&control),
         Command::Nodes(nodes) => nodes.execute(&control),
+        Command::Crashes(crashes) => crashes.execute(&control),
         Command::Stats(stats) => stats.execute(&control),
         Command::Upgrade(upgrade) => upgrade.execute(&control),
         Command::Checkpoint(checkpoint) => checkpoint.execute(&control),

@@ -7,11 +7,14 @@ use crate::admin::NodeReport;
 use crate::control::Request;
 use crate::log::{plain, plain_json};
 
+/// The table shows this many of a node's names.
+const SHOWN_NAMES: usize = 5;
+
 /// List the members of the cluster; a * marks the node that was asked
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  waspnest nodes --json")]
 pub struct Nodes {
-    /// Print a JSON list
+    /// Print a JSON list, with all global names
     #[arg(long)]
     json: bool,
 }
@@ -33,8 +36,15 @@ impl Nodes {
                 &node.host,
                 &node.pid.to_string(),
                 &node.version,
-                &node.names.join(" "),
+                &abridge(&node.names),
             ])
         })
+    }
+}
+
+fn abridge(names: &[String]) -> String {
+    match names.split_at_checked(SHOWN_NAMES) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(" "), rest.len()),
+        _ => names.join(" "),
     }
 }

@@ -112,7 +112,7 @@ impl View {
         self.names.iter().filter(move |(_, (holder, _))| Some(*holder) == incarnation).map(|(name, _)| name.as_str())
     }
 
-    pub(super) fn name_count(&self) -> usize {
+    pub fn name_count(&self) -> usize {
         self.names.len()
     }
 

@@ -15,6 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::store::StoreRequest;
+use crate::admin::Filter;
 use crate::release::{Options, Origin};
 
 /// The node's first line. Change it whenever an old client would misread a new node.
@@ -52,6 +53,13 @@ pub enum Request {
     Nodes,
     /// The answer's body is a line of JSON for each actor, and then an empty line.
     Ps,
+    /// Like `Ps`. After the empty line comes a line for each node whose actors are missing.
+    Actors {
+        filter: Filter,
+        is_of_cluster: bool,
+    },
+    /// The answer's body is the last crashes, in JSON.
+    Crashes,
     Stats,
     /// The answer's body is the module's description of its methods.
     Describe {

@@ -15,7 +15,7 @@ use crate::actor::failure::Status;
 use crate::actor::idempotency::Keyed;
 use crate::actor::limits::Size;
 use crate::actor::methods;
-use crate::admin::{self, Ranking};
+use crate::admin::{self, Filter, Listing, Ranking};
 use crate::manifest::{ActorEntry, Arguments, MAX_PACKAGE_BYTES, Package};
 use crate::node::{Node, thread};
 use crate::release::{self, Code};
@@ -52,7 +52,7 @@ impl Clients {
 
 enum Response<'a> {
     Body(Vec<u8>),
-    Actors,
+    Actors(Listing),
     /// A trace, and the description of the actor's methods.
     Trace(Trace<'a>, String),
     Top,
@@ -164,10 +164,10 @@ impl Server {
                 write_line(&mut out, &Verdict::Done(Some(body.len() as u64)))?;
                 out.write_all(&body)?;
             }
-            Ok(Response::Actors) => {
+            Ok(Response::Actors(listing)) => {
                 write_line(&mut out, &Verdict::Done(None))?;
-                admin::actors(self.node.runtime).try_for_each(|actor| write_line(&mut out, &actor))?;
-                out.write_all(b"\n")?;
+                let faults = listing.run(|actor| write_line(&mut out, &actor))?;
+                write!(out, "\n{}", faults.join("\n"))?;
             }
             Ok(Response::Trace(trace, description)) => {
                 write_line(&mut out, &Verdict::Done(None))?;
@@ -251,7 +251,16 @@ impl Server {
             }
             Request::Store(request) => return Ok(Response::Store(request)),
             Request::Top => return Ok(Response::Top),
-            Request::Ps => return Ok(Response::Actors),
+            Request::Ps => return Ok(Response::Actors(Listing::of_node(runtime, Filter::default()))),
+            Request::Actors { filter, is_of_cluster } => {
+                let listing = if is_of_cluster {
+                    Listing::of_cluster(runtime, filter)?
+                } else {
+                    Listing::of_node(runtime, filter)
+                };
+                return Ok(Response::Actors(listing));
+            }
+            Request::Crashes => serde_json::to_vec(&runtime.crashes.list())?,
             Request::Stop => return Ok(Response::Stop),
         }))
     }

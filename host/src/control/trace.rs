@@ -46,7 +46,7 @@ pub fn stream(trace: &Trace<'_>, description: &str, out: &mut impl Write) -> io:
 fn line(Sighting { time, envelope, len }: &Sighting, names: &HashMap<u64, String>, missed: u64) -> Line {
     let Envelope { kind, source, .. } = envelope;
     let Payload { format, body } = envelope.payload();
-    let has_hash = matches!(format, format::BINARY | format::SELF_DESCRIBING) || format::is_shaped(format);
+    let has_hash = format::has_hash(format);
     let is_text = format == format::JSON || matches!(kind, Kind::Failure | Kind::Notice | Kind::Gap);
     let named = body.split_first_chunk().filter(|_| kind.is_bounded() && has_hash);
     let named = named.and_then(|(hash, args)| Some((names.get(&u64::from_le_bytes(*hash))?.clone(), args)));

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::throttle::Throttle;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::Charge;
-use crate::actor::envelope::{Envelope, Kind};
+use crate::actor::envelope::{Envelope, Kind, Mark};
 use crate::actor::failure::{Exit, Failure, Status};
 use crate::actor::mailbox::{Refusal, Woken};
 use crate::actor::table::id;
@@ -18,6 +18,7 @@ use crate::clock;
 use crate::log::{Allowed, Level, Log, Rate, Speaker};
 use crate::net::SocketId;
 use crate::registry::{Deadline, Registry};
+use crate::sampling;
 use crate::scheduler::Scheduler;
 use crate::timer::Timers;
 
@@ -51,11 +52,21 @@ pub struct Local<T> {
     losses: CachePadded<Losses>,
 }
 
+/// Why mail is refused, as the metrics call it. The last stands for all other causes too.
+const REFUSALS: [(Status, &str); 5] = [
+    (Status::NO_SUCH_ACTOR, "no_such_actor"),
+    (Status::MAILBOX_FULL, "mailbox_full"),
+    (Status::LIMIT, "limit"),
+    (Status::NODE_DOWN, "node_down"),
+    (Status::UNAVAILABLE, "other"),
+];
+
 /// Counts what has reached nobody.
 #[derive(Default)]
 struct Losses {
     dead_letters: AtomicU64,
     discarded_replies: AtomicU64,
+    refused: [AtomicU64; REFUSALS.len()],
     log_rate: Mutex<Rate>,
 }
 
@@ -139,7 +150,12 @@ impl<T> Local<T> {
     pub fn fan_out(&self, topic: &str, message: Option<&Envelope>) {
         let (mut missed, mut last_refusal) = (0, None);
         for &subscriber in self.registry.topics.subscribers(topic).iter().flat_map(|subscribers| subscribers.iter()) {
-            let (woken, refusal) = self.registry.slot(subscriber).mailbox.post_published(subscriber, topic, message);
+            let (mailbox, mark) = (&self.registry.slot(subscriber).mailbox, sampling::draw());
+            let marked = message.filter(|_| mark != Mark::NONE).map(|message| message.clone().marked(mark));
+            let (woken, refusal) = mailbox.post_published(subscriber, topic, marked.as_ref().or(message));
+            if refusal.is_some() {
+                sampling::cancel(mark);
+            }
             self.wake(woken);
             if let Some(refusal) = refusal.filter(|refusal| *refusal != Refusal::Closed && message.is_some()) {
                 (missed, last_refusal) = (missed + 1, Some((subscriber, refusal)));
@@ -152,10 +168,28 @@ impl<T> Local<T> {
                 }
                 other => other.explain(Target::Address(subscriber)),
             };
+            self.count_refused(missed, &cause);
             self.count_dead_letters(missed, &cause.status().because(format!("on the topic {topic}: {cause}")));
         }
     }
 
+    /// Counts mail that has not got into a mailbox, or onto a link.
+    #[cold]
+    pub fn count_refused(&self, count: u64, cause: &Failure) {
+        let index = REFUSALS.iter().position(|(status, _)| *status == cause.status()).unwrap_or(REFUSALS.len() - 1);
+        self.losses.refused[index].fetch_add(count, Relaxed);
+    }
+
+    /// Counts refused mail whose sender gets the failure, so the log has nothing to add. Mail for nobody is a dead letter.
+    #[cold]
+    pub fn count_miss(&self, cause: &Failure) {
+        self.count_refused(1, cause);
+        if cause.status() == Status::NO_SUCH_ACTOR {
+            self.losses.dead_letters.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Counts mail that is lost without its sender's knowledge, and warns of it.
     #[cold]
     pub fn count_dead_letters(&self, count: u64, cause: &Failure) {
         let total = self.losses.dead_letters.fetch_add(count, Relaxed) + count;
@@ -176,6 +210,11 @@ impl<T> Local<T> {
 
     pub fn dead_letters(&self) -> u64 {
         self.losses.dead_letters.load(Relaxed)
+    }
+
+    /// How much mail has been refused for each cause.
+    pub fn refused(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        REFUSALS.iter().zip(&self.losses.refused).map(|(&(_, cause), count)| (cause, count.load(Relaxed)))
     }
 
     pub fn discarded_replies(&self) -> u64 {

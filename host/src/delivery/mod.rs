@@ -25,13 +25,14 @@ pub use self::waiters::Waiter;
 use self::waiters::Waiters;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::{Budget, Charge};
-use crate::actor::envelope::{CallId, Envelope, Kind, Payload, Ticket, format};
+use crate::actor::envelope::{CallId, Envelope, Kind, Mark, Payload, Ticket, format};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::key::Key;
 use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
 use crate::cluster::{Credit, Frame, Peer, PendingCall};
 use crate::registry::{Metadata, Registry};
 use crate::routing::{Location, Router};
+use crate::sampling;
 
 /// This fits inside an envelope, so it takes no room and is never refused.
 const NO_ROOM: &[u8] = b"no room for the cause";
@@ -151,13 +152,7 @@ impl<T> Delivery<T> {
 
     /// Like [`locate`](Self::locate), for mail, which is a dead letter if it is for nobody.
     fn locate_receiver(&self, target: Target<'_>) -> Outcome<Location> {
-        self.locate(target).inspect_err(|failure| self.note_if_dead_letter(failure))
-    }
-
-    fn note_if_dead_letter(&self, failure: &Failure) {
-        if failure.status() == Status::NO_SUCH_ACTOR {
-            self.local.count_dead_letters(1, failure);
-        }
+        self.locate(target).inspect_err(|failure| self.local.count_miss(failure))
     }
 }
 
@@ -172,17 +167,18 @@ impl<T> Delivery<T> {
         to: Target<'_>,
         payload: Payload<'_>,
     ) -> Outcome<(Awaiting, Woken<T>)> {
+        let mark = sampling::draw();
         let posted = match self.resolve_here(to) {
             Some(address) => self.local.post(
                 address,
                 #[inline(always)]
-                || mail(from.address, call, payload),
+                || mail(from.address, call, payload).marked(mark),
             ),
             None => Err(Refusal::Closed),
         };
         match posted {
             Ok(woken) => Ok((Awaiting::Reply, woken)),
-            Err(refusal) => self.post_elsewhere(refusal, from, call, to, payload),
+            Err(refusal) => self.post_elsewhere(refusal, mark, from, call, to, payload),
         }
     }
 
@@ -192,25 +188,27 @@ impl<T> Delivery<T> {
     fn post_elsewhere(
         &self,
         refusal: Refusal,
+        mark: Mark,
         from: Sender<'_>,
         call: Option<CallId>,
         to: Target<'_>,
         payload: Payload<'_>,
     ) -> Outcome<(Awaiting, Woken<T>)> {
+        sampling::cancel(mark);
         if refusal != Refusal::Closed {
-            return Err(refusal.explain(to));
+            let failure = refusal.explain(to);
+            self.local.count_refused(1, &failure);
+            return Err(failure);
         }
         let awaiting = match (self.locate_receiver(to)?, call) {
             (Location::Here(_), _) => return Ok((Awaiting::Reply, self.post_here(from.address, call, to, payload)?)),
-            (Location::Remote(peer), None) => {
-                outbound::send(&peer, from, to, payload, None).map(|_| Awaiting::Reply)?
-            }
+            (Location::Remote(peer), None) => outbound::send(&peer, from, to, payload, None).map(|_| Awaiting::Reply),
             (Location::Remote(peer), Some(call)) => {
                 let frame = Frame::Request { from: from.ticket(call), to, format: payload.format };
-                outbound::ask(&peer, from, call, &frame, payload.body, PendingCall::Reply)?
+                outbound::ask(&peer, from, call, &frame, payload.body, PendingCall::Reply)
             }
         };
-        Ok((awaiting, Woken(None)))
+        Ok((awaiting.inspect_err(|failure| self.local.count_refused(1, failure))?, Woken(None)))
     }
 
     pub fn post_here(
@@ -220,8 +218,12 @@ impl<T> Delivery<T> {
         to: Target<'_>,
         payload: Payload<'_>,
     ) -> Outcome<Woken<T>> {
-        let posted = self.with_mailbox_here(to, |mailbox, address| mailbox.post(address, mail(from, call, payload)));
-        posted.inspect_err(|failure| self.note_if_dead_letter(failure))
+        let mark = sampling::draw();
+        let post = |mailbox: &Mailbox<T>, address| mailbox.post(address, mail(from, call, payload).marked(mark));
+        self.with_mailbox_here(to, post).inspect_err(|failure| {
+            sampling::cancel(mark);
+            self.local.count_miss(failure);
+        })
     }
 
     /// Posts a message that waits in line if there is no room for it. The call ends when the message is in.
@@ -232,18 +234,21 @@ impl<T> Delivery<T> {
         to: Target<'_>,
         message: Payload<'_>,
     ) -> Outcome<(Awaiting, Woken<T>)> {
-        if let Location::Remote(peer) = self.locate(to)? {
-            let waiting = outbound::send(&peer, from, to, message, Some(call))?;
+        let count = |failure: &Failure| self.local.count_refused(1, failure);
+        if let Location::Remote(peer) = self.locate(to).inspect_err(count)? {
+            let waiting = outbound::send(&peer, from, to, message, Some(call)).inspect_err(count)?;
             let gone = || (Awaiting::Reply, self.answer(from.address, Envelope::done(peer.id(), call)));
             return Ok(waiting.map_or_else(gone, |awaiting| (awaiting, Woken(None))));
         }
-        let envelope = Envelope::new(Kind::Message, from.address, call.0, message.format, message.body);
+        let envelope =
+            Envelope::new(Kind::Message, from.address, call.0, message.format, message.body).marked(sampling::draw());
         let mut admitted = Vec::new();
-        let (receiver, position, woken) = self.with_mailbox_here(to, |mailbox, receiver| {
+        let joined = self.with_mailbox_here(to, |mailbox, receiver| {
             let cost = Charge::new(from.budget, envelope.load().weight).map_err(Refusal::Budget)?;
             let (position, woken) = mailbox.join_line(receiver, envelope.clone(), cost, &mut admitted)?;
             Ok((receiver, position, woken))
-        })?;
+        });
+        let (receiver, position, woken) = joined.inspect_err(count).inspect_err(|_| sampling::cancel(envelope.mark))?;
         self.tell_admitted(receiver, &mut admitted);
         Ok((Awaiting::Room(receiver, position), woken))
     }
@@ -269,7 +274,11 @@ impl<T> Delivery<T> {
         for (ticket, result) in admitted.drain(..) {
             match result {
                 Ok(()) => self.succeed(ticket, receiver),
-                Err(refusal) => self.fail(ticket, receiver, &refusal.explain(Target::Address(receiver))),
+                Err(refusal) => {
+                    let failure = refusal.explain(Target::Address(receiver));
+                    self.local.count_refused(1, &failure);
+                    self.fail(ticket, receiver, &failure);
+                }
             }
         }
     }

@@ -176,7 +176,10 @@ impl Naming {
             Some((reply, _)) => delivery.fail(reply.ticket(), owner, cause),
             None if is_singleton || on_loss == Some(OnLoss::End) => {
                 let what = if is_singleton { "this singleton ends here" } else { "it ends with its name" };
-                log.line(level, Speaker::About(Label::of_name(name, owner)), format_args!("{what}: {cause}"));
+                let role = delivery.registry().role(owner);
+                let (module, hash) = role.as_ref().map_or(("", ""), |role| (&*role.module.name, role.code().hash()));
+                let speaker = Speaker::About(Label::new(Some(name), owner, module, hash));
+                log.line(level, speaker, format_args!("{what}: {cause}"));
                 let latest = delivery.registry().supervised_as(owner).and_then(|child| child.dismiss());
                 [owner]
                     .into_iter()

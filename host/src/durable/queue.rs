@@ -11,6 +11,7 @@ use crate::actor::address::Address;
 use crate::actor::failure::Outcome;
 use crate::actor::key::Key;
 use crate::clock::{self, SECOND};
+use crate::histogram::Histogram;
 use crate::store::{Changes, Epoch, Found, Read};
 
 /// One transaction takes at most this many jobs, and no further one once it has this many bytes.
@@ -86,7 +87,16 @@ pub struct Queue {
     changed: Condvar,
     /// How many transactions have written to the store.
     pub(super) syncs: Arc<AtomicU64>,
+    pub commits: Arc<Commits>,
     health: Mutex<Health>,
+}
+
+/// Meters of the commits. A commit has the changes of one actor, and a transaction has many commits.
+#[derive(Default)]
+pub struct Commits {
+    pub done: AtomicU64,
+    pub failed: AtomicU64,
+    pub transaction_time: Histogram,
 }
 
 #[derive(Clone, Copy, Default)]

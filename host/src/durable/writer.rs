@@ -1,9 +1,11 @@
 //! The one thread that a node's durable actors reach the store through. Each step commits all that has queued during the
 //! last, so the busier the node, the more turns share a sync.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::queue::{Batch, Done, Job, Queue};
+use super::queue::{Batch, Commits, Done, Job, Queue};
 use super::sweep::Sweeps;
 use super::{Node, wall_time};
 use crate::actor::failure::{Failure, Outcome, Status};
@@ -15,6 +17,7 @@ pub struct Writer {
     store: Store,
     epochs: Epochs,
     sweeps: Sweeps,
+    meters: Arc<Commits>,
     /// After the members have changed, no shard is taken for this long. Its old owner can finish its commits meanwhile.
     grace: u64,
     grace_ends: u64,
@@ -34,6 +37,7 @@ impl Writer {
             store,
             epochs: Epochs::new(queue.syncs.clone()),
             sweeps,
+            meters: queue.commits.clone(),
             grace,
             grace_ends: 0,
             postponed: Vec::new(),
@@ -124,7 +128,13 @@ impl Writer {
             return Vec::new();
         }
         let unknown = |cause: &str| Status::OUTCOME_UNKNOWN.because(format!("the outcome is unknown: {cause}"));
-        let receipts = match self.epochs.commit(&mut self.store, &commits, wall_time()) {
+        let began = clock::now();
+        let outcome = self.epochs.commit(&mut self.store, &commits, wall_time());
+        self.meters.transaction_time.add(clock::now() - began, 1);
+        let done = outcome.as_ref().map_or(0, |receipts| receipts.iter().flatten().count());
+        self.meters.done.fetch_add(done as u64, Relaxed);
+        self.meters.failed.fetch_add((commits.len() - done) as u64, Relaxed);
+        let receipts = match outcome {
             Ok(receipts) => receipts,
             Err(error) => {
                 let failure = unknown(&format!("the store has failed: {}", self.report(&error, node)));

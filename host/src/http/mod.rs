@@ -127,7 +127,7 @@ impl Service for Metrics {
             return response;
         }
         let (status, text) = match (request.method(), request.uri().path()) {
-            (&Method::GET, "/" | "/metrics") => (StatusCode::OK, self.0.metrics.text()),
+            (&Method::GET, "/" | "/metrics") => (StatusCode::OK, self.0.metrics()),
             _ => (StatusCode::NOT_FOUND, "there are only GET /metrics, /healthz and /readyz\n".into()),
         };
         response(status, "text/plain; version=0.0.4; charset=utf-8", text)

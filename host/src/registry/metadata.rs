@@ -70,11 +70,9 @@ impl Metadata {
         self.names().first().map_or_else(|| format!("{}{}", self.role.module.name, self.address), ToString::to_string)
     }
 
-    pub fn log_label(&self) -> Label {
-        match self.names().first() {
-            Some(name) => Label::of_name(name, self.address),
-            None => Label::with_address(&self.role.module.name, self.address),
-        }
+    /// `role` has the code that runs, which in an upgrade's trial is not yet the actor's.
+    pub fn log_label(&self, role: &Role) -> Label {
+        Label::new(self.names().first().map(|name| &**name), self.address, &role.module.name, role.code().hash())
     }
 
     pub(super) fn links_mut(&mut self) -> &mut Links {

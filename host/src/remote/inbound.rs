@@ -13,6 +13,7 @@ use crate::actor::mailbox::Refusal;
 use crate::cluster::{Answer, Command, Credit, Frame, Peer, PendingCall};
 use crate::log::Speaker;
 use crate::runtime::Runtime;
+use crate::sampling;
 
 /// What a watch costs the node of the watched actor.
 const WATCH_BYTES: usize = 128;
@@ -89,7 +90,7 @@ impl Link<'_> {
             self.peer.pay(from, credit);
             return Ok(());
         }
-        let envelope = Envelope::new(Kind::Message, from, 0, message.format, message.body);
+        let envelope = Envelope::new(Kind::Message, from, 0, message.format, message.body).marked(sampling::draw());
         // The other node has sent more than its credit allows, if this is set.
         let mut overdraft = None;
         let mut admitted = Vec::new();
@@ -107,6 +108,8 @@ impl Link<'_> {
             Ok((Some(receiver), ())) => delivery.tell_admitted(receiver, &mut admitted),
             Ok((None, ())) => self.peer.pay(from, credit),
             Err(failure) => {
+                sampling::cancel(envelope.mark);
+                delivery.local.count_refused(1, &failure);
                 delivery.local.count_dead_letters(1, &failure);
                 self.peer.pay(from, credit);
             }

@@ -17,7 +17,7 @@ use crate::clock;
 use crate::lifecycle::Lifecycle;
 use crate::log::{Allowed, Label, Level, Rate, Speaker};
 use crate::outbox::Outbox;
-use crate::registry::{Metadata, Meters};
+use crate::registry::Meters;
 use crate::resources::{Owner, Resources};
 use crate::sandbox::host::Host;
 use crate::scheduler::WorkerContext;
@@ -143,6 +143,10 @@ impl Context {
         self.owner.role.code().instance_bytes() + self.footprint.memory + self.footprint.table_elements * ELEMENT_BYTES
     }
 
+    pub(super) fn log_label(&self) -> Label {
+        self.runtime.registry().read(self.address(), |actor| actor.log_label(&self.owner.role)).unwrap_or_default()
+    }
+
     /// Logs a line, within the rates of the actor and of its family.
     pub(super) fn log_line(&mut self, level: Level, speaker: fn(Label) -> Speaker, text: impl Display) {
         let (log, role) = (self.runtime.log(), &self.owner.role);
@@ -154,11 +158,10 @@ impl Context {
             Allowed::No => return,
             own => own.max(role.family.allow_log_line(now)),
         };
-        let label = || self.runtime.registry().read(self.owner.address, Metadata::log_label).unwrap_or_default();
         match allowed {
-            Allowed::Yes => log.line(level, speaker(label()), text),
+            Allowed::Yes => log.line(level, speaker(self.log_label()), text),
             Allowed::NoMore => {
-                log.line(Level::Warn, Speaker::About(label()), "over the limit `log_rate`: lines are dropped")
+                log.line(Level::Warn, Speaker::About(self.log_label()), "over the limit `log_rate`: lines are dropped")
             }
             Allowed::No => {}
         }

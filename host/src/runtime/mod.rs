@@ -3,7 +3,9 @@
 //! The layers below have the rules, and know nothing of instances or of each other. Here they meet the sandbox. Start
 //! reading at `turn.rs`.
 
+mod callback;
 mod context;
+mod crashes;
 mod durable;
 mod files;
 mod hibernation;
@@ -33,6 +35,8 @@ use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 
 use self::context::Context;
+pub use self::crashes::Crash;
+use self::crashes::Crashes;
 pub use self::durable::{Keys, deactivate, rebalance};
 use self::files::FileReads;
 pub use self::hibernation::AwakeList;
@@ -84,6 +88,7 @@ pub struct Runtime {
     /// The states that actors which have yet to start take over from another node, in place of `init`.
     pub handed_over: Mutex<BTreeMap<Address, Vec<u8>>>,
     pub tracers: Tracers,
+    pub crashes: Crashes,
     pub stop: Stop,
     pub simulation: Option<Simulation>,
     /// By worker index.
@@ -133,6 +138,7 @@ impl Runtime {
             switch: Switch::default(),
             handed_over: Mutex::default(),
             tracers: Tracers::default(),
+            crashes: Crashes::default(),
             stop: Stop::default(),
             simulation,
             file_reads: FileReads::default(),

@@ -23,6 +23,9 @@ pub(super) fn reap(context: Context, exit: &Exit) {
         restarts::report_start(runtime, address);
         ending.starter.into_iter().for_each(|starter| runtime.delivery().succeed(starter, address));
     }
+    if exit.reason.is_crash() {
+        runtime.crashes.add(&context, exit);
+    }
     log_death(&context, exit);
     let successor = restarts::report_end(runtime, address, ending.restart_reason, exit);
     let is_ordered = || runtime.registry().supervised_as(address).is_some_and(|child| child.order().is_some());
@@ -61,7 +64,11 @@ fn free(mut context: Context, exit: &Exit, heir: Option<Address>) -> Freed {
     drop(context);
 
     let metadata = registry.remove(address);
-    metadata.role.module.dead.lock().add_dead(meters.messages.get(), meters.busy_time.get(), exit.reason.is_failure());
+    metadata.role.module.meters.dead.lock().add_dead(
+        meters.messages.get(),
+        meters.busy_time.get(),
+        exit.reason.is_failure(),
+    );
     runtime.stop.note_death(&metadata, exit);
     if meters.is_traced.load(Relaxed) {
         runtime.tracers.cut_off(address);
@@ -121,8 +128,7 @@ fn log_death(context: &Context, exit: &Exit) {
         }
         _ => String::new(),
     };
-    let speaker =
-        Speaker::About(context.runtime.registry().read(context.address(), Metadata::log_label).unwrap_or_default());
+    let speaker = Speaker::About(context.log_label());
     match context.owner.role.family.allow_death_line(clock::now()) {
         Allowed::Yes => log.line(level, speaker, format_args!("{exit}{backtrace}")),
         Allowed::NoMore => log.line(Level::Warn, speaker, "too many deaths in this family to log them all"),

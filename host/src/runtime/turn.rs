@@ -7,12 +7,13 @@ use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
+use super::callback::{self, Callback};
 use super::context::Context;
 use super::switch::member::{self, Verdict, Wanted};
 use super::token::{DeadActor, NoInstance, RunToken};
 use super::{Goal, Runtime, durable, hibernation, reaper, renewal, restarts, upgrade};
 use crate::actor::address::Address;
-use crate::actor::envelope::{Envelope, Kind, Ticket};
+use crate::actor::envelope::{Envelope, Kind, Mark, Ticket};
 use crate::actor::failure::Exit;
 use crate::actor::mailbox::Work;
 use crate::lifecycle::{Next, SavedState};
@@ -83,6 +84,13 @@ impl Job for RunToken {
     }
 }
 
+#[cold]
+#[inline(never)]
+fn end_in(callback: Callback<'_>, mut token: RunToken, exit: Exit) -> DeadActor {
+    let exit = callback.blame(token.context(), exit);
+    token.end(exit)
+}
+
 /// Returns the token if the actor goes on after all, with the code that it had before a switch.
 #[cold]
 #[inline(never)]
@@ -95,7 +103,7 @@ fn end_turn_with_death(turn: Turn<'_>, dead: DeadActor, worker: &mut WorkerConte
         reaper::reap(context, &exit);
         return None;
     };
-    match turn.call(RunToken::Awake(old), Instance::resume) {
+    match turn.call(RunToken::Awake(old), Callback::Other("resume"), Instance::resume) {
         Ok(mut token) => {
             mem::swap(&mut token.context().worker, worker);
             Some(token)
@@ -151,7 +159,8 @@ impl Turn<'_> {
     /// Like `perform`, with a short way for an ordinary envelope to an actor that is awake.
     #[inline(always)]
     fn take_envelope(self, mut token: RunToken, envelope: &mut Envelope) -> Step {
-        let (RunToken::Awake(instance), true) = (&mut token, envelope.kind.is_for_handle()) else {
+        let is_ordinary = envelope.kind.is_for_handle() && envelope.mark == Mark::NONE;
+        let (RunToken::Awake(instance), true) = (&mut token, is_ordinary) else {
             return self.perform(token, Work::Envelope(envelope.clone()));
         };
         if !self.receive(instance.host(), envelope) {
@@ -159,7 +168,7 @@ impl Turn<'_> {
         }
         match instance.handle(envelope) {
             Ok(()) => self.after_callback(token),
-            Err(exit) => Err(token.end(exit)),
+            Err(exit) => Err(end_in(Callback::Handle(envelope), token, exit)),
         }
     }
 
@@ -172,6 +181,10 @@ impl Turn<'_> {
         let mailbox = &self.slot.mailbox;
         let (begun, result) = instance.handle_batch(|records| mailbox.peek(|queue| records.fill(queue.take(quota))));
         let (context, mut admitted) = (token.context(), Vec::new());
+        let result = result.map_err(|exit| match begun.checked_sub(1).and_then(|last| mailbox.shown(last)) {
+            Some(message) => Callback::Handle(&message).blame(context, exit),
+            None => exit,
+        });
         mailbox.discard(begun, &mut admitted);
         self.runtime.delivery().tell_admitted(context.address(), &mut admitted);
         self.count_delivered(context, begun as u64);
@@ -199,7 +212,9 @@ impl Turn<'_> {
         match work {
             Work::Kill(exit) => Err(token.end(*exit)),
             Work::Upgrade => self.review_orders(token),
-            Work::Signal(number) if context.lifecycle.takes_signals() => self.call(token, |guest| guest.signal(number)),
+            Work::Signal(number) if context.lifecycle.takes_signals() => {
+                self.call(token, Callback::Other("signal"), |guest| guest.signal(number))
+            }
             Work::Signal(_) | Work::Nudge => Ok(token),
             Work::Envelope(args @ Envelope { kind: Kind::Init, .. }) => {
                 if context.lifecycle.start() {
@@ -211,11 +226,11 @@ impl Turn<'_> {
             Work::Envelope(Envelope { kind: Kind::Stop, .. }) => {
                 context.lifecycle.stop();
                 context.show_phase();
-                self.call(token, Instance::stop)
+                self.call(token, Callback::Other("stop"), Instance::stop)
             }
             Work::Envelope(mut envelope) => {
                 if self.receive(context, &mut envelope) {
-                    self.call(token, |guest| guest.handle(&envelope))
+                    self.call(token, Callback::Handle(&envelope), |guest| callback::handle(guest, &envelope))
                 } else {
                     Ok(token)
                 }
@@ -230,8 +245,9 @@ impl Turn<'_> {
         }
         let is_founder = args.source == Address::NOBODY;
         match is_founder.then(|| self.runtime.handed_over.lock().remove(&context.address())).flatten() {
-            Some(state) => self.call(token, |guest| guest.take_state(&state).and_then(|()| guest.resume())),
-            None => self.call(token, |guest| guest.init(args)),
+            Some(state) => self
+                .call(token, Callback::Other("resume"), |guest| guest.take_state(&state).and_then(|()| guest.resume())),
+            None => self.call(token, Callback::Other("init"), |guest| guest.init(args)),
         }
     }
 
@@ -251,7 +267,7 @@ impl Turn<'_> {
             context.show_phase();
         }
         if can_save && wanted == Wanted::Save {
-            return self.call(token, Instance::save);
+            return self.call(token, Callback::Other("save"), Instance::save);
         }
         if is_hibernated && context.lifecycle.is_steady() {
             context.meters().show(State::Hibernated);
@@ -279,11 +295,16 @@ impl Turn<'_> {
     }
 
     /// Runs a callback, and first wakes the actor if it has no instance.
-    fn call(self, token: RunToken, callback: impl FnOnce(&mut Instance<Context>) -> Result<(), Exit>) -> Step {
+    fn call(
+        self,
+        token: RunToken,
+        callback: Callback<'_>,
+        run: impl FnOnce(&mut Instance<Context>) -> Result<(), Exit>,
+    ) -> Step {
         let mut instance = token.wake()?;
-        match callback(&mut instance) {
+        match run(&mut instance) {
             Ok(()) => self.after_callback(RunToken::Awake(instance)),
-            Err(exit) => Err(RunToken::Awake(instance).end(exit)),
+            Err(exit) => Err(end_in(callback, RunToken::Awake(instance), exit)),
         }
     }
 
@@ -306,7 +327,7 @@ impl Turn<'_> {
             Next::TryUpgrade(state) => match use_state(context, state) {
                 Verdict::Upgraded(new) => {
                     drop(token);
-                    return self.call(RunToken::Awake(new), Instance::resume);
+                    return self.call(RunToken::Awake(new), Callback::Other("resume"), Instance::resume);
                 }
                 Verdict::Unchanged { was_hibernated } => was_hibernated,
             },

@@ -1,7 +1,7 @@
 //! Delivers several short messages in one callback, which saves a third of the cost of each. `handle-batch` in
 //! `wit/actor.wit` has the layout.
 
-use crate::actor::envelope::{Body, Envelope, Kind, format};
+use crate::actor::envelope::{Body, Envelope, Kind, Mark, format};
 
 const HEAD: usize = 8;
 const RECORD: usize = 48;
@@ -16,11 +16,18 @@ pub struct Records<'a> {
 }
 
 impl Records<'_> {
-    /// Writes envelopes until one is not a short message, and returns how many.
+    /// Writes envelopes until one is not a short message or is to be timed, and returns how many.
     #[inline]
     pub fn fill<'a>(self, envelopes: impl Iterator<Item = &'a Envelope>) -> usize {
         let write = |(record, envelope): (&mut [u8; RECORD], &Envelope)| {
-            let Envelope { kind: Kind::Message, source, format, body: Body::Inline { len, bytes }, .. } = envelope
+            let Envelope {
+                kind: Kind::Message,
+                mark: Mark::NONE,
+                source,
+                format,
+                body: Body::Inline { len, bytes },
+                ..
+            } = envelope
             else {
                 return None;
             };

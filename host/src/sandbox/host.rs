@@ -19,7 +19,7 @@ pub struct Wait {
 pub trait Host: Harmless + Send + Sized + 'static {
     /// The imports that can have an effect outside the instance. A new import belongs in one of these traits, unless it
     /// is certain to be [`Harmless`].
-    type Effects: Mail + Actors + Watches + Names + Topics + Timers + Sockets + Files + Upgrades + Storage;
+    type Effects: Mail + Actors + Watches + Names + Topics + Timers + Sockets + Files + Upgrades + Storage + Metrics;
 
     /// The only way to those imports. It fails while an upgrade tries new code out, so no import needs a check of its
     /// own.
@@ -110,6 +110,10 @@ pub trait Storage {
     fn cancel_reminder(&mut self, name: &str) -> Outcome;
     fn send_durably(&mut self, to: &str, message: Payload<'_>) -> Outcome;
     fn delete(&mut self) -> Outcome;
+}
+
+pub trait Metrics {
+    fn update_metric(&mut self, operation: u32, name: &str, labels: &[(&str, &str)], value: f64) -> Outcome;
 }
 
 /// The imports that only tell the guest something, log, or change how its own mail is handled. They work in any

@@ -3,11 +3,14 @@
 use wasmtime::{AsContextMut, Caller, Engine, Extern, Linker, Result};
 
 use super::guest::{Guest, handle_tick};
-use super::host::{Actors, Files, Host, Mail, Names, Sockets, Storage, Timers, Topics, Upgrades, Wait, Watches};
+use super::host::{
+    Actors, Files, Host, Mail, Metrics, Names, Sockets, Storage, Timers, Topics, Upgrades, Wait, Watches,
+};
 use super::memory::View;
 use super::ticks::ticks;
 use crate::actor::address::Address;
 use crate::actor::failure::{Exit, Failure, Outcome, Reason, Status};
+use crate::series::MAX_LABELS;
 
 /// Defines imports that can have an effect. Each body sees the host's effects and the guest's memory, and gives an
 /// `Outcome`, which is turned into a status or an id.
@@ -115,6 +118,11 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
         "send"(to: u32, to_len: u32, format: u32, body: u32, len: u32) =>
             host.send_durably(memory.text(to, to_len)?, memory.payload(format, body, len)?);
         "delete"() => host.delete();
+    });
+    // One label too many is enough to refuse them.
+    define!(linker, "metrics", |host, memory| {
+        "update"(operation: u32, name: u32, len: u32, labels: u32, count: u32, value: f64) =>
+            host.update_metric(operation, memory.text(name, len)?, &memory.text_pairs(labels, count.min(MAX_LABELS as u32 + 1))?, value);
     });
     linker.func_wrap("waspnest:actor/storage", "name", |mut caller: Caller<'_, Guest<H>>, result: u32| {
         let name = enter(&mut caller)?.1.host.effects().and_then(Storage::name);

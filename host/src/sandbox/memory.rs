@@ -61,6 +61,16 @@ impl View<'_> {
         self.bytes(start, len).map(|body| Payload { format, body })
     }
 
+    /// Reads a `list<tuple<string, string>>`.
+    pub fn text_pairs(&self, start: u32, count: u32) -> Result<Vec<(&str, &str)>, Exit> {
+        let (words, _) = self.bytes(start, count.saturating_mul(16))?.as_chunks();
+        let pair = |words: &[[u8; 4]; 4]| {
+            let [first, first_len, second, second_len] = words.map(u32::from_le_bytes);
+            Ok((self.text(first, first_len)?, self.text(second, second_len)?))
+        };
+        words.as_chunks().0.iter().map(pair).collect()
+    }
+
     /// Reads text, or only its first [`TEXT_BYTES`] if it is longer. That is still longer than any name.
     pub fn text(&self, start: u32, len: u32) -> Result<&str, Exit> {
         let bytes = self.bytes(start, len)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Mailbox, Rare};
 use crate::actor::address::Address;
 use crate::actor::budget::{Budget, Charge};
-use crate::actor::envelope::{Body, Envelope, INLINE_BYTES, Kind};
+use crate::actor::envelope::{Body, Envelope, INLINE_BYTES, Kind, Mark};
 use crate::actor::failure::Reason;
 use crate::stored::{Index, SharedBytes, stored};
 
@@ -40,7 +40,7 @@ stored! {
 }
 
 impl From<&Envelope> for EnvelopeImage {
-    fn from(&Envelope { kind, source, id, format, is_published, ref body }: &Envelope) -> Self {
+    fn from(&Envelope { kind, source, id, format, is_published, ref body, .. }: &Envelope) -> Self {
         let body = SharedBytes(if let Body::Shared(bytes) = body { bytes.clone() } else { body[..].into() });
         Self { kind: kind as u8, source, id, format, body, is_published, body_number: None }
     }
@@ -52,7 +52,7 @@ impl EnvelopeImage {
         let Self { kind, source, id, format, body: SharedBytes(bytes), is_published, .. } = self;
         let kind = STORED_KINDS.into_iter().find(|&known| known as u8 == kind)?;
         let body = if bytes.len() > INLINE_BYTES { Body::Shared(bytes) } else { Body::from(&*bytes) };
-        Some(Envelope { kind, source, id, format, body, is_published })
+        Some(Envelope { kind, source, id, format, body, is_published, mark: Mark::NONE })
     }
 }
 

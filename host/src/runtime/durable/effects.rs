@@ -104,7 +104,8 @@ impl Deferred<'_> {
     }
 
     fn hold_for(&mut self, to: Target<'_>, effect: impl FnOnce(Receiver) -> Effect) -> Outcome {
-        self.0.runtime.delivery().locate(to)?;
+        let delivery = self.0.runtime.delivery();
+        delivery.locate(to).inspect_err(|failure| delivery.local.count_refused(1, failure))?;
         self.hold(effect(Receiver::new(to)))
     }
 
@@ -170,7 +171,8 @@ impl Deferred<'_> {
     }
 
     pub fn command(mut self, whom: Target<'_>, command: Command) -> Outcome {
-        self.hold_for(whom, |whom| Effect::Command(whom, command))
+        self.0.runtime.delivery().locate(whom)?;
+        self.hold(Effect::Command(Receiver::new(whom), command))
     }
 
     #[inline(never)]

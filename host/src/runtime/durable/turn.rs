@@ -16,6 +16,7 @@ use crate::clock::{self, MILLISECOND};
 use crate::delivery::Due;
 use crate::durable::{Item, Opener};
 use crate::lifecycle::{Next, Phase};
+use crate::runtime::callback::{self, Callback};
 use crate::runtime::context::Context;
 use crate::runtime::token::RunToken;
 use crate::runtime::{hibernation, renewal, turn};
@@ -229,7 +230,7 @@ fn start(mut token: RunToken) -> RunToken {
     let State { version, bytes } = state.unwrap_or(State { version: 0, bytes: Vec::new() });
     _ = context.lifecycle.start();
     let deadline = clock::now().saturating_add(context.owner.role.limits.start_time());
-    let mut token = call(token, |guest| guest.activate(version, &bytes));
+    let mut token = call(token, Callback::Other("activate"), |guest| guest.activate(version, &bytes));
     let context = token.context();
     if context.lifecycle.phase() == Phase::Starting && matches!(self::activation(context).stage, Stage::Started) {
         self::activation(context).start_deadline = Some(deadline);
@@ -244,7 +245,7 @@ fn run(mut token: RunToken, item: Item) -> RunToken {
     match item {
         Item::Signal(number) => {
             activation.presence = Presence::Stored;
-            call(token, |guest| guest.signal(number))
+            call(token, Callback::Other("signal"), |guest| guest.signal(number))
         }
         Item::Mail(Envelope { kind: Kind::Stop, .. }) if !owner.role.code().has_stop() => {
             ending::begin(token, Cause::Exit(Reason::Stopped.because("")))
@@ -252,12 +253,12 @@ fn run(mut token: RunToken, item: Item) -> RunToken {
         Item::Mail(Envelope { kind: Kind::Stop, .. }) => {
             context.lifecycle.stop();
             context.show_phase();
-            call(token, Instance::stop)
+            call(token, Callback::Other("stop"), Instance::stop)
         }
         Item::Mail(envelope) => handle(token, envelope),
         Item::Keyed(mail, record) => {
             match activation.intake.admit(&mail, record, &mut activation.journal, &owner.role.limits) {
-                Ok(envelope) => return handle(token, envelope),
+                Ok(envelope) => return handle(token, envelope.marked(mail.mark)),
                 Err(answer) => refuse(context, &mail, answer),
             }
             token
@@ -283,7 +284,7 @@ fn handle(mut token: RunToken, mut envelope: Envelope) -> RunToken {
             activation.presence = Presence::FirstTurn;
         }
         activation.agenda.opener.get_or_insert(if is_mail { Opener::Mail(work) } else { Opener::Event });
-        return call(token, |guest| guest.handle(&envelope));
+        return call(token, Callback::Handle(&envelope), |guest| callback::handle(guest, &envelope));
     } else if work.is_some() {
         activation(context).agenda.opener = Some(Opener::Mail(work));
         return ending::begin(token, Cause::Exit(Reason::Limit.because("there is no memory for its stored work")));
@@ -305,13 +306,17 @@ fn forget_request(context: &mut Context, ticket: Ticket) {
 }
 
 /// Runs a callback, and ends the turn if that has.
-fn call(token: RunToken, callback: impl FnOnce(&mut Instance<Context>) -> Result<(), Exit>) -> RunToken {
+fn call(
+    token: RunToken,
+    callback: Callback<'_>,
+    run: impl FnOnce(&mut Instance<Context>) -> Result<(), Exit>,
+) -> RunToken {
     let mut instance = match token.wake() {
         Ok(instance) => instance,
         Err(dead) => return ending::begin_without_instance(dead.0, Cause::Exit(dead.1)),
     };
     instance.begin_turn();
-    let mut outcome = callback(&mut instance);
+    let mut outcome = run(&mut instance);
     let context = instance.host();
     if outcome.is_ok() && !context.lifecycle.is_holding() && activation(context).abort.is_none() {
         outcome = instance.end_turn();
@@ -324,7 +329,10 @@ fn call(token: RunToken, callback: impl FnOnce(&mut Instance<Context>) -> Result
         outcome = Err(Reason::Failed.because(format!("a reminder or durable message has failed: {cause}")));
     }
     match outcome {
-        Err(exit) if exit.reason != Reason::Exited => return ending::begin(token, Cause::Exit(exit)),
+        Err(exit) if exit.reason != Reason::Exited => {
+            let exit = callback.blame(context, exit);
+            return ending::begin(token, Cause::Exit(exit));
+        }
         Ok(()) if context.lifecycle.is_holding() => effects::let_awaited_leave(context),
         _ => {
             let is_deleted = activation(context).journal.open_changes().is_deleted;

@@ -5,6 +5,7 @@
 mod actors;
 mod harmless;
 mod mail;
+mod metrics;
 mod resources;
 mod sockets;
 mod storage;

@@ -6,6 +6,7 @@
 mod calls;
 mod care;
 mod life;
+mod meters;
 mod news;
 mod time;
 mod traffic;
@@ -19,6 +20,7 @@ use waspnest_sdk::prelude::*;
 use crate::calls::{Calls, CallsRef};
 use crate::care::Care;
 use crate::life::Life;
+use crate::meters::Meters;
 use crate::news::News;
 use crate::time::Time;
 use crate::traffic::Traffic;
@@ -50,7 +52,7 @@ pub struct Probe {
     kept: Vec<Vec<u8>>,
 }
 
-#[actor(Calls, Care, Life, News, Time, Traffic, Wire)]
+#[actor(Calls, Care, Life, Meters, News, Time, Traffic, Wire)]
 impl Actor for Probe {
     type Args = Option<Plan>;
 
