@@ -280,3 +280,10 @@ fn a_module_describes_its_shapes_without_an_init_or_any_import() {
     assert_has(&lines, "\tcompact\t(Pay) -> ()\tPay = {gems: u64, gold: u64}\n");
     assert_has(&lines, "\tby-name\t(Entry) -> Entry\tEntry = {day: u8, text: String}\n");
 }
+
+#[test]
+fn the_second_encoding_of_a_spawns_arguments_does_not_count_toward_their_limit() {
+    let node = probes_with("a", "limits.message_size = 10000");
+    let plan = json!({"init_fails": "x".repeat(6000)});
+    assert_has(node.begin_with("call a spawn_within", json!([plan, 60_000])).text(), "xxxx");
+}

@@ -59,6 +59,14 @@ fn begin() -> Mark {
     TABLE.put(now, pace.gap)
 }
 
+/// Call this when a thread wakes. After a long pause, its next message is a sample, however busy it was before.
+pub fn note_wake_up(now: u64) {
+    if now.saturating_sub(PACE.get().last_sample) > 4 * PERIOD {
+        PACE.set(Pace { mean_gap: 1, gap: 1, ..PACE.get() });
+        LEFT.set(0);
+    }
+}
+
 /// Ends a marked message's wait. Returns `None` if its entry has gone to another message.
 pub fn finish(mark: Mark, now: u64) -> Option<Sample> {
     TABLE.take(mark, now)

@@ -281,6 +281,20 @@ fn a_deploy_outlasts_a_restart_of_nats_and_a_singleton_starts_again_meanwhile() 
 }
 
 #[test]
+fn a_singleton_that_cannot_start_elsewhere_starts_again_on_the_draining_node() {
+    let nats = Server::nats("");
+    let probe = module("probe", "probe")
+        + "grants.spawn = ['probe']\n"
+        + &actor("@p", "probe")
+        + "args = [{ line = ['${CHILD}'] }]";
+    let [first, second] =
+        ["fine", ":no name"].map(|child| member(&nats, "30s", &[&probe]).with("CHILD", child).run(RUN));
+    await_members(&[&first, &second]);
+    assert_has(first.error("drain"), "so it goes on here");
+    assert_eq!(first.call("@p notes"), json!([]));
+}
+
+#[test]
 fn a_singleton_that_no_other_node_can_take_keeps_its_state_through_a_drain() {
     let nats = Server::nats("");
     let first = member(&nats, "30s", &[&tally(1), &actor("@one", "tally"), &actor("@only", "tally")]).run(RUN);

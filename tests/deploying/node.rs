@@ -77,6 +77,30 @@ fn a_port_closes_once_its_grant_is_revoked_for_good() {
 }
 
 #[test]
+fn a_port_that_was_opened_by_a_name_follows_the_grant_of_that_name() {
+    let with =
+        |listen: &str| module("probe", "probe") + &format!("grants.listen = [{listen}]\n") + &actor("p", "probe");
+    let node = start(&[&with("'localhost:*', '127.0.0.1:*'")]);
+    node.call("p udp_echo localhost:0");
+    deploy(&node, &[&with("'localhost:*'")]);
+    assert_eq!(node.stat("sockets"), 1);
+    deploy(&node, &[&with("")]);
+    assert_eq!(node.stat("sockets"), 0);
+}
+
+#[test]
+fn a_deploy_of_the_code_that_an_actor_was_upgraded_to_ends_its_pin() {
+    let with = |version| tally(version) + &actor("a", "tally");
+    let node = start(&[&with(2)]);
+    deploy(&node, &[&with(1)]);
+    node.ok(&format!("upgrade a {}", guest("tally_next")));
+    deploy(&node, &[&with(2)]);
+    node.write("waspnest.toml", manifest(&[&with(1)]));
+    node.signal("HUP");
+    node.await_call("a version", json!(1));
+}
+
+#[test]
 fn whatever_fails_the_last_release_goes_on_whole() {
     let actors =
         [actor("a", "tally"), actor("b", "tally"), module("counter", "counter"), actor("kept", "counter")].concat();

@@ -107,6 +107,12 @@ impl TryFrom<String> for Pattern {
 }
 
 impl Pattern {
+    /// Whether this could have allowed a socket that is now at `address`, which a name may have led to.
+    pub fn may_match(&self, address: SocketAddr) -> bool {
+        let is_name = matches!(self.0, Hosts::Name(_) | Hosts::Below(_));
+        self.matches(&Endpoint::Numeric(address)) || (is_name && self.1.contains(&address.port()))
+    }
+
     pub fn matches(&self, endpoint: &Endpoint) -> bool {
         let (host_matches, port) = match (&self.0, endpoint) {
             (Hosts::Network(network), Endpoint::Numeric(address)) => (network.contains(&address.ip()), address.port()),

@@ -89,6 +89,11 @@ pub struct Payload<'a> {
 }
 
 impl Payload<'_> {
+    /// What the arguments of a spawn count toward `message_size`. Their second encoding is free, up to seven times that limit.
+    pub fn len_as_arguments(self) -> usize {
+        self.without_shape().body.len().max(self.body.len() / 8)
+    }
+
     /// The payload for a receiver that does not know shapes. A malformed dual body stays as it is.
     pub fn without_shape(self) -> Self {
         let binary_part = || {
@@ -194,6 +199,7 @@ impl Envelope {
     pub fn load(&self) -> Load {
         let (len, outside) = match &self.body {
             Body::Inline { len, .. } => (*len as usize, 0),
+            Body::Shared(bytes) if self.kind == Kind::Init => (self.payload().len_as_arguments(), bytes.len()),
             Body::Shared(bytes) => (bytes.len(), bytes.len()),
         };
         Load { kind: self.kind, len, weight: outside + if self.kind.is_bounded() { size_of::<Self>() } else { 0 } }

@@ -1,5 +1,6 @@
 //! What an actor may do. All is denied unless the manifest lists it.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -123,6 +124,11 @@ impl Grants {
             return Ok(());
         }
         granted(names.first().map_or("*", AsRef::as_ref))
+    }
+
+    /// Whether the actor could have opened a port that is at this address.
+    pub fn may_listen_at(&self, address: SocketAddr) -> bool {
+        self.0.iter().all(|(_, granted)| granted.listen.iter().any(|pattern| pattern.may_match(address)))
     }
 
     /// Checks a permission. The error names the line to add to the manifest.

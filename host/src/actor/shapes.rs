@@ -30,12 +30,13 @@ struct Shape<'a> {
     types: Vec<(&'a str, &'a str)>,
 }
 
-/// Returns a sentence for each method of `old` that `new` lacks, spells with other types, or has with types of another
-/// shape. Shapes are compared only where both sides describe them.
+/// Returns a sentence for each method of `old` that `new` lacks, spells with other types, has with its arguments in
+/// another order, or has with types of another shape.
+/// Shapes are compared only where both sides describe them.
 pub fn changes(old: Interface<'_>, new: Interface<'_>) -> Vec<String> {
     let (old_shapes, new_shapes) = (read(old.shapes), read(new.shapes));
     let new_methods = methods::read(new.methods);
-    let hashes: HashSet<_> = new_methods.iter().map(Method::hash).collect();
+    let by_hash: HashMap<_, _> = new_methods.iter().map(|method| (method.hash(), method)).collect();
     let signatures: HashMap<_, _> = new_methods.iter().map(|method| (&method.name, signature(method))).collect();
     let mut seen = HashSet::new();
     let change = |method: &Method| {
@@ -43,7 +44,18 @@ pub fn changes(old: Interface<'_>, new: Interface<'_>) -> Vec<String> {
         if !seen.insert(hash) {
             return None;
         }
-        if hashes.contains(&hash) {
+        if let Some(now) = by_hash.get(&hash) {
+            let places: HashMap<_, _> = now.args.iter().enumerate().map(|(place, (name, _))| (name, place)).collect();
+            if method
+                .args
+                .iter()
+                .enumerate()
+                .any(|(place, (name, _))| places.get(name).is_some_and(|&now| now != place))
+            {
+                return Some(format!(
+                    "the method `{name}` has its arguments in another order, and older callers are not refused"
+                ));
+            }
             return change_of_shape(&name, old_shapes.get(&hash)?, new_shapes.get(&hash)?);
         }
         Some(match signatures.get(&method.name) {
@@ -114,6 +126,15 @@ mod tests {
     }
 
     const PAY: &str = "compact\t(Pay) -> u64\tPay = {gems: u64, coin: Coin}\tCoin = (u64)";
+
+    #[test]
+    fn arguments_of_one_type_that_change_places_are_reported_and_renamed_ones_are_not() {
+        let describe =
+            |first, second| format!(r#"{{"name":"pay","args":[["{first}","u64"],["{second}","u64"]],"returns":"()"}}"#);
+        let [old, swapped, renamed] = [describe("from", "to"), describe("to", "from"), describe("from", "payee")];
+        let to = |methods| changes(Interface { methods: &old, shapes: "" }, Interface { methods, shapes: "" });
+        assert!(to(&swapped)[0].contains("another order") && to(&renamed).is_empty());
+    }
 
     #[test]
     fn a_method_that_is_gone_or_respelled_is_named_and_a_new_one_is_not() {

@@ -72,7 +72,8 @@ fn move_singleton(
     let mut mail = Vec::new();
     if has_save {
         let (state, order) = state::save(runtime, address, Goal::HandOver, timeout)?;
-        let stored = Archive(cluster.clone()).put(&singletons::handover_blob(name), state.into());
+        let stored = Archive(cluster.clone())
+            .put(&singletons::handover_blob(name), [singletons::WITH_STATE, &state].concat().into());
         stored.inspect_err(|_| _ = runtime.upgrades.withdraw(runtime, address, order))?;
         dismiss();
         mail = registry.slot(address).mailbox.take_mail(address);
@@ -85,6 +86,7 @@ fn move_singleton(
         mail.extend(registry.slot(address).mailbox.take_mail(address));
         _ = operator.await_end(address, timeout, || runtime.local().kill(address, Reason::Stopped.because("")));
     } else {
+        Archive(cluster.clone()).put(&singletons::handover_blob(name), Arc::default())?;
         let latest = dismiss();
         operator.await_end(latest, timeout, || runtime.local().ask_to_stop(latest, false))?;
     }
@@ -99,13 +101,15 @@ fn move_singleton(
 
 /// If no other node starts the singleton soon, this one does again, and that is a failure.
 fn await_taker(runtime: &'static Runtime, cluster: &Arc<Cluster>, name: &str, timeout: Duration) -> Result<()> {
-    // Only a node on which the singleton has resumed deletes its state.
     let has_started = || {
         cluster.view().holder(name).is_some()
             && Archive(cluster.clone()).has(&singletons::handover_blob(name)).is_ok_and(|is_there| !is_there)
     };
     let began = Instant::now();
-    while !wait_until(timeout.min(TAKER_PATIENCE), has_started) {
+    wait_until(timeout.min(TAKER_PATIENCE), has_started);
+    while !has_started() {
+        let is_decided = || singletons::is_free(runtime, name) || has_started();
+        let has_time = wait_until(timeout.saturating_sub(began.elapsed()), is_decided);
         match singletons::start_singleton(runtime, name) {
             Err(error) if singletons::has_refused_state(&error) => {
                 singletons::start_afresh(runtime, name)?;
@@ -117,7 +121,10 @@ fn await_taker(runtime: &'static Runtime, cluster: &Arc<Cluster>, name: &str, ti
             runtime.registry().names.lookup(name).is_none(),
             "no other node has started it, so it goes on here: see their logs"
         );
-        ensure!(began.elapsed() < timeout, "another node is still starting it: see --timeout");
+        ensure!(
+            (has_time && began.elapsed() < timeout) || has_started(),
+            "another node is still starting it: see --timeout"
+        );
     }
     Ok(())
 }

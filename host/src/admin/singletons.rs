@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::operator::Operator;
-use crate::actor::address::Target;
+use crate::actor::address::{Address, Target};
 use crate::actor::failure::{Failure, Status};
 use crate::cluster::Archive;
 use crate::log::{Level, Speaker};
@@ -18,8 +18,12 @@ const RETRY: Duration = Duration::from_secs(1);
 /// The node that drains decides about a state that no node can take. If that node has died, the others try this often.
 const MAX_REFUSALS: usize = 30;
 
-/// The start of the name of each blob that has the state of a singleton on its way to another node.
+/// The start of the name of each blob that stands for a singleton on its way to another node. The node on which the
+/// singleton has started deletes it.
 pub const HANDOVER: &str = "state-";
+
+/// Such a blob has this and then the state, or is empty for a singleton that starts afresh.
+pub(super) const WITH_STATE: &[u8] = &[1];
 
 pub(super) fn handover_blob(name: &str) -> String {
     format!("{HANDOVER}{}", hex::encode(name))
@@ -41,13 +45,21 @@ pub(super) fn start_singleton(runtime: &'static Runtime, name: &str) -> Result<(
         matches!(error.downcast_ref().map(Failure::status), Some(Status::NAME_TAKEN | Status::NODE_DOWN))
     };
     let (operator, blob) = (Operator(runtime), handover_blob(name));
-    let state = archive.get(&blob, runtime.settings.memory.0)?;
+    let handover = archive.get(&blob, runtime.settings.memory.0)?;
+    let state = handover.as_deref().and_then(|handover| handover.strip_prefix(WITH_STATE)).map(Vec::from);
     let has_state = state.is_some();
     match operator.launch_entry(name, state) {
         Err(error) if is_elsewhere(&error) => Ok(()),
         // The state stays for another node, or for the next try.
         Err(error) if has_state => Err(error.context(CannotResume)),
-        launched => launched.and_then(|_| if has_state { archive.remove(&blob) } else { Ok(()) }),
+        Err(error) => Err(error),
+        Ok(address) => {
+            // A state that stayed would come back at the next failover. Without NATS, the singleton ends with the lease.
+            while handover.is_some() && archive.remove(&blob).is_err() && runtime.registry().is_alive(address) {
+                std::thread::sleep(RETRY);
+            }
+            Ok(())
+        }
     }
 }
 
@@ -99,7 +111,7 @@ impl Standby {
         for name in self.due(runtime) {
             let (mut started, earlier) = (start_entry(runtime, &name), self.refusals.remove(&name).unwrap_or_default());
             if started.as_ref().is_err_and(has_refused_state) {
-                if earlier < MAX_REFUSALS {
+                if earlier < MAX_REFUSALS || is_any_node_draining(runtime) {
                     self.refusals.insert(name.clone(), earlier + 1);
                 } else {
                     started = start_afresh(runtime, &name);
@@ -111,6 +123,11 @@ impl Standby {
             self.tried.insert(name, Instant::now());
         }
     }
+}
+
+fn is_any_node_draining(runtime: &Runtime) -> bool {
+    let cluster = runtime.delivery().router.cluster();
+    cluster.is_some_and(|cluster| cluster.view().members(Address::NOBODY).any(|(_, member)| member.lease.declines_keys))
 }
 
 /// Whether no node has a name, and no actor here has asked for it.

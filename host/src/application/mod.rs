@@ -46,6 +46,8 @@ pub struct Application {
     pub rules: Rules,
     /// Whether the other nodes of the cluster have this application too.
     pub is_shared: bool,
+    /// Whether its release may yet be undone. Actors then keep the pins that it would end.
+    pub is_provisional: bool,
     modules: BTreeMap<String, Arc<ModuleSpec>>,
     /// The code of the singletons that have been upgraded apart from their modules, by name.
     singleton_code: BTreeMap<String, Arc<Module>>,
@@ -64,6 +66,7 @@ impl Application {
         Ok(Self {
             generation: Generation::next(),
             is_shared: false,
+            is_provisional: false,
             modules: BTreeMap::new(),
             singleton_code: BTreeMap::new(),
             limits: Limits::default().with(&rules.limits),
@@ -77,7 +80,7 @@ impl Application {
 
     /// A copy to change, which no role is known to agree with.
     pub fn successor(&self) -> Self {
-        let mut next = Self { generation: Generation::next(), ..self.clone() };
+        let mut next = Self { generation: Generation::next(), is_provisional: false, ..self.clone() };
         self.modules().for_each(|module| _ = next.insert((**module).clone()));
         next
     }

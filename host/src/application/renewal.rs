@@ -34,9 +34,8 @@ impl Application {
         let is_same = Arc::ptr_eq(role.code(), &current.code);
         let is_pinned = role.module.pinned_over.as_deref() == Some(current.code.hash()) && code != Code::Unpinned;
         let keeps_code = !is_same && (is_pinned || code == Code::Same);
-        // An actor keeps its pin for as long as it keeps that code, in case the release is undone.
-        let module = if keeps_code || (is_same && role.module.pinned_over.is_some()) {
-            let pinned_over = role.module.pinned_over.clone();
+        let pinned_over = role.module.pinned_over.clone().filter(|_| is_pinned || self.is_provisional);
+        let module = if keeps_code || (is_same && pinned_over.is_some()) {
             Arc::new(ModuleSpec { code: role.code().clone(), pinned_over, ..(*current).clone() })
         } else {
             current

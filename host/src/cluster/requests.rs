@@ -1,6 +1,7 @@
 //! An operator's commands from node to node. They can take minutes, so they go beside the links, and each has a thread.
 //!
-//! A request is one NATS message: a random id, and a body. Its answer is a row of messages, and then an empty one. NATS can
+//! A request is one NATS message: a random id, and a body. Its answer is a row of messages, with its length at the end, and
+//! then an empty one. NATS can
 //! lose any of those, so a request is sent again until its answer is complete, each time with a new subject for that. The
 //! id keeps it from being carried out twice.
 
@@ -93,7 +94,12 @@ impl Requests {
                     if chunk.status.is_some() {
                         bail!("it has gone, is starting, or is of an older version");
                     } else if chunk.payload.is_empty() {
-                        return Ok(answer);
+                        match answer.split_last_chunk() {
+                            Some((body, &len)) if u64::from_le_bytes(len) == body.len() as u64 => {
+                                return Ok(body.into());
+                            }
+                            _ => continue,
+                        }
                     }
                     answer.extend(chunk.payload);
                     ensure!(answer.len() <= MAX_ANSWER_BYTES, "its answer is too long");
@@ -125,7 +131,7 @@ impl Seen {
 }
 
 async fn send_answer(cluster: Arc<Cluster>, reply: Subject, answer: Arc<[u8]>) {
-    for chunk in answer.chunks(chunk_bytes(&cluster)).chain([&[][..]]) {
+    for chunk in answer.chunks(chunk_bytes(&cluster)).chain([&(answer.len() as u64).to_le_bytes()[..], &[]]) {
         _ = cluster.client.publish(reply.clone(), chunk.to_vec().into()).await;
     }
 }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::plan::{Change, Fate, Plan, Step, Unpins};
 use super::report::Outcome;
 use super::{checks, supervisors};
-use crate::actor::grants::Permission;
+use crate::actor::failure::Status;
 use crate::admin;
 use crate::application::{Code, Role};
 use crate::registry::Metadata;
@@ -61,6 +61,7 @@ impl Transition {
 
         supervisors::set_policies(runtime, &change.new.rules);
         let mut meanwhile = (*change.new).clone();
+        meanwhile.is_provisional = true;
         for removed in change.old.modules().filter(|module| change.new.module(&module.name).is_err()) {
             meanwhile.insert((**removed).clone());
         }
@@ -196,10 +197,10 @@ impl Transition {
         if old.is_empty() {
             return;
         }
-        runtime.services.net.close_ports(&runtime.services, |owner, endpoint| {
-            let role = old.get(&owner).filter(|role| role.grants.check(Permission::Listen(endpoint)).is_ok())?;
+        runtime.services.net.close_ports(&runtime.services, |owner, address| {
+            let role = old.get(&owner).filter(|role| role.grants.may_listen_at(address))?;
             let new = self.change.new.renew(role, runtime.registry().read(owner, Metadata::is_founder)?, Code::Same)?;
-            new.grants.check(Permission::Listen(endpoint)).err()
+            (!new.grants.may_listen_at(address)).then(|| Status::DENIED.because("its `listen` grant has been revoked"))
         });
     }
 
@@ -208,11 +209,13 @@ impl Transition {
         let Change { runtime, timeout, .. } = self.change;
         self.close_revoked_ports();
         let has_removed_modules = runtime.application().modules().count() > self.change.new.modules().count();
-        if has_removed_modules {
+        if has_removed_modules || !self.pins.is_empty() {
             // Roles that agree with the application so far must be looked at again.
             self.change.new = Arc::new(self.change.new.successor());
             runtime.set_application(self.change.new.clone());
         }
+        let pinned = self.plan.steps.iter().filter(|step| self.pins.contains_key(&step.serial));
+        pinned.for_each(|step| runtime::renew(runtime, step.address));
         let is_stop = |fate: &Fate| matches!(fate, Fate::Stop);
         if has_removed_modules || !self.plan.all(is_stop).is_empty() {
             Plan::new(&self.change)

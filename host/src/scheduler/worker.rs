@@ -3,7 +3,7 @@
 //! Reading the clock costs a tenth of a small message. So a worker that stays busy times only some
 //! turns, and books the time since the last one to that turn's job: a sample, as in a profiler.
 
-use crate::clock;
+use crate::{clock, sampling};
 
 /// This many turns after a wake-up are all timed.
 const EXACT_TURNS: u8 = 32;
@@ -44,6 +44,7 @@ impl<J> WorkerContext<J> {
     /// Resets the timing when the thread takes over the worker at `index`, or wakes up as that worker.
     pub(super) fn take(&mut self, index: usize) {
         (self.index, self.now, self.exact_turns, self.untimed_turns) = (index as u16, clock::now(), EXACT_TURNS, 0);
+        sampling::note_wake_up(self.now);
     }
 
     /// Call this once as a turn ends. If it returns true, call [`lap`](Self::lap).

@@ -55,13 +55,10 @@ impl Socket {
     }
 
     /// The owner of a listener or a bound UDP socket, and the address that it would ask for to open that again.
-    fn as_port(&self) -> Option<(Address, Endpoint)> {
+    fn as_port(&self) -> Option<(Address, SocketAddr)> {
         let Port { address, is_fixed, .. } =
             self.export(self.owner).filter(|port| !matches!(port.kind, PortKind::Udp(Some(_))))?;
-        Some((
-            self.owner,
-            Endpoint::Numeric(canonical(SocketAddr::new(address.ip(), if is_fixed { address.port() } else { 0 }))),
-        ))
+        Some((self.owner, canonical(SocketAddr::new(address.ip(), if is_fixed { address.port() } else { 0 }))))
     }
 
     fn reopen(&mut self, port: &Port, registry: &Registry) -> Result<(), Failure> {
@@ -79,9 +76,9 @@ impl Socket {
 
 impl Net {
     /// Closes each listener and bound UDP socket for which `judge`, given its owner and its address, has a cause.
-    pub fn close_ports(&self, notifier: &impl Notifier, judge: impl Fn(Address, &Endpoint) -> Option<Failure>) {
+    pub fn close_ports(&self, notifier: &impl Notifier, judge: impl Fn(Address, SocketAddr) -> Option<Failure>) {
         self.visit_all(notifier, |socket| {
-            if let Some(cause) = socket.as_port().and_then(|(owner, endpoint)| judge(owner, &endpoint)) {
+            if let Some(cause) = socket.as_port().and_then(|(owner, address)| judge(owner, address)) {
                 socket.close(cause);
             }
         });

@@ -1,6 +1,5 @@
 //! Starting, supervising and ending other actors.
 
-use super::mail::check_size;
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::Payload;
 use crate::actor::failure::{Failure, Outcome, Status};
@@ -115,7 +114,10 @@ impl Actors for Context {
         let permission =
             if request.node.is_some() { Permission::SpawnRemote(module) } else { Permission::Spawn(module) };
         self.owner.role.grants.check(permission)?;
-        check_size(&self.owner.role, args)?;
+        let max = self.owner.role.limits.message_size;
+        if args.len_as_arguments() > max.0 {
+            return Err(Failure::limit("message_size", max));
+        }
         match self.runtime.delivery().router.locate_address(request.node.unwrap_or(self.address()))? {
             Location::Here(_) => request.spawn_here(self, wait),
             Location::Remote(peer) => request.spawn_on(&peer, self, wait),
