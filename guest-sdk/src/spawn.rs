@@ -31,11 +31,7 @@ pub struct Spawn<R> {
 impl<R> Spawn<R> {
     pub(crate) fn new(module: &str, args: &impl Serialize) -> Self {
         // The type of `args` need not be the child's `Args`, and cannot be traced, so the child reads the fields by name.
-        let (format, args) = match size_of_val(args) {
-            // A value such as `()` has no fields.
-            0 => (abi::format::BINARY, codec::append(Vec::new(), args)),
-            _ => codec::encode_dual(&[], args),
-        };
+        let (format, args) = codec::encode_dual(&[], args);
         Self {
             module: module.into(),
             name: String::new(),

@@ -109,7 +109,7 @@ impl TryFrom<String> for Pattern {
 impl Pattern {
     /// Whether this could have allowed a socket that is now at `address`, which a name may have led to.
     pub fn may_match(&self, address: SocketAddr) -> bool {
-        let is_name = matches!(self.0, Hosts::Name(_) | Hosts::Below(_));
+        let is_name = matches!(self.0, Hosts::Name(_) | Hosts::Below(_)) && !address.ip().is_unspecified();
         self.matches(&Endpoint::Numeric(address)) || (is_name && self.1.contains(&address.port()))
     }
 

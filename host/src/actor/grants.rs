@@ -131,6 +131,17 @@ impl Grants {
         self.0.iter().all(|(_, granted)| granted.listen.iter().any(|pattern| pattern.may_match(address)))
     }
 
+    /// Whether a port that `old` may have allowed is still granted. A name counts only if it was granted before too.
+    pub fn keeps_port(&self, old: &Self, address: SocketAddr) -> bool {
+        let was_granted = |pattern| old.0.iter().any(|(_, granted)| granted.listen.contains(pattern));
+        self.0.iter().all(|(_, granted)| {
+            let mut patterns = granted.listen.iter();
+            patterns.any(|pattern| {
+                pattern.matches(&Endpoint::Numeric(address)) || (pattern.may_match(address) && was_granted(pattern))
+            })
+        })
+    }
+
     /// Checks a permission. The error names the line to add to the manifest.
     pub fn check(&self, permission: Permission<'_>) -> Result<(), Failure> {
         let Some((module, _)) = self.0.iter().find(|(_, granted)| !permission.is_in(granted)) else { return Ok(()) };
@@ -149,4 +160,16 @@ fn a_child_has_only_what_its_parent_has_too() {
     assert_eq!(child.check(Permission::Spawn("room-1")), Ok(()));
     assert!(refusal("admin").contains("`grants.spawn = [\"admin\"]` under [module.parent]"));
     assert!(refusal("other").contains("[module.child]"));
+}
+
+#[test]
+fn a_port_is_kept_by_its_address_or_by_a_name_that_was_granted_before() {
+    let listens = |patterns: &[&str]| {
+        let listen = serde_json::from_value(patterns.into()).unwrap();
+        Grants::new("module", Granted { listen, ..Granted::default() })
+    };
+    let old = listens(&["*:80", "a:80"]);
+    let keeps = |pattern, address: &str| listens(&[pattern]).keeps_port(&old, address.parse().unwrap());
+    assert!(keeps("a:80", "10.0.0.1:80") && keeps("0.0.0.0:80", "0.0.0.0:80"));
+    assert!(!keeps("b:80", "10.0.0.1:80") && !keeps("a:80", "0.0.0.0:80"));
 }

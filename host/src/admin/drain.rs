@@ -36,7 +36,14 @@ pub fn drain(runtime: &'static Runtime, timeout: Duration) -> Result<Vec<String>
     }
     let (mut lines, mut faults) = (Vec::new(), Vec::new());
     for (name, _) in runtime.application().singletons() {
-        let Some(address) = runtime.registry().names.lookup(name) else { continue };
+        let Some(address) = runtime.registry().names.lookup(name) else {
+            // An earlier drain may have run out of time.
+            if Archive(cluster.clone()).has(&singletons::handover_blob(name))? {
+                let awaited = await_taker(runtime, cluster, name, timeout);
+                faults.extend(awaited.err().map(|error| format!("cannot hand {name} over: {error:#}")));
+            }
+            continue;
+        };
         let can_take = |(_, member): (_, &Member)| {
             !member.lease.declines_keys && member.lease.singletons.iter().any(|known| known == name)
         };
@@ -123,7 +130,7 @@ fn await_taker(runtime: &'static Runtime, cluster: &Arc<Cluster>, name: &str, ti
         );
         ensure!(
             (has_time && began.elapsed() < timeout) || has_started(),
-            "another node is still starting it: see --timeout"
+            "another node is still starting it: drain again"
         );
     }
     Ok(())

@@ -53,14 +53,22 @@ pub(super) fn start_singleton(runtime: &'static Runtime, name: &str) -> Result<(
         // The state stays for another node, or for the next try.
         Err(error) if has_state => Err(error.context(CannotResume)),
         Err(error) => Err(error),
-        Ok(address) => {
-            // A state that stayed would come back at the next failover. Without NATS, the singleton ends with the lease.
-            while handover.is_some() && archive.remove(&blob).is_err() && runtime.registry().is_alive(address) {
-                std::thread::sleep(RETRY);
-            }
-            Ok(())
-        }
+        Ok(_) if handover.is_some() && archive.remove(&blob).is_err() => keep_removing(runtime, archive, name.into()),
+        Ok(_) => Ok(()),
     }
+}
+
+/// A state that stayed in NATS would come back at the next failover. This ends before a drain can write another.
+fn keep_removing(runtime: &'static Runtime, archive: Archive, name: String) -> Result<()> {
+    let warning = format_args!("{name} has started, and NATS has yet to delete what was handed over");
+    runtime.log().line(Level::Warn, Speaker::Cluster, warning);
+    let is_here = move |name: &str| runtime.registry().names.lookup(name).is_some() && !runtime.stop.is_draining();
+    let retry = move || {
+        while is_here(&name) && archive.remove(&handover_blob(&name)).is_err() {
+            std::thread::sleep(RETRY);
+        }
+    };
+    Ok(std::thread::Builder::new().name("handover".into()).spawn(retry).map(drop)?)
 }
 
 /// Marks the failure of a start that had a state from another node.

@@ -200,7 +200,8 @@ impl Transition {
         runtime.services.net.close_ports(&runtime.services, |owner, address| {
             let role = old.get(&owner).filter(|role| role.grants.may_listen_at(address))?;
             let new = self.change.new.renew(role, runtime.registry().read(owner, Metadata::is_founder)?, Code::Same)?;
-            (!new.grants.may_listen_at(address)).then(|| Status::DENIED.because("its `listen` grant has been revoked"))
+            (!new.grants.keeps_port(&role.grants, address))
+                .then(|| Status::DENIED.because("its `listen` grant has been revoked"))
         });
     }
 
