@@ -119,3 +119,13 @@ fn code_that_one_actor_was_upgraded_to_outlasts_restarts_and_ends_with_a_deploy(
     assert_has(deploy(&node, &parts), "1 upgraded");
     assert_eq!(node.call("a version"), 1);
 }
+
+#[test]
+fn a_checkpoint_of_version_3_gives_back_the_rules_of_its_application() {
+    let node = place().run("--restore @/tests/fixtures/checkpoint-3-rules/checkpoint");
+    let report = node.ok("deploy @/tests/fixtures/checkpoint-3-rules");
+    assert_has(report, "nothing differs\nno actor upgraded, started or stopped");
+    node.ok("kill mirror");
+    assert_has(node.feed("call mirror --raw", &[0; 101]).error(), "`message_size`");
+    assert_eq!((node.feed("call mirror --raw", b"seen").bytes(), node.stat("actors")), (b"seen".into(), 2));
+}
