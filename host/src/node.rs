@@ -103,8 +103,8 @@ impl Node {
         Ok(Box::leak(Box::new(Self { runtime, checkpointer, releases, metrics, is_restored, has_started })))
     }
 
-    /// Starts the manifest's actors, which a simulation does again after each crash. From then on, the node runs the stored work that is due, follows its cluster's release,
-    /// and stands by for singletons.
+    /// Starts the manifest's actors, which a simulation does again after each crash. From then on, the node runs the
+    /// stored work that is due, follows its cluster's release, and stands by for singletons.
     pub fn start_actors(&'static self) -> Result<()> {
         release::start_actors(&self.releases, self.is_restored)?;
         self.runtime.keys.queue.sweep_now();

@@ -74,7 +74,6 @@ fn move_singleton(
     timeout: Duration,
 ) -> Result<String> {
     let (registry, operator) = (runtime.registry(), Operator(runtime));
-    let dismiss = || registry.supervised_as(address).and_then(|child| child.dismiss()).unwrap_or(address);
     let has_save = registry.role(address).is_some_and(|role| role.code().has_save());
     let mut mail = Vec::new();
     if has_save {
@@ -82,7 +81,7 @@ fn move_singleton(
         let stored = Archive(cluster.clone())
             .put(&singletons::handover_blob(name), [singletons::WITH_STATE, &state].concat().into());
         stored.inspect_err(|_| _ = runtime.upgrades.withdraw(runtime, address, order))?;
-        dismiss();
+        registry.dismiss(address);
         mail = registry.slot(address).mailbox.take_mail(address);
         runtime.services.naming.deny(
             runtime.delivery(),
@@ -94,7 +93,7 @@ fn move_singleton(
         _ = operator.await_end(address, timeout, || runtime.local().kill(address, Reason::Stopped.because("")));
     } else {
         Archive(cluster.clone()).put(&singletons::handover_blob(name), Arc::default())?;
-        let latest = dismiss();
+        let latest = registry.dismiss(address).unwrap_or(address);
         operator.await_end(latest, timeout, || runtime.local().ask_to_stop(latest, false))?;
     }
     let moved = await_taker(runtime, cluster, name, timeout);
@@ -116,7 +115,7 @@ fn await_taker(runtime: &'static Runtime, cluster: &Arc<Cluster>, name: &str, ti
     wait_until(timeout.min(TAKER_PATIENCE), has_started);
     while !has_started() {
         let is_decided = || singletons::is_free(runtime, name) || has_started();
-        let has_time = wait_until(timeout.saturating_sub(began.elapsed()), is_decided);
+        wait_until(timeout.saturating_sub(began.elapsed()), is_decided);
         match singletons::start_singleton(runtime, name) {
             Err(error) if singletons::has_refused_state(&error) => {
                 singletons::start_afresh(runtime, name)?;
@@ -128,10 +127,7 @@ fn await_taker(runtime: &'static Runtime, cluster: &Arc<Cluster>, name: &str, ti
             runtime.registry().names.lookup(name).is_none(),
             "no other node has started it, so it goes on here: see their logs"
         );
-        ensure!(
-            (has_time && began.elapsed() < timeout) || has_started(),
-            "another node is still starting it: drain again"
-        );
+        ensure!(began.elapsed() < timeout || has_started(), "another node is still starting it: drain again");
     }
     Ok(())
 }

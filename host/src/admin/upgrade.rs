@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::operator::Operator;
 use crate::actor::address::{Address, Target};
 use crate::actor::failure::{Failure, Outcome, Status};
-use crate::runtime::{Goal, Runtime, UpgradeOrder};
+use crate::runtime::{Goal, Overdue, Runtime, UpgradeOrder};
 use crate::sandbox::Module;
 
 pub fn check_can_cross(old: &Module, new: &Module) -> Outcome {
@@ -28,14 +28,10 @@ pub fn upgrade(runtime: &'static Runtime, address: Address, code: &Arc<Module>, 
     let (operator, waiter) = (Operator(runtime), runtime.delivery().waiters.add());
     runtime.upgrades.place(runtime, address, UpgradeOrder { goal: Goal::Upgrade(role), ticket: waiter.ticket })?;
 
-    let late = |what| {
-        Status::TIMED_OUT
-            .because(format!("{what} did not end within {}: see --timeout", humantime::format_duration(timeout)))
-    };
     let answer = operator.wait(&waiter, timeout);
     if answer.is_none() && runtime.upgrades.withdraw(runtime, address, waiter.ticket) {
-        return Err(late("its handlers, or the new code's `restore`,"));
+        return Err(Overdue::Takeover.failure(timeout));
     }
     let answer = answer.or_else(|| operator.wait(&waiter, timeout));
-    answer.ok_or_else(|| late("it has the new code, but `resume`"))?.map(drop)
+    answer.ok_or_else(|| Overdue::Resume.failure(timeout))?.map(drop)
 }

@@ -1,9 +1,8 @@
 //! An operator's commands from node to node. They can take minutes, so they go beside the links, and each has a thread.
 //!
 //! A request is one NATS message: a random id, and a body. Its answer is a row of messages, with its length at the end, and
-//! then an empty one. NATS can
-//! lose any of those, so a request is sent again until its answer is complete, each time with a new subject for that. The
-//! id keeps it from being carried out twice.
+//! then an empty one. NATS can lose any of those, so a request is sent again until its answer is complete, each time with a
+//! new subject for that. The id keeps it from being carried out twice.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;

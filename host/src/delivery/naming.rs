@@ -180,7 +180,7 @@ impl Naming {
                 let (module, hash) = role.as_ref().map_or(("", ""), |role| (&*role.module.name, role.code().hash()));
                 let speaker = Speaker::About(Label::new(Some(name), owner, module, hash));
                 log.line(level, speaker, format_args!("{what}: {cause}"));
-                let latest = delivery.registry().supervised_as(owner).and_then(|child| child.dismiss());
+                let latest = delivery.registry().dismiss(owner);
                 [owner]
                     .into_iter()
                     .chain(latest)

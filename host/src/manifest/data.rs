@@ -12,9 +12,8 @@ use anyhow::{Context, Result, ensure};
 use serde_bytes::ByteBuf;
 use sha2::{Digest, Sha256};
 
-use super::MAX_PACKAGE_BYTES;
+use super::package::check_size;
 use crate::actor::grants::plain;
-use crate::actor::limits::Size;
 
 const MAX_FILES: usize = 100_000;
 
@@ -63,7 +62,7 @@ impl Walk<'_> {
         ensure!(self.files.len() < MAX_FILES, "a package can have at most {MAX_FILES} files");
         if real.is_file() {
             self.bytes += real.metadata()?.len();
-            ensure!(self.bytes <= MAX_PACKAGE_BYTES as u64, "a package can have at most {}", Size(MAX_PACKAGE_BYTES));
+            check_size(self.bytes)?;
             let bytes = fs::read(real).with_context(|| format!("cannot read {}", path.display()))?;
             self.files.insert(path.into(), Some(bytes.into()));
         } else if real.is_dir() {

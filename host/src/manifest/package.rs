@@ -38,7 +38,7 @@ struct Stored {
     data: Option<SharedBytes>,
 }
 
-fn check_size(bytes: u64) -> Result<()> {
+pub(super) fn check_size(bytes: u64) -> Result<()> {
     ensure!(bytes <= MAX_PACKAGE_BYTES as u64, "a package can have at most {}", Size(MAX_PACKAGE_BYTES));
     Ok(())
 }

@@ -159,6 +159,11 @@ impl<T> Registry<T> {
         self.read(address, Metadata::supervised_as)?
     }
 
+    /// Keeps a supervised actor from being restarted again, and returns its latest successor or itself.
+    pub fn dismiss(&self, address: Address) -> Option<Address> {
+        self.supervised_as(address)?.dismiss()
+    }
+
     pub fn set_role(&self, address: Address, role: Arc<Role>) {
         // The old role may be the last to keep its code, which is then freed outside the lock.
         drop(self.change(address, |actor| std::mem::replace(&mut actor.role, role)));

@@ -100,9 +100,7 @@ pub fn leave_to_policy(runtime: &'static Runtime, child: &Child) {
 /// Ends actors for good, and returns once they are gone.
 pub fn stop(runtime: &'static Runtime, actors: &[Address], timeout: Duration) {
     let registry = runtime.registry();
-    let dismiss =
-        |&address: &Address| registry.supervised_as(address).and_then(|child| child.dismiss()).unwrap_or(address);
-    let latest: Vec<_> = actors.iter().rev().map(dismiss).collect();
+    let latest: Vec<_> = actors.iter().rev().map(|&address| registry.dismiss(address).unwrap_or(address)).collect();
     let mut patience = timeout;
     for &address in &latest {
         let stop_timeout = registry.role(address).map_or(0, |role| role.limits.stop_timeout.0);

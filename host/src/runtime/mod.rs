@@ -52,7 +52,7 @@ pub use self::switch::{Mode as SwitchMode, Switch};
 pub use self::token::RunToken;
 pub use self::tracing::{Sighting, Trace, Tracers};
 pub use self::trial::try_out;
-pub use self::upgrade::{Goal, UpgradeOrder, UpgradeOrders};
+pub use self::upgrade::{Goal, Overdue, UpgradeOrder, UpgradeOrders};
 use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Outcome, Reason};

@@ -6,6 +6,7 @@
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -19,6 +20,25 @@ use crate::application::Role;
 use crate::lifecycle::SavedState;
 use crate::registry::State;
 use crate::sandbox::Instance;
+
+/// The part of an upgrade that has run out of time.
+#[derive(Clone, Copy)]
+pub enum Overdue {
+    /// The old code goes on.
+    Takeover,
+    Resume,
+}
+
+impl Overdue {
+    pub fn failure(self, timeout: Duration) -> Failure {
+        let what = match self {
+            Self::Takeover => "its handlers, or the new code's `restore`,",
+            Self::Resume => "it has the new code, but `resume`",
+        };
+        let timeout = humantime::format_duration(timeout);
+        Status::TIMED_OUT.because(format!("{what} did not end within {timeout}: see --timeout"))
+    }
+}
 
 /// What the actor's saved state is for.
 #[derive(Clone)]

@@ -17,9 +17,9 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Runtime, upgrade};
+use super::{Overdue, Runtime, upgrade};
 use crate::actor::address::Address;
-use crate::actor::failure::{Failure, Status};
+use crate::actor::failure::Failure;
 use crate::application::Role;
 
 /// This many actors are woken at a time, so that others never queue behind more.
@@ -143,19 +143,10 @@ impl Switch {
             self.changed.wait_while_for(&mut round, is_busy, PATIENCE);
         }
         self.changed.wait_while_for(&mut round, |round| round.unfinished > 0 && !round.must_stop(), timeout);
-        let late = |what| {
-            let timeout = humantime::format_duration(timeout);
-            Status::TIMED_OUT.because(format!("{what} did not end within {timeout}: see --timeout"))
-        };
-        self.give_up(
-            runtime,
-            &mut round,
-            &[Step::Enlisted, Step::Saving],
-            &late("its handlers, or the new code's `restore`,"),
-        );
+        self.give_up(runtime, &mut round, &[Step::Enlisted, Step::Saving], &Overdue::Takeover.failure(timeout));
         let deadline = Instant::now() + timeout.min(Duration::from_secs(1 << 30));
         self.changed.wait_while_until(&mut round, |round| round.unfinished > 0, deadline);
-        self.give_up(runtime, &mut round, &[Step::Resuming], &late("it has the new code, but `resume`"));
+        self.give_up(runtime, &mut round, &[Step::Resuming], &Overdue::Resume.failure(timeout));
         (round.upgraded, std::mem::take(&mut round.failures))
     }
 
