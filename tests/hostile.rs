@@ -14,7 +14,7 @@ use crate::setup::*;
 use crate::wat;
 
 /// Sends bytes to the control socket, and returns what follows the greeting.
-fn exchange(node: &Node, bytes: &[u8]) -> Vec<u8> {
+pub fn exchange(node: &Node, bytes: &[u8]) -> Vec<u8> {
     let (mut stream, mut answer) = (UnixStream::connect(node.path("control")).unwrap(), Vec::new());
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     _ = stream.write_all(bytes).and_then(|()| stream.shutdown(Shutdown::Write));

@@ -38,6 +38,7 @@ mod simulation;
 mod stopping;
 mod streams;
 mod supervision;
+mod tenants;
 mod timers;
 mod topics;
 mod upgrading;

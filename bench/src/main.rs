@@ -12,6 +12,7 @@ mod latency;
 mod scale;
 mod soak;
 mod speed;
+mod tenants;
 mod weights;
 
 use std::path::PathBuf;
@@ -66,6 +67,7 @@ fn main() {
         ("timers", scale::timers),
         ("checkpoint", scale::checkpoint),
         ("deploy", deploy::run),
+        ("tenants", tenants::run),
         ("durable", durable::rows),
         ("keys", durable::million_keys),
         ("takeover", durable::takeover),

@@ -61,6 +61,15 @@ pub fn sender() -> Address {
     executor::sender()
 }
 
+/// The name of the tenant that [`sender`] belongs to, for a service that the operator has exported. The host supplies it, so
+/// it cannot be forged.
+///
+/// It fails if the sender is the CLI or one of the operator's own actors. In the handler of a message, ask before the first
+/// `await`. In that of a call, ask at any time before the reply.
+pub fn sender_tenant() -> Result<String> {
+    crate::abi::tenant_of(sender().0)
+}
+
 /// Ends this actor as one that has finished its work. An exclusive handler first runs to its end and
 /// replies; then [`Actor::stop`] runs. Callers that still wait get an error.
 ///

@@ -81,7 +81,7 @@ pub mod topics;
 mod upgrading;
 mod watch;
 
-pub use actor::{Actor, exit, fail, me, sender};
+pub use actor::{Actor, exit, fail, me, sender, sender_tenant};
 pub use address::{Address, Target};
 pub use call::Call;
 pub use durable::Durable;
@@ -161,6 +161,7 @@ pub mod __private {
 #[doc = include_str!("../../docs/testing.md")]
 #[doc = include_str!("../../docs/cluster.md")]
 #[doc = include_str!("../../docs/topics.md")]
+#[doc = include_str!("../../docs/tenants.md")]
 #[cfg_attr(feature = "http", doc = include_str!("../../docs/http.md"))]
 #[cfg_attr(all(feature = "postgres", feature = "redis"), doc = include_str!("../../docs/databases.md"))]
 struct CodeInTheDocs;

@@ -10,19 +10,19 @@ use anyhow::{Context as _, Result, ensure};
 use crate::actor::address::Address;
 use crate::actor::budget::Budget;
 use crate::admin::{self, Checkpointer, Metrics, Operator, Stopped};
-use crate::application::{Application, Budgets, Catalog, Rules};
+use crate::application::{Budgets, Catalog, Rules, Tenants};
 use crate::checkpoint::Reader;
 use crate::cluster::Cluster;
 use crate::delivery::{Delivery, Local};
 use crate::log::{Level, Log, Speaker};
-use crate::manifest::{Durability, Manifest, ModuleEntry, Settings};
+use crate::manifest::{Durability, Manifest, ModuleEntry, Package, Settings};
 use crate::net::Net;
 use crate::registry::Registry;
 use crate::release::{self, Releases, Restored};
 use crate::remote::Remote;
 use crate::resources::Services;
 use crate::routing::Router;
-use crate::runtime::{self, Runtime, Simulation};
+use crate::runtime::{self, RunToken, Runtime, Simulation};
 use crate::scheduler::Scheduler;
 
 /// A node and its threads last as long as the process.
@@ -60,7 +60,8 @@ impl Node {
             runtime.log().line(Level::Warn, Speaker::Node, warning);
         }
         let (count, time) = (saved.actors, SystemTime::UNIX_EPOCH + saved.wall_time);
-        let restored = Restored { release: saved.release.clone(), time, has_path };
+        let tenants = saved.tenants.iter().map(|tenant| (tenant.name.clone(), tenant.release.clone())).collect();
+        let restored = Restored { release: saved.release.clone(), tenants, time, has_path };
         admin::restore(runtime, checkpoint).context("cannot restore the checkpoint")?;
         let news = format_args!("restored {count} actors as of {}", humantime::format_rfc3339_seconds(time));
         runtime.log().line(Level::Info, Speaker::Node, news);
@@ -69,7 +70,8 @@ impl Node {
 
     /// Compiles a module, only to see that a node would take it.
     pub fn check(file: &Path, entry: &ModuleEntry, settings: &Settings) -> Result<()> {
-        let code = Catalog::new(runtime::sandbox(), settings).compile(file, entry.stack().0, None)?;
+        let bytes = Package::read_module(file, settings.module_size)?;
+        let code = Catalog::new(runtime::sandbox(), settings).compile_bytes(None, file, bytes, entry.stack().0)?;
         if entry.durable == Durability::No {
             Ok(())
         } else {
@@ -87,7 +89,7 @@ impl Node {
             thread("spawns", move || remote.spawns.run(runtime))?;
             thread("topics", move || remote.published.run(runtime))?;
             admin::serve_listings(runtime, cluster)?;
-            cluster.join(remote, runtime.application().budgets().memory.clone())?;
+            cluster.join(remote, runtime.tenants.operator.budgets.memory.clone())?;
         }
         let (local, sandbox) = (runtime.local(), &runtime.catalog.sandbox);
         // In a simulation, the thread that waits for an answer takes the turns and fires the timers.
@@ -124,7 +126,7 @@ impl Node {
     }
 
     pub fn operator(&self) -> Operator {
-        Operator(self.runtime)
+        Operator::new(self.runtime)
     }
 
     /// Logs a line of the node's own.
@@ -155,21 +157,24 @@ fn build_runtime(
     let simulation = seed.map(|seed| Simulation::begin(seed, &mut settings));
     let workers =
         settings.workers.map_or_else(|| std::thread::available_parallelism().map(usize::from), |count| Ok(count.0))?;
-    let weights = (0..workers).map(|worker| settings.weights.of(worker, settings.throughput.0));
+    let weights = (0..workers).map(|worker| settings.weights.of(worker, settings.throughput.0)).collect();
 
     let net = Net::new(settings.sockets.0).context("cannot set up epoll")?;
-    let budgets = Budgets { memory: Budget::new("node.memory", settings.memory.0, None), sockets: net.budget.clone() };
-    let application = Application::new(manifest, rules, budgets.clone(), cluster.is_some())?;
+    let memory = Budget::new("node.memory", settings.memory.0, None);
+    let tenants =
+        Tenants::new(Budgets::of_node(memory.clone(), net.budget.clone(), settings.actors.0), cluster.is_some());
+    let operator = tenants.operator;
+    operator.set_application(operator.application().with_manifest(manifest, rules)?.into());
     let id = cluster.as_ref().map_or(origin, |cluster| cluster.id);
     let local = Local::new(
         Registry::new(id),
-        Scheduler::new(weights, settings.spare_threads.0),
+        Scheduler::new(weights, settings.spare_threads.0, |token: &mut RunToken| &token.tenant().share),
         Log::start(settings.log, settings.log_format, id)?,
     );
-    let node_mail = Budget::new("family_mail", application.limits().family_mail.0, Some(budgets.memory));
-    let services = Services::new(Delivery::new(local, Router::new(cluster), node_mail), net);
+    let node_mail = Budget::new("family_mail", operator.application().limits().family_mail.0, Some(memory));
+    let services = Services::new(Delivery::new(local, Router::new(cluster), node_mail, operator), net);
     let catalog = Catalog::new(runtime::sandbox(), &settings);
-    Ok(Runtime::new(services, settings, catalog, application, simulation))
+    Ok(Runtime::new(services, settings, catalog, tenants, simulation))
 }
 
 pub fn thread(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {

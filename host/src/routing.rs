@@ -105,7 +105,7 @@ impl<M: Membership> Router<M> {
         match lookup(name) {
             Some(address) => Ok(Location::Here(address)),
             None if self.durable.read().contains(name) => Err(Status::NO_SUCH_ACTOR
-                .because(format!("no such actor: {name} is a durable module, so name a key, as in {name}/KEY"))),
+                .because(format!("no such actor: {target} is a durable module, so name a key, as in {target}/KEY"))),
             None => self.locate_key(&self.key(name)?.ok_or_else(|| Failure::no_such_actor(target))?),
         }
     }

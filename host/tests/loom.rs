@@ -11,6 +11,7 @@ mod actor {
     pub mod failure;
     pub mod mailbox;
     mod queue;
+    pub mod scope;
     pub mod table;
 }
 

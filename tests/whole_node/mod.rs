@@ -7,6 +7,7 @@
 
 mod generated;
 mod steps;
+mod tenants;
 
 use fastrand::Rng;
 
@@ -33,7 +34,7 @@ fn auditor() -> String {
     wat::module(definitions, &(handle.to_string() + &wat::reply(0, 8)))
 }
 
-fn manifest(rng: &mut Rng) -> String {
+fn manifest(rng: &mut Rng, has_tenants: bool) -> String {
     let mut pick = |choices: &[&'static str]| *rng.choice(choices).unwrap();
     let roomy = "limits = { time = '1min', mailbox = 10000, family_mail = '64 MiB', open_calls = 10000, family_memory = '4 MiB' }";
     format!(
@@ -50,7 +51,7 @@ fn manifest(rng: &mut Rng) -> String {
          [module.marionette]\nfile = 'marionette.wat'\ndurable = true\nlimits.tries = 1\n\
          grants = {{ kill = ['n*'], listen = ['127.0.0.1:0'] }}\n\
          [module.account]\nfile = '{}'\ndurable = true\n{roomy}\n\
-         [[actor]]\nname = 'bystander'\nmodule = 'counter'\n[[actor]]\nname = 'auditor'",
+         {}[[actor]]\nname = 'bystander'\nmodule = 'counter'\n[[actor]]\nname = 'auditor'\n[[actor]]\nname = 'service'\nmodule = 'probe'",
         pick(&["1", "2", "3"]),
         pick(&["0", "2", "512"]),
         pick(&["2", "1000"]),
@@ -67,6 +68,7 @@ fn manifest(rng: &mut Rng) -> String {
         guest("vault"),
         pick(&["1ms", "1min"]),
         guest("accounts"),
+        if has_tenants { tenants::TABLES } else { "" },
     )
 }
 
@@ -82,18 +84,24 @@ struct Run {
     stored: u64,
     /// A restore counts all charges afresh, which would hide a leak. So only odd seeds restart the node.
     restarts: bool,
+    /// Tenants change how all actors are scheduled, so only every other pair of seeds has them.
+    has_tenants: bool,
 }
 
 impl Run {
     fn start(seed: u64) -> Self {
-        let (node, mut rng) = (place(), Rng::with_seed(seed));
-        node.write("waspnest.toml", manifest(&mut rng));
+        let (node, mut rng, has_tenants) = (place(), Rng::with_seed(seed), seed % 4 >= 2);
+        node.write("waspnest.toml", manifest(&mut rng, has_tenants));
         node.write("auditor.wat", auditor());
         node.write("puppet.wat", wat::puppet(steps::PUPPET_DATA));
         let activate = r#"(func (export "activate-durable") (param i32 i32 i32))"#;
         node.write("marionette.wat", wat::puppet(&[steps::PUPPET_DATA, activate].concat()));
         node.write("marionette-2.wat", wat::puppet(&[steps::PUPPET_DATA, activate, "(func)"].concat()));
-        Self { node: node.run(""), rng, under_way: Vec::new(), served: 0, stored: 0, restarts: seed % 2 == 1 }
+        let node = node.run("");
+        if has_tenants {
+            tenants::begin(&node);
+        }
+        Self { node, rng, under_way: Vec::new(), served: 0, stored: 0, restarts: seed % 2 == 1, has_tenants }
     }
 
     /// Any command may be refused, but each must get its answer from a node that lives.
@@ -112,6 +120,9 @@ impl Run {
     fn serve_the_bystander(&mut self) {
         self.served += 1;
         assert_eq!(self.node.call("bystander add 1 --timeout 1min"), self.served);
+        if self.has_tenants {
+            assert_eq!(self.node.call("--tenant calm counter add 1 --timeout 1min"), self.served);
+        }
         // Other families can use up `node.actors`, and then no key can be activated.
         let add = format!("call account/bystander add 1 --timeout 1min --idempotency-key {}", self.stored + 1);
         match self.node.begin(&add).output() {
@@ -127,6 +138,9 @@ impl Run {
         self.settle();
         let node = &self.node;
         wait_until("every call to end", || wat::call(node, "auditor", &[]) == [0]);
+        if self.has_tenants {
+            tenants::end(node);
+        }
         wait_until("all actors to end", || {
             // A reminder that repeats would activate its actor for ever.
             for name in ["marionette/0", "marionette/1"] {

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{Run, generated};
+use super::{Run, generated, tenants};
 use crate::setup::*;
 use crate::wat;
 
@@ -13,14 +13,15 @@ pub const PUPPET_DATA: &str = r#"(data (i32.const 64) "n1n2puppett0") (data (i32
     (data (i32.const 96) "127.0.0.1:0")"#;
 const PUPPET_TEXTS: [[i64; 2]; 6] = [[64, 2], [66, 2], [68, 6], [74, 2], [96, 11], [80, 1]];
 
-fn name(rng: &mut Rng) -> String {
+pub fn name(rng: &mut Rng) -> String {
     format!("n{}", rng.u8(..NAMES))
 }
 
 pub fn take_one(mut run: Run) -> Run {
     let (node, rng) = (&run.node, &mut run.rng);
     let target = name(rng);
-    let command = match rng.u8(..133) {
+    let command = match rng.u8(..if run.has_tenants { 200 } else { 133 }) {
+        133.. => tenants::step(node, rng),
         0..8 => node.begin(&format!("spawn {} --name {target}", write_generated(node, rng))),
         8..18 => {
             node.begin(&format!("spawn {} --name {target}", rng.choice(["probe", "probe", "puppet", "tally"]).unwrap()))
@@ -37,7 +38,7 @@ pub fn take_one(mut run: Run) -> Run {
         }
         118..125 => wat::begin_call(node, &format!("marionette/{}", rng.u8(..2)), &puppet_import(rng)),
         130 => node.begin(&format!("rollback {} --timeout 200ms", rng.choice(["", "--dry-run"]).unwrap())),
-        131.. => deploy(node, rng),
+        131..133 => deploy(node, rng),
         125..130 => node.begin(&vault_command(rng)),
         _ => command_for_a_living_actor(node, rng),
     };
@@ -45,7 +46,7 @@ pub fn take_one(mut run: Run) -> Run {
     run
 }
 
-fn write_generated(node: &Node, rng: &mut Rng) -> String {
+pub fn write_generated(node: &Node, rng: &mut Rng) -> String {
     let file = format!("g{}.wat", rng.u32(..));
     node.write(&file, generated::module(rng));
     file
@@ -94,7 +95,9 @@ fn upgrade(node: &Node, rng: &mut Rng, target: &str) -> Pending {
 fn command_for_a_living_actor(node: &Node, rng: &mut Rng) -> Pending {
     let actors = node.begin("ps --json").json();
     let is_fair_game = |actor: &&Value| {
-        !["bystander", "auditor"].iter().any(|spared| actor["name"] == *spared) && actor["module"] != "account"
+        !["bystander", "auditor"].iter().any(|spared| actor["name"] == *spared)
+            && actor["module"] != "account"
+            && actor["tenant"] != "calm"
     };
     let actors: Vec<_> = actors.as_array().unwrap().iter().filter(is_fair_game).collect();
     let Some(actor) = rng.choice(actors) else { return node.begin("stats") };
@@ -112,12 +115,12 @@ fn command_for_a_living_actor(node: &Node, rng: &mut Rng) -> Pending {
     }
 }
 
-fn vault(rng: &mut Rng) -> String {
+pub fn vault(rng: &mut Rng) -> String {
     format!("vault/{}", rng.choice(["0", "1", "2", "3", "unwilling"]).unwrap())
 }
 
 /// No reminder here repeats, so all stored work comes to an end.
-fn vault_method(rng: &mut Rng) -> String {
+pub fn vault_method(rng: &mut Rng) -> String {
     let (other, text) = (vault(rng), rng.choice(["fine", "fine", "error", "panic"]).unwrap());
     match rng.u8(..14) {
         0 => format!("picky {text} --idempotency-key {}", rng.u8(..9)),
@@ -137,7 +140,7 @@ fn vault_method(rng: &mut Rng) -> String {
     }
 }
 
-fn vault_command(rng: &mut Rng) -> String {
+pub fn vault_command(rng: &mut Rng) -> String {
     match rng.u8(..6) {
         0 => format!("kill {}", vault(rng)),
         1 => format!("signal {} 1", vault(rng)),
@@ -148,7 +151,7 @@ fn vault_command(rng: &mut Rng) -> String {
     }
 }
 
-fn probe_method(rng: &mut Rng) -> String {
+pub fn probe_method(rng: &mut Rng) -> String {
     let (other, topic) = (name(rng), format!("t{}{}", rng.u8(..3), "-".repeat(rng.usize(..2) * 250)));
     let plan = rng
         .choice([
@@ -190,7 +193,7 @@ fn probe_method(rng: &mut Rng) -> String {
 }
 
 /// The index of an import, and arguments that often make sense to it.
-fn puppet_import(rng: &mut Rng) -> Vec<i64> {
+pub fn puppet_import(rng: &mut Rng) -> Vec<i64> {
     let imports = wat::imports();
     let index = rng.usize(..imports.len());
     let mut numbers = vec![index as i64];

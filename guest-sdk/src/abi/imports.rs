@@ -137,6 +137,9 @@ pub mod raw {
                 operation: u32, name: Ptr, len: usize, labels: *const [usize; 4], count: usize, value: f64
             ) -> u32;
         }
+        "waspnest:actor/tenants" {
+            "of" unsafe fn tenant_of(whom: u64, result: *mut StatusAndText);
+        }
         "waspnest:actor/system" {
             "log" safe fn log_line(level: u32, text: Ptr, len: usize);
             "monotonic-time" safe fn monotonic_time() -> u64;
@@ -187,6 +190,11 @@ fn last_error() -> Error {
 pub fn variable(name: &str) -> Result<String> {
     // SAFETY: the host fills in the result, which is valid for writes.
     text_or_error(|result| unsafe { raw::variable(name.as_ptr(), name.len(), result) })
+}
+
+pub fn tenant_of(address: u64) -> Result<String> {
+    // SAFETY: the host fills in the result, which is valid for writes.
+    text_or_error(|result| unsafe { raw::tenant_of(address, result) })
 }
 
 pub fn durable_name() -> Result<String> {

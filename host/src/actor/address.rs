@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::scope;
+
 const SLOT_BITS: u32 = 24;
 const GENERATION_BITS: u32 = 20;
 const NODE_SHIFT: u32 = SLOT_BITS + GENERATION_BITS;
@@ -50,7 +52,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// The receiver of an operation, by address or by name.
+/// The receiver of an operation, by address or by qualified name.
 #[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub enum Target<'a> {
     Address(Address),
@@ -65,11 +67,36 @@ impl<'a> Target<'a> {
     }
 }
 
+/// A [`Target`] that can be kept.
+pub enum OwnedTarget {
+    Address(Address),
+    Name(Box<str>),
+}
+
+impl From<Target<'_>> for OwnedTarget {
+    fn from(target: Target<'_>) -> Self {
+        match target {
+            Target::Address(address) => Self::Address(address),
+            Target::Name(name) => Self::Name(name.into()),
+        }
+    }
+}
+
+impl OwnedTarget {
+    pub fn target(&self) -> Target<'_> {
+        match self {
+            Self::Address(address) => Target::Address(*address),
+            Self::Name(name) => Target::Name(name),
+        }
+    }
+}
+
+/// A name shows as its tenant knows it.
 impl fmt::Display for Target<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Address(address) => address.fmt(f),
-            Self::Name(name) => write!(f, "{name:.255}"),
+            Self::Name(name) => write!(f, "{:.255}", scope::local(name)),
         }
     }
 }

@@ -36,7 +36,7 @@ impl Budget {
         }
     }
 
-    fn limit(&self) -> usize {
+    pub fn limit(&self) -> usize {
         self.limit.load(Relaxed)
     }
 

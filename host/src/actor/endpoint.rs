@@ -70,6 +70,12 @@ impl Serialize for Pattern {
     }
 }
 
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.2)
+    }
+}
+
 impl Hosts {
     fn parse(text: &str) -> Option<Self> {
         let (host, prefix) = text.split_once('/').map_or((text, None), |(host, prefix)| (host, Some(prefix)));
@@ -113,6 +119,17 @@ impl Pattern {
         self.matches(&Endpoint::Numeric(address)) || (is_name && self.1.contains(&address.port()))
     }
 
+    /// Whether this matches all that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let covers_hosts = match (&self.0, &other.0) {
+            (Hosts::Any, _) => true,
+            (Hosts::Network(outer), Hosts::Network(inner)) => outer.contains(inner),
+            (Hosts::Below(ending), Hosts::Name(name) | Hosts::Below(name)) => name.ends_with(ending),
+            (outer, inner) => outer == inner,
+        };
+        covers_hosts && self.1.contains(other.1.start()) && self.1.contains(other.1.end())
+    }
+
     pub fn matches(&self, endpoint: &Endpoint) -> bool {
         let (host_matches, port) = match (&self.0, endpoint) {
             (Hosts::Network(network), Endpoint::Numeric(address)) => (network.contains(&address.ip()), address.port()),
@@ -140,5 +157,19 @@ fn a_pattern_matches_what_it_says_and_no_more() {
     }
     for bad in ["", "80", "*", "a:", ":80", "a:2-1", "a:65536", "::1:80", "1.2.3.4/33:1", "a*:1", "*a:1", "a b:1"] {
         assert!(Pattern::try_from(bad.to_string()).is_err() && Endpoint::parse(bad).is_err(), "{bad}");
+    }
+}
+
+#[test]
+fn a_pattern_covers_only_narrower_ones() {
+    for (outer, inside, outside) in [
+        ("10.0.0.0/8:80-90", "10.1.0.0/16:80 10.0.0.1:85-90", "10.0.0.0/7:80 10.0.0.1:79-80 10.0.0.1:* *:80 ten:80"),
+        ("*.example.com:*", "a.example.com:1 *.a.example.com:* *.example.com:2", "example.com:1 *.com:1 *:1"),
+        ("db:5432", "DB:5432", "db:5433 *.db:5432 a.db:5432"),
+        ("*:80", "*:80 a:80 [::]/0:80", "*:80-81"),
+    ] {
+        let pattern = |text: &str| Pattern::try_from(text.to_string()).unwrap();
+        let covers = |inner| pattern(outer).covers(&pattern(inner));
+        assert!(inside.split(' ').all(covers) && !outside.split(' ').any(covers), "{outer}");
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::address::Address;
+use super::budget::Charge;
 use super::failure::{Exit, Failure, Status};
 use super::table::id;
 
@@ -191,6 +192,17 @@ impl Envelope {
         Payload { format: self.format, body: &self.body }
     }
 
+    /// The tenant that has sent this to a service.
+    #[inline(always)]
+    pub fn visitor(&self) -> Option<&Arc<str>> {
+        if let Body::Shared(_, Some(stamp)) = &self.body { Some(&stamp.tenant) } else { None }
+    }
+
+    pub fn stamped(self, stamp: Stamp) -> Self {
+        let bytes = if let Body::Shared(bytes, _) = self.body { bytes } else { self.body[..].into() };
+        Self { body: Body::Shared(bytes, Some(stamp.into())), ..self }
+    }
+
     pub fn ticket(&self) -> Ticket {
         Ticket { caller: self.source, call: CallId(self.id) }
     }
@@ -199,8 +211,9 @@ impl Envelope {
     pub fn load(&self) -> Load {
         let (len, outside) = match &self.body {
             Body::Inline { len, .. } => (*len as usize, 0),
-            Body::Shared(bytes) if self.kind == Kind::Init => (self.payload().len_as_arguments(), bytes.len()),
-            Body::Shared(bytes) => (bytes.len(), bytes.len()),
+            Body::Shared(bytes, Some(_)) => return Load { kind: self.kind, len: bytes.len(), weight: 0 },
+            Body::Shared(bytes, None) if self.kind == Kind::Init => (self.payload().len_as_arguments(), bytes.len()),
+            Body::Shared(bytes, None) => (bytes.len(), bytes.len()),
         };
         Load { kind: self.kind, len, weight: outside + if self.kind.is_bounded() { size_of::<Self>() } else { 0 } }
     }
@@ -221,7 +234,15 @@ pub const INLINE_BYTES: usize = 32;
 #[derive(Clone, Debug)]
 pub enum Body {
     Inline { len: u32, bytes: Words },
-    Shared(Arc<[u8]>),
+    Shared(Arc<[u8]>, Option<Arc<Stamp>>),
+}
+
+/// The host puts this on a tenant's mail to one of the operator's services.
+#[derive(Debug)]
+pub struct Stamp {
+    pub tenant: Arc<str>,
+    /// The sender pays for the envelope, so it weighs nothing in the service's mailbox.
+    pub _cost: Option<Charge>,
 }
 
 /// A short body, and then zeros. It is made and moved in whole words, because a processor stalls on a
@@ -234,7 +255,7 @@ impl From<&[u8]> for Body {
     #[inline(always)]
     fn from(body: &[u8]) -> Self {
         if body.len() > INLINE_BYTES {
-            return Self::Shared(body.into());
+            return Self::Shared(body.into(), None);
         }
         let (whole, rest) = body.as_chunks();
         let last = match body.last_chunk() {
@@ -260,7 +281,7 @@ impl Deref for Body {
     fn deref(&self) -> &[u8] {
         match self {
             Self::Inline { len, bytes } => &bytes.0.as_flattened()[..*len as usize],
-            Self::Shared(bytes) => bytes,
+            Self::Shared(bytes, _) => bytes,
         }
     }
 }

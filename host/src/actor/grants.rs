@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::{Endpoint, Pattern};
 use super::failure::{Failure, Status};
+use super::scope;
 
 /// The grants of one table of a manifest. In a name, a `*` at the end stands for any text.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
@@ -29,6 +30,11 @@ pub struct Granted {
 /// Returns `path` without a leading `.` component.
 pub fn plain(path: &Path) -> &Path {
     path.strip_prefix(".").unwrap_or(path)
+}
+
+/// Whether any of these patterns matches `text`.
+pub fn is_listed(patterns: &[String], text: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start)))
 }
 
 impl Granted {
@@ -62,16 +68,11 @@ pub enum Permission<'a> {
 
 impl Permission<'_> {
     fn is_in(self, granted: &Granted) -> bool {
-        let listed = |patterns: &[String], text: &str| {
-            patterns
-                .iter()
-                .any(|pattern| pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start)))
-        };
         match self {
-            Self::Spawn(module) => listed(&granted.spawn, module),
-            Self::SpawnRemote(module) => listed(&granted.spawn_remote, module),
-            Self::Kill(name) => listed(&granted.kill, name),
-            Self::Variable(name) => listed(&granted.variables, name),
+            Self::Spawn(module) => is_listed(&granted.spawn, module),
+            Self::SpawnRemote(module) => is_listed(&granted.spawn_remote, module),
+            Self::Kill(name) => is_listed(&granted.kill, name),
+            Self::Variable(name) => is_listed(&granted.variables, name),
             Self::Read(file) => granted.folder_of(file).is_some(),
             Self::Listen(endpoint) => granted.listen.iter().any(|pattern| pattern.matches(endpoint)),
             Self::Connect(endpoint) => granted.connect.iter().any(|pattern| pattern.matches(endpoint)),
@@ -119,7 +120,7 @@ impl Grants {
     /// Checks the permission to kill an actor with these names. A grant for any one name is enough. Killing an unnamed
     /// actor needs `*`.
     pub fn check_kill(&self, names: &[impl AsRef<str>]) -> Result<(), Failure> {
-        let granted = |name: &str| self.check(Permission::Kill(name));
+        let granted = |name: &str| self.check(Permission::Kill(scope::local(name)));
         if names.iter().any(|name| granted(name.as_ref()).is_ok()) {
             return Ok(());
         }

@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::failure::{Outcome, Status};
-use super::{methods, name};
+use super::{methods, name, scope};
 
 pub const MAX_KEY_BYTES: usize = 256;
 
 /// The longest `MODULE/KEY`, and so the longest name of any kind.
-pub const MAX_NAME_BYTES: usize = name::MAX_BYTES + 1 + MAX_KEY_BYTES;
+pub const MAX_NAME_BYTES: usize = scope::MAX_PREFIX_BYTES + name::MAX_BYTES + 1 + MAX_KEY_BYTES;
 
 /// One of the 256 parts of a module's keys. A shard has one owner at a time, and one epoch in the store.
 pub type Shard = u8;
@@ -23,9 +23,10 @@ pub struct Key {
 }
 
 impl Key {
-    /// `module` has no slash in it.
+    /// `module` is a qualified name, with no slash in it.
     pub fn new(module: &str, key: &str) -> Outcome<Self> {
         if key.len() > MAX_KEY_BYTES {
+            let module = scope::local(module);
             return Err(Status::INVALID.because(format!("a key of {module} has at most {MAX_KEY_BYTES} bytes")));
         }
         // Stores depend on this function: its epochs fence the keys that it gives them.
@@ -54,7 +55,7 @@ impl Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+        f.write_str(scope::local(&self.name))
     }
 }
 

@@ -44,6 +44,23 @@ macro_rules! limits {
         #[serde(deny_unknown_fields)]
         pub struct Overrides { $(#[serde(skip_serializing_if = "Option::is_none")] $key: Option<$unit>,)* }
 
+        impl Overrides {
+            /// Lowers each limit that is set above `ceiling`. Returns the key of each, with its value before and after.
+            pub fn lower_to(&mut self, ceiling: &Limits) -> Vec<(&'static str, String, String)> {
+                let mut lowered = Vec::new();
+                $(if let Some(asked) = self.$key.as_mut().filter(|asked| **asked > ceiling.$key) {
+                    lowered.push((stringify!($key), asked.to_string(), ceiling.$key.to_string()));
+                    *asked = ceiling.$key;
+                })*
+                lowered
+            }
+
+            /// Sets each limit that is unset, and whose default is above `ceiling`.
+            pub fn cap_defaults(&mut self, ceiling: &Limits) {
+                $(self.$key = self.$key.or(Some(ceiling.$key).filter(|&most| most < $unit($default)));)*
+            }
+        }
+
         impl Default for Limits {
             fn default() -> Self {
                 Self { $($key: $unit($default),)* }

@@ -10,6 +10,7 @@ mod image;
 mod line;
 mod succession;
 mod topics;
+mod visitors;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque, vec_deque};
 use std::sync::Arc;
@@ -80,6 +81,8 @@ struct Open<T> {
     passing: u32,
     /// `count` and `bytes` are the number and weight of messages and requests. `weight` covers all envelopes.
     count: u32,
+    /// How many of `count` are from tenants, and so outside the bounds.
+    visiting: u32,
     bytes: usize,
     weight: usize,
     bounds: Bounds,
@@ -102,6 +105,7 @@ struct Rare {
     line: BTreeMap<u64, (Envelope, Charge)>,
     /// The topics that have a gap among the mail.
     gaps: BTreeSet<Box<[u8]>>,
+    visitors: visitors::Visitors,
 }
 
 impl Rare {
@@ -110,7 +114,8 @@ impl Rare {
     }
 
     fn is_empty(&self) -> bool {
-        !self.is_urgent() && self.held.is_empty() && self.line.is_empty() && self.gaps.is_empty()
+        let has_no_mail = self.held.is_empty() && self.line.is_empty() && self.visitors.is_empty();
+        !self.is_urgent() && has_no_mail && self.gaps.is_empty()
     }
 }
 
@@ -131,6 +136,7 @@ impl<T> Mailbox<T> {
             queue: VecDeque::new(),
             passing: 0,
             count: 0,
+            visiting: 0,
             bytes: 0,
             weight: 0,
             bounds,
@@ -265,7 +271,11 @@ impl<T> Mailbox<T> {
                 rare.nudge = false;
                 Work::Nudge
             }
-            _ => Work::Envelope(open.pop(holding)?),
+            _ => {
+                let envelope = open.pop(holding)?;
+                open.count_visitor_out(&envelope, admitted);
+                Work::Envelope(envelope)
+            }
         };
         if open.has_line() {
             open.admit(admitted);
@@ -395,8 +405,9 @@ impl<T> Open<T> {
 
     /// A mailbox without mail takes any one message, so no message waits for room that cannot come.
     fn make_room(&mut self, Load { kind, weight, .. }: Load) -> Result<(), Refusal> {
-        let crowded = kind.is_bounded() && self.count > 0;
-        if crowded && (self.count >= self.bounds.count || self.bytes + weight > self.bounds.bytes) {
+        let count = self.count - self.visiting;
+        let crowded = kind.is_bounded() && count > 0;
+        if crowded && (count >= self.bounds.count || self.bytes + weight > self.bounds.bytes) {
             return Err(Refusal::Full);
         }
         // An envelope without weight is never refused, so an actor can always be told how a wait has ended.

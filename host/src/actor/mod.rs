@@ -1,6 +1,7 @@
 //! What an actor is made of. Nothing here starts a thread, reads a clock or knows WebAssembly.
 
 pub mod address;
+pub mod allowance;
 pub mod budget;
 pub mod endpoint;
 pub mod envelope;
@@ -15,6 +16,7 @@ pub mod methods;
 pub mod name;
 mod queue;
 pub mod restart;
+pub mod scope;
 pub mod shapes;
 pub mod table;
 

@@ -1,13 +1,14 @@
 //! What a name may be. Topics are written the same way.
 
 use super::failure::{Failure, Status};
+use super::scope;
 
 pub const MAX_BYTES: usize = 255;
 
 /// Whether a name has one owner in the whole cluster, or a topic spans the cluster.
 #[inline]
 pub fn is_global(name: &str) -> bool {
-    name.starts_with('@')
+    scope::local(name).starts_with('@')
 }
 
 pub fn check(name: &str) -> Result<(), Failure> {

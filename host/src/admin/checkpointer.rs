@@ -1,31 +1,27 @@
-//! Takes checkpoints. The node is paused while its records are handed to the writer, and goes on while the file reaches the
-//! disk.
+//! Takes checkpoints. The node is paused while the operator's actors are handed to the writer, and while all but the memory
+//! of the tenants' actors is copied. Each tenant goes on once its memory has been handed over too, the smallest first.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::mem::{self, Discriminant};
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::mem;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 
-use crate::actor::grants::Granted;
-use crate::actor::lineage::Lineage;
-use crate::application::{Family, ModuleSpec, Role};
+use super::shared_records::{SharedRecords, Unwritten, path_bytes};
+use crate::actor::address::Address;
+use crate::application::{Application, Tenant};
 use crate::checkpoint::records::{self, Record};
-use crate::checkpoint::{Image, SharedIndexes, Writer};
+use crate::checkpoint::{Image, Writer};
 use crate::clock;
+use crate::log::Level;
 use crate::manifest::Manifest;
 use crate::registry::Metadata;
-use crate::runtime::{self, Paused, References, Runtime, Urgency};
-use crate::stored::Index;
-use crate::supervision::{Child, ChildKey, ChildSpec, Subtree, Supervisor};
+use crate::runtime::{self, Paused, RunToken, Runtime, Urgency};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Saved {
@@ -49,10 +45,10 @@ pub struct Checkpointer {
     /// What a restore without a manifest needs of this one.
     settings: String,
     lists_singletons: bool,
-    /// Checkpoints take turns, so that an earlier one cannot replace a later one, and none sees half of a deploy.
+    /// Checkpoints take turns, so that an earlier one cannot replace a later one, and none sees half of the operator's deploy.
     turn: Mutex<()>,
-    /// The release that the node runs, in a form that only `release/` reads.
-    pub release: Mutex<String>,
+    /// The release that the operator and each tenant run, in a form that only `release/` reads.
+    pub releases: Mutex<BTreeMap<Arc<str>, String>>,
     tally: Mutex<Tally>,
 }
 
@@ -64,14 +60,14 @@ impl Checkpointer {
             settings,
             lists_singletons: !manifest.may_lack_singletons,
             turn: Mutex::default(),
-            release: Mutex::default(),
+            releases: Mutex::default(),
             tally: Mutex::default(),
         }
     }
 
     /// `timeout` is how long callbacks have to end.
     pub fn take(&self, file: &Path, timeout: Duration) -> Result<Saved> {
-        let outcome = self.take_and(file, timeout, Urgency::Polite, drop).map(|(saved, ())| saved);
+        let outcome = self.take_with(file, timeout, Urgency::Polite).map(|(saved, _)| saved);
         let mut tally = self.tally.lock();
         match outcome {
             Ok(last) => *tally = Tally { written: tally.written + 1, last, last_time: clock::wall_time(), ..*tally },
@@ -86,7 +82,7 @@ impl Checkpointer {
 
     /// If this succeeds, the node stays paused for as long as the process lasts.
     pub(super) fn take_last(&self, file: &Path, timeout: Duration) -> Result<()> {
-        self.take_and(file, timeout, Urgency::Immediate, |paused| paused).map(mem::forget)
+        self.take_with(file, timeout, Urgency::Immediate).map(mem::forget)
     }
 
     pub fn between_checkpoints<T>(&self, act: impl FnOnce() -> T) -> T {
@@ -94,14 +90,8 @@ impl Checkpointer {
         act()
     }
 
-    /// `then` gets the pause once the records are handed over. What it returns is kept while the file is finished.
-    fn take_and<T>(
-        &self,
-        file: &Path,
-        timeout: Duration,
-        urgency: Urgency,
-        then: impl FnOnce(Paused<'static>) -> T,
-    ) -> Result<(Saved, T)> {
+    /// After an immediate pause, no actor goes on until the result is dropped.
+    fn take_with(&self, file: &Path, timeout: Duration, urgency: Urgency) -> Result<(Saved, Paused<'static>)> {
         let _turn = self.turn.lock();
         ensure!(!self.runtime.stop.is_stopping_actors(), "the node is stopping");
         let cannot_write = || format!("cannot write {}", file.display());
@@ -110,15 +100,24 @@ impl Checkpointer {
         // The pause may have waited for the very callback that failed.
         ensure!(!self.runtime.stop.has_failed(), "the node has failed, so it keeps its last checkpoint");
         self.check_all_can_be_saved(&mut paused).context("cannot take a checkpoint")?;
-        self.write_records(&mut paused, &mut writer).with_context(cannot_write)?;
-        let (actors, pause_seconds) = (paused.actors.len(), paused.began.elapsed().as_secs_f64());
-        let kept = then(paused);
-        Ok((Saved { actors, bytes: writer.finish().with_context(cannot_write)?, pause_seconds }, kept))
+        let (actors, goes_on) = (paused.actors.len() + paused.interrupted.len(), urgency == Urgency::Polite);
+        let of_tenants = self.write_records(&mut paused, &mut writer).with_context(cannot_write)?;
+        let pause_seconds = paused.began.elapsed().as_secs_f64();
+        if goes_on {
+            paused
+                .end_for_all_but(&of_tenants.iter().flat_map(|part| &part.images).map(|image| image.address).collect());
+        }
+        for part in of_tenants {
+            let written = part.write(&mut paused, &mut writer).with_context(cannot_write)?;
+            written.into_iter().filter(|_| goes_on).for_each(|address| paused.release(address));
+        }
+        Ok((Saved { actors, bytes: writer.finish().with_context(cannot_write)?, pause_seconds }, paused))
     }
 
     fn check_all_can_be_saved(&self, paused: &mut Paused<'_>) -> Result<()> {
+        let is_in_the_way = |token: &mut RunToken| token.tenant().is_operator() && !token.can_be_saved();
         let Some(address) =
-            paused.actors.iter_mut().find_map(|(&address, token)| (!token.can_be_saved()).then_some(address))
+            paused.actors.iter_mut().find_map(|(&address, token)| is_in_the_way(token).then_some(address))
         else {
             return Ok(());
         };
@@ -128,169 +127,121 @@ impl Checkpointer {
         )
     }
 
-    fn write_records(&self, paused: &mut Paused<'_>, writer: &mut Writer) -> io::Result<()> {
+    /// Writes all that is the operator's, and returns the tenants' parts.
+    fn write_records(&self, paused: &mut Paused<'_>, writer: &mut Writer) -> io::Result<Vec<Part>> {
         let (runtime, application) = (self.runtime, self.runtime.application());
-        let origins: BTreeSet<_> = paused.actors.keys().map(|address| address.origin_of()).collect();
-        writer.record(&Record::Node(records::Node {
+        let mut of_tenants: Vec<_> = runtime.tenants.all().into_iter().map(Tenant::application).collect();
+        of_tenants.sort_by_cached_key(|application| application.tenant.budgets.memory.used());
+        writer.record(&Record::Node(self.describe_node(paused, &application, &of_tenants)?))?;
+
+        let mut shared = SharedRecords::new(runtime);
+        application.modules().for_each(|module| _ = shared.module(application.tenant, module, true));
+        let mut by_tenant = BTreeMap::<_, Vec<_>>::new();
+        for (&address, token) in &mut paused.actors {
+            if token.tenant().is_operator() {
+                // A restore compiles this code before it lets the clock go on, so it comes before the first actor.
+                shared.indexes(runtime::references(token));
+            } else {
+                by_tenant.entry(token.tenant().name.clone()).or_default().push(address);
+            }
+        }
+        mem::take(&mut shared.unwritten).write(writer)?;
+        for token in paused.actors.values_mut() {
+            if token.tenant().is_operator() {
+                let image = Image { shared: shared.indexes(runtime::references(token)), ..runtime::export(token) };
+                let snapshot = runtime::export_memory(token, |part| writer.part(part))?;
+                writer.actor(Box::new(Image { snapshot, ..image }))?;
+            }
+        }
+        for &address in &paused.interrupted {
+            let tenant = runtime.registry().role(address).map(|role| role.tenant().name.clone());
+            by_tenant.entry(tenant.unwrap_or_default()).or_default().push(address);
+        }
+        let copy = |application: &Arc<Application>| {
+            let actors = by_tenant.remove(&application.tenant.name).unwrap_or_default();
+            self.copy_tenant(application, &actors, paused, &mut shared)
+        };
+        Ok(of_tenants.iter().map(copy).collect())
+    }
+
+    fn copy_tenant(
+        &self,
+        application: &Application,
+        actors: &[Address],
+        paused: &mut Paused<'_>,
+        shared: &mut SharedRecords<'_>,
+    ) -> Part {
+        application.modules().for_each(|module| _ = shared.module(application.tenant, module, true));
+        let mut lost = 0;
+        let copy = |&address: &Address| {
+            let mut token = paused.actors.get_mut(&address);
+            lost += usize::from(token.as_mut().is_none_or(|token| !token.can_be_saved()));
+            let whole = token.map(|token| (runtime::references(token), runtime::export(token)));
+            let (references, image) = whole.or_else(|| runtime::export_interrupted(self.runtime, address))?;
+            Some(Image { shared: shared.indexes(references), ..image })
+        };
+        let images = actors.iter().filter_map(copy).collect();
+        if lost > 0 {
+            let warning = format_args!(
+                "the checkpoint has {lost} actors as killed: they were in a long callback, or their module cannot hibernate"
+            );
+            self.runtime.log().line(Level::Warn, application.tenant.speaker(), warning);
+        }
+        Part { shared: mem::take(&mut shared.unwritten), images }
+    }
+
+    fn describe_node(
+        &self,
+        paused: &Paused<'_>,
+        application: &Application,
+        of_tenants: &[Arc<Application>],
+    ) -> io::Result<records::Node> {
+        let (runtime, releases) = (self.runtime, self.releases.lock());
+        let describe = |application: &Application| {
+            io::Result::Ok(records::Tenant {
+                name: application.tenant.name.to_string(),
+                folder: path_bytes(application.folder().into()),
+                rules: serde_json::to_string(&application.rules)?,
+                release: releases.get(&application.tenant.name).cloned().unwrap_or_default(),
+            })
+        };
+        let records::Tenant { folder, rules, release, .. } = describe(application)?;
+        let origins: BTreeSet<_> =
+            paused.actors.keys().chain(&paused.interrupted).map(|address| address.origin_of()).collect();
+        Ok(records::Node {
             time: clock::now(),
             wall_time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             settings: self.settings.clone(),
             lists_singletons: self.lists_singletons,
-            folder: path_bytes(application.folder().into()),
+            folder,
             is_clustered: runtime.delivery().router.cluster().is_some(),
-            actors: paused.actors.len(),
+            actors: paused.actors.len() + paused.interrupted.len(),
             origins: origins.into_iter().collect(),
             slots: runtime.registry().extent(),
             spawned: runtime.registry().spawned(),
             last_socket: runtime.services.net.last_id(),
-            rules: serde_json::to_string(&application.rules)?,
-            release: self.release.lock().clone(),
-        }))?;
-        let mut shared = SharedRecords { runtime, writer, seen: FxHashMap::default(), counts: FxHashMap::default() };
-        application.modules().try_for_each(|module| shared.module(module, true).map(drop))?;
-        // A restore compiles all code before it lets the clock go on, so all that actors share comes before the first of them.
-        paused.actors.values_mut().try_for_each(|token| shared.indexes(runtime::references(token)).map(drop))?;
-        for token in paused.actors.values_mut() {
-            let indexes = shared.indexes(runtime::references(token))?;
-            let image = runtime::export(token, |part| shared.writer.part(part))?;
-            shared.writer.actor(Box::new(Image { shared: indexes, ..image }))?;
-        }
-        Ok(())
-    }
-}
-
-/// Writes each thing that actors share once, the first time that something refers to it.
-struct SharedRecords<'a> {
-    runtime: &'a Runtime,
-    writer: &'a mut Writer,
-    /// The index of each thing that is written, by its address in memory. Each is kept alive, so no address is used again.
-    seen: FxHashMap<usize, (Index, Box<dyn Send + 'a>)>,
-    /// How many records of each kind are written.
-    counts: FxHashMap<Discriminant<Record>, usize>,
-}
-
-fn grants(granted: &Granted) -> records::Grants {
-    serde_json::to_string(granted).expect("they are text from a manifest")
-}
-
-fn path_bytes(path: PathBuf) -> ByteBuf {
-    path.into_os_string().into_vec().into()
-}
-
-impl<'a> SharedRecords<'a> {
-    fn indexes(&mut self, references: References) -> io::Result<SharedIndexes> {
-        let References { role, supervised_as, subtree, supervisor, descent, lineage } = &references;
-        Ok(SharedIndexes {
-            role: self.role(role)?,
-            supervised_as: supervised_as.as_ref().map(|child| self.child(child)).transpose()?,
-            subtree: subtree.as_ref().map(|subtree| self.subtree(subtree)).transpose()?,
-            supervisor: supervisor.as_ref().map(|supervisor| self.supervisor(supervisor)).transpose()?,
-            descent: descent.as_ref().map(|lineage| self.lineage(lineage)).transpose()?,
-            lineage: lineage.as_ref().map(|lineage| self.lineage(lineage)).transpose()?,
+            rules,
+            release,
+            tenants: of_tenants.iter().map(|application| describe(application)).collect::<io::Result<_>>()?,
         })
     }
+}
 
-    fn once<T: ?Sized + Send + Sync + 'a>(
-        &mut self,
-        shared: &Arc<T>,
-        make: impl FnOnce(&mut Self) -> io::Result<Record>,
-    ) -> io::Result<Index> {
-        let key = Arc::as_ptr(shared).addr();
-        if let Some(&(index, _)) = self.seen.get(&key) {
-            return Ok(index);
-        }
-        let record = make(self)?;
-        self.writer.record(&record)?;
-        let count = self.counts.entry(mem::discriminant(&record)).or_default();
-        let index = mem::replace(count, *count + 1);
-        self.seen.insert(key, (index, Box::new(shared.clone())));
-        Ok(index)
-    }
+/// All of one tenant, but for its actors' memory.
+struct Part {
+    shared: Unwritten,
+    images: Vec<Image>,
+}
 
-    fn module(&mut self, module: &Arc<ModuleSpec>, is_current: bool) -> io::Result<Index> {
-        let ModuleSpec { name, file, code, limits, granted, is_durable, generation, pinned_over, .. } = &**module;
-        let write_code = |this: &mut Self| {
-            this.writer.part(code.source())?;
-            Ok(Record::Code(records::Code { source: Vec::new(), stack: code.stack(), is_charged: code.is_charged() }))
+impl Part {
+    /// Returns the addresses of its actors.
+    fn write(self, paused: &mut Paused<'_>, writer: &mut Writer) -> io::Result<Vec<Address>> {
+        self.shared.write(writer)?;
+        let write = |image: Image| {
+            let (address, token) = (image.address, paused.actors.get_mut(&image.address));
+            let snapshot = token.map_or(Ok(None), |token| runtime::export_memory(token, |part| writer.part(part)))?;
+            writer.actor(Box::new(Image { snapshot, ..image })).map(|()| address)
         };
-        self.once(module, |this| {
-            Ok(Record::Module(records::Module {
-                name: name.clone(),
-                file: file.as_ref().and_then(|file| std::path::absolute(file).ok()).map(path_bytes),
-                is_current,
-                is_durable: *is_durable,
-                is_loose: generation.is_none(),
-                pinned_over: pinned_over.clone(),
-                code: this.once(code, write_code)?,
-                limits: limits.export(),
-                grants: grants(granted),
-            }))
-        })
-    }
-
-    fn lineage(&mut self, Lineage(tallies): &Lineage) -> io::Result<Index> {
-        self.once(tallies, |this| {
-            let row = tallies.iter().map(|tally| this.once(tally, |_| Ok(Record::Tally(tally.export()))));
-            row.collect::<io::Result<_>>().map(Record::Lineage)
-        })
-    }
-
-    fn family(&mut self, family: &Arc<Family>) -> io::Result<Index> {
-        self.once(family, |this| {
-            Ok(Record::Family(records::Family {
-                founder: family.founder.get().cloned(),
-                limits: family.limits().export(),
-                lineage: this.lineage(&family.lineage)?,
-            }))
-        })
-    }
-
-    fn role(&mut self, role: &Arc<Role>) -> io::Result<Index> {
-        self.once(role, |this| {
-            Ok(Record::Role(records::Role {
-                module: this.module(&role.module, false)?,
-                limits: role.limits.export(),
-                grants: role.grants.0.iter().map(|(module, granted)| (module.clone(), grants(granted))).collect(),
-                family: this.family(&role.family)?,
-            }))
-        })
-    }
-
-    fn supervisor(&mut self, supervisor: &Arc<Supervisor>) -> io::Result<Index> {
-        self.once(supervisor, |this| {
-            let is_this_one = |(name, known): (&String, _)| Arc::ptr_eq(known, supervisor).then(|| name.clone());
-            let name = this.runtime.supervisors.lock().iter().find_map(is_this_one);
-            let (machine, specs) = supervisor.export();
-            let specs = specs.iter().map(|spec| this.child_spec(spec)).collect::<io::Result<_>>()?;
-            Ok(Record::Supervisor(records::Supervisor { name, machine, specs }))
-        })
-    }
-
-    fn child_spec(
-        &mut self,
-        ChildSpec { role, name, init, lineage, serial }: &ChildSpec,
-    ) -> io::Result<records::ChildSpec> {
-        Ok(records::ChildSpec {
-            role: self.role(role)?,
-            name: name.as_deref().map(String::from),
-            init: init.into(),
-            lineage: lineage.as_ref().map(|lineage| self.lineage(lineage)).transpose()?,
-            serial: *serial,
-        })
-    }
-
-    fn child(&mut self, child: &Child) -> io::Result<(Index, ChildKey)> {
-        Ok((self.supervisor(&child.supervisor)?, child.key))
-    }
-
-    fn subtree(&mut self, subtree: &Arc<Subtree>) -> io::Result<Index> {
-        self.once(subtree, |this| {
-            let child = subtree.child.lock().clone();
-            Ok(Record::Subtree(records::Subtree {
-                child: this.child(&child)?,
-                head: subtree.head,
-                outer: subtree.outer.as_ref().map(|outer| this.subtree(outer)).transpose()?,
-            }))
-        })
+        self.images.into_iter().map(write).collect()
     }
 }

@@ -1,12 +1,16 @@
 //! What a node tells about itself. It reads one actor at a time, and holds none up.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::usage::Usage;
 use crate::actor::address::Address;
 use crate::actor::failure::{Outcome, Status};
 use crate::actor::mailbox::Activity;
+use crate::actor::scope;
 use crate::clock::SECOND;
 use crate::cluster::{Cluster, Member};
 use crate::registry::{Slot, State};
@@ -23,9 +27,18 @@ pub struct ActorReport {
     pub messages: u64,
     pub cpu_seconds: f64,
     pub memory_bytes: u64,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
     /// The id of the actor's node, in a listing of the whole cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+}
+
+impl ActorReport {
+    /// A name or a module of this actor's, as it is written outside its tenant.
+    pub fn qualify<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        if self.tenant.is_empty() { name.into() } else { scope::qualify(&self.tenant, name) }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +62,9 @@ pub struct Stats {
     /// The transactions that have written to the store.
     #[serde(default)]
     pub syncs: u64,
+    /// Only `stats` fills this in.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tenants: BTreeMap<String, Usage>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,11 +88,12 @@ pub fn stats(runtime: &Runtime) -> Stats {
         spawned: runtime.registry().spawned(),
         dead_letters: runtime.local().dead_letters(),
         discarded_replies: runtime.local().discarded_replies(),
-        memory_bytes: runtime.application().budgets().memory.used(),
+        memory_bytes: runtime.tenants.operator.budgets.memory.used(),
         workers: runtime.workers.len(),
         modules: runtime.catalog.sandbox.loaded(),
         active: runtime.registry().living_durable(),
         syncs: runtime.keys.queue.syncs(),
+        tenants: BTreeMap::new(),
     }
 }
 
@@ -114,7 +131,8 @@ pub(super) fn report(slot: &Slot<RunToken>) -> Option<ActorReport> {
     };
     slot.read(|actor| ActorReport {
         address: actor.address.to_string(),
-        name: actor.names().first().map(ToString::to_string),
+        name: actor.name().map(String::from),
+        tenant: actor.role.tenant().name.to_string(),
         module: actor.role.module.name.clone(),
         module_hash: actor.role.code().hash().into(),
         state: state.into(),

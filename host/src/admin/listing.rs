@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::inspect::{ActorReport, cluster_of, report};
 use crate::actor::address::Address;
 use crate::actor::failure::Outcome;
+use crate::actor::scope;
 use crate::cluster::{Cluster, Requests};
 use crate::registry::{Metadata, Slot};
 use crate::runtime::{RunToken, Runtime};
@@ -22,6 +23,7 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Filter {
+    pub tenant: Option<String>,
     pub module: Option<String>,
     /// Text that one of the actor's names contains.
     pub name: Option<String>,
@@ -52,8 +54,12 @@ pub struct Listing {
 impl Filter {
     fn report(&self, slot: &Slot<RunToken>) -> Option<ActorReport> {
         let is_wanted = |actor: &Metadata| {
-            self.module.as_ref().is_none_or(|module| *module == actor.role.module.name)
-                && self.name.as_ref().is_none_or(|part| actor.names().iter().any(|name| name.contains(part.as_str())))
+            self.tenant.as_ref().is_none_or(|tenant| *tenant == *actor.role.tenant().name)
+                && self.module.as_ref().is_none_or(|module| *module == actor.role.module.name)
+                && self
+                    .name
+                    .as_ref()
+                    .is_none_or(|part| actor.names().iter().any(|name| scope::local(name).contains(part.as_str())))
         };
         let address = slot.read(|actor| is_wanted(actor).then_some(actor.address))??;
         // The slot can have gone to another actor since.
@@ -104,7 +110,9 @@ impl Listing {
     fn ask(&self, requests: &Requests, node: Address, first_slot: usize) -> Result<Page> {
         let request = serde_json::to_vec(&PageRequest { filter: self.filter.clone(), first_slot })?;
         let answer = requests.ask(node, request, PAGE_TIMEOUT)?;
-        let page: Page = serde_json::from_slice(&answer).context("its answer is malformed")?;
+        let mut page: Page = serde_json::from_slice(&answer).context("its answer is malformed")?;
+        // A node of an older release does not know this part of the filter.
+        page.actors.retain(|actor| self.filter.tenant.as_ref().is_none_or(|tenant| *tenant == actor.tenant));
         let later = first_slot + PAGE_ACTORS..=Address::SLOTS;
         ensure!(page.next.is_none_or(|next| later.contains(&next)), "its pages are out of order");
         Ok(page)

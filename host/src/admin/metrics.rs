@@ -9,8 +9,10 @@ use parking_lot::Mutex;
 use super::checkpointer::Checkpointer;
 use super::exposition::{Exposition, seconds};
 use super::inspect::{Stats, stats};
+use super::usage::{self, Usage};
 use crate::actor::address::Address;
-use crate::application::Totals;
+use crate::actor::scope;
+use crate::application::{Standing, Tenant, Totals};
 use crate::registry::State;
 use crate::runtime::Runtime;
 
@@ -32,9 +34,9 @@ pub struct Metrics {
     reported: Mutex<BTreeMap<String, Sums>>,
 }
 
-type Reading = fn(&Sums) -> f64;
+type Reading<T> = fn(&T) -> f64;
 
-const BY_MODULE: [(&str, &str, Reading); 8] = [
+const BY_MODULE: [(&str, &str, Reading<Sums>); 8] = [
     ("actors", "Living actors.", |sum| sum.actors as f64),
     ("hibernated_actors", "Actors in the state hibernated.", |sum| sum.hibernated as f64),
     ("mailbox_messages", "Messages and requests that wait.", |sum| sum.mail as f64),
@@ -45,6 +47,17 @@ const BY_MODULE: [(&str, &str, Reading); 8] = [
     ("failures_total", "Actors that have failed, crashed or been killed.", |sum| sum.totals.failures as f64),
 ];
 
+const BY_TENANT: [(&str, &str, Reading<Usage>); 8] = [
+    ("tenant_actors", "Living actors.", |usage| usage.actors as f64),
+    ("tenant_cpu_seconds_total", "Time on a worker.", |usage| usage.cpu_seconds),
+    ("tenant_memory_bytes", "What counts toward the tenant's budget of memory.", |usage| usage.memory_bytes as f64),
+    ("tenant_messages_total", "Envelopes handed to guests.", |usage| usage.messages as f64),
+    ("tenant_sockets", "Open sockets.", |usage| usage.sockets as f64),
+    ("tenant_stored_bytes", "The tenant's part of the whole store.", |usage| usage.stored_bytes as f64),
+    ("tenant_stored_rows", "The rows of that part.", |usage| usage.stored_rows as f64),
+    ("tenant_suspended", "Whether the tenant is suspended.", |usage| (usage.state == Standing::Suspended).into()),
+];
+
 impl Metrics {
     pub fn new(runtime: &'static Runtime, checkpointer: &'static Checkpointer) -> Self {
         Self { runtime, checkpointer, reported: Mutex::default() }
@@ -53,7 +66,9 @@ impl Metrics {
     /// `release` is the number of the node's release. The node `is_behind` if it cannot take its cluster's.
     pub fn text(&self, release: u64, is_behind: bool) -> String {
         let (mut out, stats) = (Exposition::default(), stats(self.runtime));
-        self.write_modules(&mut out);
+        let sums = self.sums_by_module();
+        self.write_modules(&mut out, &sums);
+        self.write_tenants(&mut out, &sums);
         self.write_node(&mut out, &stats);
         out.plain([
             ("release", "The number of the release that the node runs.", release as f64),
@@ -66,8 +81,8 @@ impl Metrics {
         out.0
     }
 
-    fn write_modules(&self, out: &mut Exposition) {
-        let (sums, ledger) = (self.sums_by_module(), self.runtime.catalog.ledger.read());
+    fn write_modules(&self, out: &mut Exposition, sums: &BTreeMap<String, Sums>) {
+        let ledger = self.runtime.catalog.ledger.read();
         for (name, help, read) in BY_MODULE {
             out.metric(name, help, sums.iter().map(|(module, sum)| (vec![("module", &**module)], read(sum))));
         }
@@ -76,6 +91,19 @@ impl Metrics {
         out.histogram("mailbox_wait_seconds", "From the post of mail until its handler begins. Sampled.", waits);
         let times = modules().map(|(labels, meters)| (labels, &meters.handler_time));
         out.histogram("handler_seconds", "From the start of a handler until it returns or awaits. Sampled.", times);
+    }
+
+    fn write_tenants(&self, out: &mut Exposition, sums: &BTreeMap<String, Sums>) {
+        let mut messages = BTreeMap::<_, u64>::new();
+        sums.iter()
+            .for_each(|(module, sum)| *messages.entry(scope::tenant(module)).or_default() += sum.totals.messages);
+        let read = |tenant: &'static Tenant| {
+            (&*tenant.name, Usage::of(tenant, messages.get(&*tenant.name).copied().unwrap_or_default()))
+        };
+        let all: Vec<_> = usage::present(self.runtime).into_iter().map(read).collect();
+        for (name, help, read) in BY_TENANT.into_iter().filter(|_| !all.is_empty()) {
+            out.metric(name, help, all.iter().map(|(tenant, usage)| (vec![("tenant", *tenant)], read(usage))));
+        }
     }
 
     fn write_node(&self, out: &mut Exposition, stats: &Stats) {
@@ -164,7 +192,7 @@ impl Metrics {
         for slot in self.runtime.registry().slots() {
             let mail = slot.mailbox.inspect().map_or(0, |(mail, _)| mail.into());
             slot.read(|actor| {
-                let Some(sum) = sums.get_mut(&actor.role.module.name) else { return };
+                let Some(sum) = sums.get_mut(&*actor.role.tenant().qualify(&actor.role.module.name)) else { return };
                 sum.totals.messages += slot.meters.messages.get();
                 sum.totals.busy_time += slot.meters.busy_time.get();
                 sum.actors += 1;

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 
@@ -14,7 +14,7 @@ use crate::actor::failure::{Failure, Outcome, Reason, Status};
 use crate::actor::grants::Grants;
 use crate::actor::name::is_global;
 use crate::actor::restart::{Policy, Restart};
-use crate::application::Role;
+use crate::application::{Role, Tenant};
 use crate::clock;
 use crate::cluster::{Command, Query, RemoteChild, Spawn};
 use crate::delivery::{Awaiting, Sender, Waiter};
@@ -26,8 +26,15 @@ use crate::supervision::Supervisor;
 /// How long `kill` waits for the actor to be gone.
 const KILL_PATIENCE: Duration = Duration::from_secs(30);
 
+/// A search of the run queues holds the workers up, so this many times as long passes before the next.
+pub(super) const SEARCH_REST: u32 = 10;
+
 #[derive(Clone, Copy)]
-pub struct Operator(pub &'static Runtime);
+pub struct Operator {
+    pub runtime: &'static Runtime,
+    /// Whose application it acts on. Names come qualified, but for those in an `[[actor]]`.
+    pub tenant: &'static Tenant,
+}
 
 pub(super) fn timed_out(timeout: Duration) -> Failure {
     Status::TIMED_OUT.because(format!("timed out after {}", humantime::format_duration(timeout)))
@@ -45,6 +52,15 @@ pub(super) fn retry_pause<T>(outcome: &Outcome<T>, elapsed: Duration, timeout: D
 }
 
 impl Operator {
+    /// It acts on the operator's own application, and can reach any actor.
+    pub fn new(runtime: &'static Runtime) -> Self {
+        Self { runtime, tenant: runtime.tenants.operator }
+    }
+
+    pub(super) fn sender(self) -> Sender<'static> {
+        self.runtime.delivery().operator_for(self.tenant)
+    }
+
     pub fn in_task(self) -> TaskOperator {
         TaskOperator(self)
     }
@@ -67,8 +83,8 @@ impl Operator {
         to: Target<'_>,
         request: Payload<'_>,
     ) -> Outcome<Awaiting> {
-        let (awaiting, woken) = self.0.delivery().post(from, Some(call), to, request)?;
-        self.0.local().wake(woken);
+        let (awaiting, woken) = self.runtime.delivery().post(from, Some(call), to, request)?;
+        self.runtime.local().wake(woken);
         Ok(awaiting)
     }
 
@@ -84,27 +100,22 @@ impl Operator {
     /// Returns once the actor is gone.
     pub fn kill(self, whom: Target<'_>) -> Outcome {
         let address = self.query(whom, Query::Address, &[])?.source;
-        let delivery = self.0.delivery();
+        let delivery = self.runtime.delivery();
         // If the actor has ended meanwhile, the watch says so.
         let kill = || {
-            _ = delivery.commands().command(
-                delivery.operator(),
-                &Grants(Vec::new()),
-                Target::Address(address),
-                Command::Kill,
-            )
+            _ = delivery.commands().command(self.sender(), &Grants(Vec::new()), Target::Address(address), Command::Kill)
         };
         self.await_end(address, KILL_PATIENCE, kill)
     }
 
-    /// Watches an actor, runs `end`, and waits for the notice.
+    /// Watches an actor, runs `end`, and waits for the notice. The actor waits for no other meanwhile.
     pub fn await_end(self, address: Address, timeout: Duration, end: impl FnOnce()) -> Outcome {
-        let delivery = self.0.delivery();
+        let delivery = self.runtime.delivery();
         let waiter = delivery.waiters.add();
-        let watched = delivery.commands().watch(delivery.operator(), waiter.ticket.call, Target::Address(address))?;
+        let watched = delivery.commands().watch(self.sender(), waiter.ticket.call, Target::Address(address))?;
         end();
         let notice = self
-            .wait_or_time_out(&waiter, timeout)
+            .hurry(address, &waiter, timeout)
             .inspect_err(|_| _ = delivery.commands().unwatch(waiter.ticket, watched))?;
         if notice.format == Reason::NodeDown.code() {
             return Err(Status::NODE_DOWN.because(String::from_utf8_lossy(&notice.body).into_owned()));
@@ -112,29 +123,41 @@ impl Operator {
         Ok(())
     }
 
+    /// Gives an actor of this node each of its turns ahead of all others, until `waiter` has its answer.
+    fn hurry(self, address: Address, waiter: &Waiter<'_>, timeout: Duration) -> Outcome<Envelope> {
+        let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
+        while self.runtime.simulation.is_none() && began.elapsed() + pause < timeout {
+            if let Some(answer) = self.wait(waiter, pause) {
+                return answer;
+            }
+            let searched = Instant::now();
+            self.runtime.expedite(address);
+            pause = (searched.elapsed() * SEARCH_REST).max(Duration::from_millis(1));
+        }
+        self.wait(waiter, timeout.saturating_sub(began.elapsed())).ok_or_else(|| timed_out(timeout))?
+    }
+
     /// Starts the founder of a new family, and returns once it has started. `file` stands in for a module of the manifest.
     pub fn launch(self, entry: &ActorEntry, file: Option<&Path>) -> anyhow::Result<Address> {
-        let (runtime, application) = (self.0, self.0.application());
+        let (runtime, application) = (self.runtime, self.tenant.application());
         let module = match file {
-            Some(file) => {
-                runtime.catalog.load_file(&entry.module, file, application.limits(), &application.budgets().memory)?
-            }
+            Some(file) => runtime.catalog.load_file(self.tenant, &entry.module, file, application.limits().clone())?,
             None => application.module(&entry.module)?,
         };
-        self.found(Role::founder(module, None, application.budgets()), entry, None)
+        self.found(Role::founder(module, None, self.tenant), entry, None)
     }
 
     /// Like [`launch`](Self::launch), for the `[[actor]]` with this key. With a `state`, it resumes in place of its `init`.
     pub fn launch_entry(self, key: &str, state: Option<Vec<u8>>) -> anyhow::Result<Address> {
-        let application = self.0.application();
+        let application = self.tenant.application();
         let entry = application.rules.actor(key).with_context(|| format!("the release has no actor {key}"))?;
         let module = application.module_of_actor(&entry.module, Some(key))?;
         let state = state.filter(|_| module.code.has_restore());
-        self.found(Role::founder(module, Some((key, entry)), application.budgets()), entry, state)
+        self.found(Role::founder(module, Some((key, entry)), self.tenant), entry, state)
     }
 
     fn found(self, role: Arc<Role>, entry: &ActorEntry, state: Option<Vec<u8>>) -> anyhow::Result<Address> {
-        let (runtime, timeout) = (self.0, Duration::from_nanos(role.limits.start_time()));
+        let (runtime, timeout) = (self.runtime, Duration::from_nanos(role.limits.start_time()));
         let args = Payload { format: format::JSON, body: &entry.args.to_json() };
         let (name, supervisor, mut born) = (entry.name.as_deref(), Some(self.supervisor_for(entry)), Address::NOBODY);
         let started = self.ask(timeout, |from, call| {
@@ -155,7 +178,11 @@ impl Operator {
 
     /// Even a founder that is never restarted has a supervisor, which keeps what a deploy needs to restart it.
     pub fn supervisor_for(self, entry: &ActorEntry) -> (Arc<Supervisor>, Restart) {
-        match entry.supervisor.as_ref().and_then(|name| self.0.supervisors.lock().get(name).cloned()) {
+        match entry
+            .supervisor
+            .as_ref()
+            .and_then(|name| self.runtime.supervisors.lock().get(&*self.tenant.qualify(name)).cloned())
+        {
             Some(named) => (named, entry.restart.unwrap_or(Restart::OnFailure)),
             None => (Supervisor::new(Policy::default(), Address::NOBODY), entry.restart.unwrap_or(Restart::Never)),
         }
@@ -163,13 +190,13 @@ impl Operator {
 
     /// Like [`launch`](Self::launch), on the node of `place` and from a module of that node's manifest.
     pub fn launch_on(self, place: Address, entry: &ActorEntry) -> anyhow::Result<Address> {
-        let delivery = self.0.delivery();
-        if place.origin_of() != self.0.registry().origin() {
-            super::inspect::cluster_of(self.0)?;
+        let delivery = self.runtime.delivery();
+        if place.origin_of() != self.runtime.registry().origin() {
+            super::inspect::cluster_of(self.runtime)?;
         }
         let Location::Remote(peer) = delivery.router.locate_address(place)? else { return self.launch(entry, None) };
         let args = entry.args.to_json();
-        let started = self.ask(Duration::from_nanos(self.0.application().limits().start_time()), |from, call| {
+        let started = self.ask(Duration::from_nanos(self.tenant.application().limits().start_time()), |from, call| {
             let (module, name) = (entry.module.clone(), entry.name.clone());
             let spawn =
                 Spawn { from: from.ticket(call), module, name, format: format::JSON, is_linked: false, heritage: None };
@@ -182,7 +209,7 @@ impl Operator {
     /// An operator who has just changed the cluster through another node expects this one to know. So if that could matter
     /// for `target`, this waits until the node's view is current.
     pub fn catch_up(self, target: Target<'_>) {
-        let router = &self.0.delivery().router;
+        let router = &self.runtime.delivery().router;
         let may_be_news = match target {
             Target::Name(name) => is_global(name),
             Target::Address(address) => router.locate_address(address).is_err(),
@@ -194,17 +221,19 @@ impl Operator {
 
     /// For the commands that work only on an actor's own node.
     pub fn check_is_here(self, target: Target<'_>) -> Outcome {
-        let Location::Remote(peer) = self.0.delivery().locate(target)? else { return Ok(()) };
+        let Location::Remote(peer) = self.runtime.delivery().locate(target)? else {
+            return self.sender().reach(self.runtime.registry(), target).map(drop);
+        };
         Err(Status::INVALID.because(format!("{target} is on the node {}: run this command there", peer.id())))
     }
 
     pub(super) fn call_timeout(self) -> Duration {
-        Duration::from_nanos(self.0.application().limits().call_timeout.0)
+        Duration::from_nanos(self.tenant.application().limits().call_timeout.0)
     }
 
     fn query(self, about: Target<'_>, query: Query, body: &[u8]) -> Outcome<Envelope> {
         self.ask_until_it_runs(self.call_timeout(), |from, call| {
-            self.0.delivery().commands().query(from, call, about, query, body)
+            self.runtime.delivery().commands().query(from, call, about, query, body)
         })
     }
 
@@ -220,7 +249,7 @@ impl Operator {
             let outcome = self.ask(left, &begin);
             match retry_pause(&outcome, elapsed(), timeout) {
                 None => return outcome,
-                Some(pause) if self.0.simulation.is_some() => self.advance(pause),
+                Some(pause) if self.runtime.simulation.is_some() => self.advance(pause),
                 Some(pause) => std::thread::sleep(pause),
             }
             left = Duration::from_millis(timeout.saturating_sub(elapsed()).as_millis() as u64);
@@ -229,9 +258,9 @@ impl Operator {
 
     /// Has `begin` start something that one envelope ends, and waits for that.
     fn ask(self, timeout: Duration, begin: impl FnOnce(Sender<'_>, CallId) -> Outcome<Awaiting>) -> Outcome<Envelope> {
-        let delivery = self.0.delivery();
+        let delivery = self.runtime.delivery();
         let waiter = delivery.waiters.add();
-        let awaiting = begin(delivery.operator(), waiter.ticket.call)?;
+        let awaiting = begin(self.sender(), waiter.ticket.call)?;
         self.wait_or_time_out(&waiter, timeout).inspect_err(|_| _ = delivery.withdraw(waiter.ticket, awaiting))
     }
 
@@ -241,8 +270,8 @@ impl Operator {
 
     /// Returns `None` if no answer comes in time. In a simulation, this thread runs the actors meanwhile.
     pub(super) fn wait(self, waiter: &Waiter<'_>, timeout: Duration) -> Option<Outcome<Envelope>> {
-        let answer = match &self.0.simulation {
-            Some(simulation) => simulation.run(self.0, timeout, || waiter.poll()),
+        let answer = match &self.runtime.simulation {
+            Some(simulation) => simulation.run(self.runtime, timeout, || waiter.poll()),
             None => waiter.wait(timeout),
         };
         answer.map(read_answer)
@@ -250,6 +279,6 @@ impl Operator {
 
     /// Lets virtual time pass, in a simulation.
     pub fn advance(self, time: Duration) {
-        self.0.simulation.as_ref().and_then(|simulation| simulation.run(self.0, time, || None::<()>));
+        self.runtime.simulation.as_ref().and_then(|simulation| simulation.run(self.runtime, time, || None::<()>));
     }
 }

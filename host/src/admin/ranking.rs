@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BinaryHeap};
 use serde::{Deserialize, Serialize};
 
 use super::inspect::{ActorReport, Stats, report, stats};
+use super::usage::{Usage, usage};
 use crate::actor::address::Address;
+use crate::application::Tenant;
 use crate::clock::{self, SECOND};
 use crate::registry::Slot;
 use crate::runtime::{RunToken, Runtime};
@@ -20,6 +22,18 @@ pub struct TopView {
     pub messages_a_second: f64,
     pub workers: Vec<WorkerLoad>,
     pub actors: Vec<ActorLoad>,
+    /// The busiest come first.
+    #[serde(default)]
+    pub tenants: Vec<TenantLoad>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TenantLoad {
+    pub name: String,
+    pub usage: Usage,
+    /// How many workers it has kept busy.
+    pub busy: f64,
+    pub messages_a_second: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,6 +53,9 @@ pub struct ActorLoad {
 /// What the meters said at the last look.
 #[derive(Default)]
 pub struct Ranking {
+    /// If set, no other tenant is looked at.
+    only: Option<&'static Tenant>,
+    tenants: BTreeMap<String, Usage>,
     time: u64,
     messages: u64,
     workers: Vec<u64>,
@@ -69,6 +86,10 @@ impl Reading {
 }
 
 impl Ranking {
+    pub fn new(only: Option<&'static Tenant>) -> Self {
+        Self { only, ..Self::default() }
+    }
+
     /// Rates are those since the last look, or for the first since the node started.
     pub fn look(&mut self, runtime: &Runtime) -> TopView {
         let (now, stats) = (clock::now(), stats(runtime));
@@ -91,14 +112,26 @@ impl Ranking {
         };
         let actors = self.leaders(runtime).into_iter().filter_map(actor).collect();
         let messages = stats.messages - std::mem::replace(&mut self.messages, stats.messages);
-        TopView { stats, messages_a_second: rate(messages), workers, actors }
+        let before = std::mem::replace(&mut self.tenants, usage(runtime));
+        let load = |(name, usage): (&String, &Usage)| {
+            let (cpu_seconds, messages) = before.get(name).map_or((0.0, 0), |then| (then.cpu_seconds, then.messages));
+            let busy = (usage.cpu_seconds - cpu_seconds) * SECOND as f64 / elapsed;
+            let messages_a_second = rate(usage.messages.saturating_sub(messages));
+            TenantLoad { name: name.clone(), usage: usage.clone(), busy, messages_a_second }
+        };
+        let shown = self.tenants.iter().filter(|(name, _)| self.only.is_none_or(|only| *only.name == **name));
+        let mut tenants: Vec<_> = shown.map(load).collect();
+        tenants.sort_by(|a, b| b.busy.total_cmp(&a.busy));
+        tenants.truncate(LEADERS);
+        TopView { stats, messages_a_second: rate(messages), workers, actors, tenants }
     }
 
     fn leaders(&mut self, runtime: &Runtime) -> BTreeMap<Address, [u64; 4]> {
         let mut boards: [BinaryHeap<Reverse<(u64, _, _)>>; 4] = Default::default();
         for (index, slot) in runtime.registry().slots().enumerate() {
             self.actors.resize(self.actors.len().max(index + 1), Reading::default());
-            let Some(measures) = self.actors[index].renew(slot) else { continue };
+            let is_shown = self.only.is_none_or(|only| slot.read(|actor| actor.role.tenant() == only) == Some(true));
+            let Some(measures) = self.actors[index].renew(slot).filter(|_| is_shown) else { continue };
             for (board, measure) in boards.iter_mut().zip(measures) {
                 if board.len() == LEADERS && board.peek().is_some_and(|&Reverse((least, ..))| least < measure) {
                     board.pop();

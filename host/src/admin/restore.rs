@@ -1,6 +1,7 @@
 //! Fills a new node from a checkpoint, before its threads start. The file has passed its checksum, and is trusted as a
 //! manifest is.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use anyhow::{Context as _, Result, bail};
 use crate::actor::grants::Grants;
 use crate::actor::limits::Limits;
 use crate::actor::lineage::{Lineage, Tally};
+use crate::actor::scope;
 use crate::application::{Application, Family, Founder, ModuleSpec, Role};
 use crate::checkpoint::records::{self, Record};
 use crate::checkpoint::{Reader, SharedIndexes};
@@ -26,26 +28,39 @@ const MALFORMED: &str = "it is malformed";
 pub fn restore(runtime: &'static Runtime, mut checkpoint: Reader) -> Result<()> {
     let records::Node { time, slots, spawned, last_socket, .. } = checkpoint.node;
     runtime.services.net.continue_ids_after(last_socket);
-    let (mut shared, mut application) = (Shared::default(), Application::clone(&runtime.application()));
-    shared.has_rules = !checkpoint.node.rules.is_empty();
+    let mut shared = Shared { has_rules: !checkpoint.node.rules.is_empty(), ..Shared::default() };
+    shared.applications.insert(scope::OPERATOR.into(), Application::clone(&runtime.application()));
+    for records::Tenant { name, folder, rules, .. } in &checkpoint.node.tenants {
+        // No actor of a tenant runs before its release has been held to today's terms.
+        let tenant = runtime.add_tenant(name);
+        runtime.local().scheduler.freeze(&tenant.share, true);
+        let (rules, folder) = (serde_json::from_str(rules)?, OsString::from_vec(folder.to_vec()).into());
+        shared.applications.insert(name.clone(), tenant.application().with_rules(rules, folder));
+    }
     let mut next = checkpoint.next()?;
     while let Some(record) = next.take_if(|record| !matches!(record, Record::Actor(_))) {
-        shared.add(runtime, &mut application, record)?;
+        shared.add(runtime, record)?;
         next = checkpoint.next()?;
     }
-    // Compiling is over, so it takes nothing from any deadline.
+    // The operator's code is compiled, so that takes nothing from any deadline.
     clock::resume_from(time);
     while let Some(record) = next {
-        let Record::Actor(image) = record else { bail!(MALFORMED) };
-        let references = shared.references(&image.shared)?;
-        runtime::import(runtime, *image, references)?;
+        match record {
+            Record::Actor(image) => {
+                let references = shared.references(&image.shared)?;
+                runtime::import(runtime, *image, references)?;
+            }
+            other => shared.add(runtime, other)?,
+        }
         next = checkpoint.next()?;
     }
     runtime.registry().finish_import(slots, spawned);
-    if !shared.has_rules {
-        find_founders(runtime, &mut application);
+    for mut application in std::mem::take(&mut shared.applications).into_values() {
+        if !shared.has_rules {
+            find_founders(runtime, &mut application);
+        }
+        runtime.set_application(application.into());
     }
-    runtime.set_application(application.into());
     shared.supervisors.iter().for_each(|supervisor| runtime::resume_restarts(runtime, supervisor));
     Ok(())
 }
@@ -77,6 +92,8 @@ fn find_founders(runtime: &Runtime, application: &mut Application) {
 struct Shared {
     /// Whether the checkpoint has its application's rules, and so says where each module and family is from.
     has_rules: bool,
+    /// By tenant.
+    applications: BTreeMap<String, Application>,
     codes: Vec<Arc<Module>>,
     modules: Vec<Arc<ModuleSpec>>,
     tallies: Vec<Arc<Tally>>,
@@ -96,38 +113,43 @@ fn get_any<T: Clone>(list: &[T], index: Option<Index>) -> Result<Option<T>> {
 }
 
 impl Shared {
-    fn add(&mut self, runtime: &Runtime, application: &mut Application, record: Record) -> Result<()> {
+    fn application(&self, tenant: &str) -> Result<&Application> {
+        self.applications.get(tenant).context(MALFORMED)
+    }
+
+    fn add(&mut self, runtime: &Runtime, record: Record) -> Result<()> {
         match record {
-            Record::Code(records::Code { source, stack, is_charged }) => {
-                let budget = is_charged.then_some(&application.budgets().memory);
+            Record::Code(records::Code { source, stack, is_charged, tenant }) => {
+                let budget = is_charged.then_some(&self.application(&tenant)?.tenant.budgets.memory);
                 let source = Source { file: Path::new(""), bytes: source, stack, limits: None, budget };
                 self.codes.push(runtime.catalog.sandbox.load(source)?);
             }
-            Record::Module(record) => self.add_module(runtime, application, record)?,
+            Record::Module(record) => self.add_module(runtime, record)?,
             Record::Tally(image) => self.tallies.push(Tally::import(image)),
             Record::Lineage(row) => {
                 self.lineages
                     .push(Lineage(row.into_iter().map(|index| get(&self.tallies, index)).collect::<Result<_>>()?));
             }
-            Record::Family(records::Family { limits, lineage, founder }) => {
+            Record::Family(records::Family { limits, lineage, founder, tenant }) => {
                 let lineage = get(&self.lineages, lineage)?;
                 self.families.push(Family::with_lineage(
                     founder,
                     lineage,
                     Limits::import(&limits),
-                    application.budgets(),
+                    self.application(&tenant)?.tenant,
                 ));
             }
             Record::Role(records::Role { module, limits, grants, family }) => {
                 let layers = grants.into_iter().map(|(module, granted)| Ok((module, serde_json::from_str(&granted)?)));
                 let (limits, grants) = (Limits::import(&limits), Grants(layers.collect::<Result<_>>()?));
-                let module = get(&self.modules, module)?;
+                let (module, family) = (get(&self.modules, module)?, get(&self.families, family)?);
+                let application = self.application(&family.tenant.name)?;
                 let is_current = |current: Arc<ModuleSpec>| {
                     Arc::ptr_eq(&current.code, &module.code)
                         || module.pinned_over.as_deref() == Some(current.code.hash())
                 };
                 let generation = module.generation.filter(|_| application.module(&module.name).is_ok_and(is_current));
-                self.roles.push(Role::new(module, limits, grants, get(&self.families, family)?, generation));
+                self.roles.push(Role::new(module, limits, grants, family, generation));
             }
             Record::Supervisor(records::Supervisor { name, machine, specs }) => {
                 let specs = specs.into_iter().map(|spec| self.child_spec(spec)).collect::<Result<_>>()?;
@@ -143,11 +165,12 @@ impl Shared {
         Ok(())
     }
 
-    fn add_module(&mut self, runtime: &Runtime, application: &mut Application, record: records::Module) -> Result<()> {
-        let records::Module { name, file, is_current, is_durable, is_loose, pinned_over, code, limits, grants } =
+    fn add_module(&mut self, runtime: &Runtime, record: records::Module) -> Result<()> {
+        let records::Module { tenant, name, file, is_current, is_durable, is_loose, pinned_over, code, limits, grants } =
             record;
+        let application = self.applications.get_mut(&tenant).context(MALFORMED)?;
         let file = file.map(|file| PathBuf::from(OsString::from_vec(file.into_vec())));
-        let blank = runtime.catalog.add(&name, get(&self.codes, code)?, Limits::import(&limits));
+        let blank = runtime.catalog.add(application.tenant, &name, get(&self.codes, code)?, Limits::import(&limits));
         let mut module = ModuleSpec { file, granted: serde_json::from_str(&grants)?, is_durable, pinned_over, ..blank };
         if is_current {
             self.modules.push(application.insert(module));
@@ -156,7 +179,11 @@ impl Shared {
         // The current versions come first.
         let current = application.module(&name).ok();
         if is_loose || (current.is_none() && !self.has_rules) {
-            module.file.clone().into_iter().for_each(|file| runtime.catalog.remember_file(file, name.clone()));
+            module
+                .file
+                .clone()
+                .into_iter()
+                .for_each(|file| runtime.catalog.remember_file(application.tenant, file, name.clone()));
         } else {
             module.generation = Some(application.generation);
             if let Some(current) =

@@ -1,5 +1,6 @@
 //! The graceful stop. Each step gets a part of the time that is left, and each family a part of that, so actors that never
-//! finish cannot take the `stop` of others from them.
+//! finish cannot take the `stop` of others from them. Tenants come first, side by side, with a small part of the time, and
+//! nothing that they do fails the stop.
 
 use std::cmp::Reverse;
 use std::path::Path;
@@ -7,14 +8,27 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use super::backlog::{Backlog, Search};
 use super::checkpointer::Checkpointer;
 use super::operator::Operator;
+use super::tenant_stop;
 use crate::actor::failure::Reason;
+use crate::actor::mailbox::Activity;
+use crate::application::Tenant;
 use crate::delivery::Admission;
 use crate::log::{Level, Speaker};
+use crate::registry::{Metadata, Slot};
 use crate::runtime::{self, RunToken, Runtime};
 
 const POLL: Duration = Duration::from_millis(1);
+
+/// Tenants have one of this many parts of the time for each step, and two for their `stop` callbacks.
+const TENANT_PARTS: u32 = 10;
+
+/// With this many actors queued that have only timers and sockets to see to, the node is behind.
+const MIN_BACKLOG: usize = 64;
+
+const CUT_OFF: &str = "cut off at the node's `stop_timeout`";
 
 /// How a stop went.
 pub struct Stopped {
@@ -33,24 +47,29 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
     services.net.stop_listening(services);
     // A checkpoint keeps the mail that is left, and needs the time for the callbacks that run.
     let draining = timeout / if checkpoint.is_some() { 4 } else { 2 };
-    wait_until(draining, || is_drained(runtime));
+    let for_tenants = timeout / TENANT_PARTS;
+    let is_awaited =
+        |tenant: &Tenant| tenant.is_operator() || (began.elapsed() < for_tenants && !tenant.share.is_frozen());
+    let mut backlog = Backlog::new(runtime);
+    wait_until(draining, || is_drained(runtime, &mut backlog, is_awaited));
     let mut unfinished = None;
     let saved = checkpoint.map(|file| {
         // Every way in closes first, so that all mail that the node has accepted is in the file.
         services.delivery.entrance.set(Admission::Nothing);
         cluster.inspect(|cluster| cluster.refuse_new_mail());
-        unfinished = stop_durable_actors(runtime, timeout / 4);
+        unfinished = stop_durable_actors(runtime, timeout / 4, for_tenants);
         checkpointer.take_last(file, timeout / 2)
     });
     if !matches!(saved, Some(Ok(()))) {
         services.delivery.entrance.set(Admission::CallsOnly);
         runtime.keys.refuse_activations(false);
-        wait_until(draining.saturating_sub(began.elapsed()), || is_drained(runtime));
+        wait_until(draining.saturating_sub(began.elapsed()), || is_drained(runtime, &mut backlog, is_awaited));
         // No checkpoint may have actors that the stop has ended.
         checkpointer.between_checkpoints(|| runtime.stop.begin_stopping_actors());
-        let of_callbacks = stop_actors(runtime, rest);
+        tenant_stop::stop_actors(runtime, 2 * for_tenants);
+        let of_callbacks = stop_actors(runtime, &mut backlog, rest);
         // These come last, since a `stop` callback may well store something.
-        let of_durable = stop_durable_actors(runtime, rest() / 2);
+        let of_durable = stop_durable_actors(runtime, rest() / 2, for_tenants);
         unfinished = of_callbacks
             .into_iter()
             .chain(of_durable.or(unfinished))
@@ -60,7 +79,9 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
     runtime.keys.close_store(runtime.registry().living_durable() == 0);
     cluster.inspect(|cluster| cluster.leave());
     services.net.close_all(services);
-    wait_until(rest(), || services.net.count() == 0);
+    let (closing, tenants) = (Instant::now(), runtime.tenants.all());
+    let of_tenants = || tenants.iter().map(|tenant| tenant.budgets.sockets.used()).sum();
+    wait_until(rest(), || services.net.count() <= if closing.elapsed() < for_tenants { 0 } else { of_tenants() });
     runtime.log().flush();
     Stopped { saved: saved.unwrap_or(Ok(())), unfinished }
 }
@@ -73,16 +94,30 @@ pub fn end_all(runtime: &Runtime) {
 
 /// Lets the durable actors work through their mail, and waits for their last commits. No checkpoint keeps what
 /// they do not get to, so this returns in words how much that was, if any.
-fn stop_durable_actors(runtime: &Runtime, time: Duration) -> Option<String> {
+fn stop_durable_actors(runtime: &Runtime, time: Duration, for_tenants: Duration) -> Option<String> {
     runtime.keys.refuse_activations(true);
-    let stopping = runtime::deactivate(runtime, |_, _| true);
-    let have_ended = || runtime.registry().living_durable() == 0;
-    wait_until(time * 3 / 4, have_ended);
-    let cut_off = runtime.registry().living_durable();
-    for address in stopping {
-        runtime.local().kill(address, Reason::CutOff.because("cut off at the node's `stop_timeout`"));
+    let (registry, began) = (runtime.registry(), Instant::now());
+    let mut stopping = runtime::deactivate(runtime, |_, _| true);
+    let is_operators = |actor: &Metadata| actor.role.tenant().is_operator();
+    let have_ended = |stopping: &mut Vec<_>| {
+        stopping.retain(|&address| registry.is_alive(address));
+        let is_awaited = |actor: &Metadata| {
+            is_operators(actor) || (began.elapsed() < for_tenants && !actor.role.tenant().share.is_frozen())
+        };
+        // A successor can take over from an actor that is stopping.
+        let has_successors = registry.living_durable() > stopping.len();
+        !has_successors && !stopping.iter().any(|&address| registry.read(address, is_awaited) == Some(true))
+    };
+    let mut backlog = Backlog::new(runtime);
+    wait_until(time * 3 / 4, || {
+        backlog.hurry(|token| token.tenant().is_operator() && token.is_durable());
+        have_ended(&mut stopping)
+    });
+    let cut_off = stopping.iter().filter(|&&address| registry.read(address, is_operators) == Some(true)).count();
+    for &address in &stopping {
+        runtime.local().kill(address, Reason::CutOff.because(CUT_OFF));
     }
-    wait_until(time / 4, have_ended);
+    wait_until(time / 4, || have_ended(&mut stopping));
     let unhandled = runtime.keys.unhandled();
     let summary =
         format!("{cut_off} durable actors were cut off, and {unhandled} messages to or from them were not handled");
@@ -91,31 +126,50 @@ fn stop_durable_actors(runtime: &Runtime, time: Duration) -> Option<String> {
         .inspect(|summary| runtime.log().line(Level::Error, Speaker::Node, summary))
 }
 
-/// Whether no actor has mail, runs or owes an answer. A message that moves during the look shows in the count.
-fn is_drained(runtime: &Runtime) -> bool {
-    let before = runtime.delivered();
-    runtime.registry().slots().all(|slot| slot.mailbox.is_idle_and(RunToken::is_at_rest))
-        && runtime.delivered() == before
+/// Whether no actor of the awaited tenants has mail, runs or owes an answer. A message that moves during the look shows in
+/// the count.
+///
+/// On a node that is behind with its timers and sockets, some actor always runs. It is then enough that none has mail or is
+/// known to owe an answer.
+fn is_drained(runtime: &Runtime, backlog: &mut Backlog<'_>, is_awaited: impl Fn(&Tenant) -> bool) -> bool {
+    let registry = runtime.registry();
+    let has_mail = |slot: &Slot<RunToken>| slot.mailbox.inspect().is_some_and(|(mail, _)| mail > 0);
+    let is_in_hand = |token: &mut RunToken| !token.is_at_rest() || has_mail(registry.slot(token.address()));
+    let Search { hurried, others } = backlog.hurry(|token| token.tenant().is_operator() && is_in_hand(token));
+    let (before, is_behind) = (runtime.delivered(), others >= MIN_BACKLOG);
+    let is_drained = |slot: &Slot<RunToken>| {
+        slot.mailbox.is_idle_and(RunToken::is_at_rest)
+            || (is_behind && slot.mailbox.inspect().is_none_or(|found| found == (0, Activity::Busy)))
+            || slot.read(|actor| is_awaited(actor.role.tenant())) == Some(false)
+    };
+    let is_all_awaited =
+        runtime.tenants.all().into_iter().all(|tenant| is_awaited(tenant) || tenant.budgets.actors() == 0);
+    (hurried == 0 || !is_behind)
+        && registry.slots().all(is_drained)
+        && (runtime.delivered() == before || is_behind || !is_all_awaited)
 }
 
-/// Returns how many `stop` callbacks did not finish, in words.
-fn stop_actors(runtime: &'static Runtime, rest: impl Fn() -> Duration) -> Option<String> {
+/// Returns how many of the operator's `stop` callbacks did not finish, in words.
+fn stop_actors(runtime: &'static Runtime, backlog: &mut Backlog<'_>, rest: impl Fn() -> Duration) -> Option<String> {
     stop_in_order(runtime, rest() / 2);
-    wait_until(rest() * 3 / 4, || runtime.stop.have_all_ended());
+    wait_until(rest() * 3 / 4, || {
+        backlog.hurry(|token| token.tenant().is_operator() && token.has_stop());
+        runtime.stop.have_all_ended()
+    });
     let (slow, summary) = runtime.stop.conclude();
     for address in slow {
-        runtime.local().kill(address, Reason::CutOff.because("cut off at the node's `stop_timeout`"));
+        runtime.local().kill(address, Reason::CutOff.because(CUT_OFF));
     }
     summary.inspect(|summary| runtime.log().line(Level::Error, Speaker::Node, summary))
 }
 
-/// Asks each actor that has a `stop` callback to stop, and waits for it before the next: for `time` in all, and for half of
+/// Asks each of the operator's actors that has a `stop` callback to stop, and waits for it before the next: for `time` in all, and for half of
 /// that for any one family. The last to be spawned comes first, so children come before their parents.
 fn stop_in_order(runtime: &'static Runtime, time: Duration) {
     let mut actors = Vec::new();
-    let with_stop = runtime.registry().slots().filter_map(|slot| {
-        slot.read(|actor| actor.role.code().has_stop().then_some((actor.serial, actor.address, actor.role.family.id)))?
-    });
+    let read =
+        |actor: &Metadata| actor.role.code().has_stop().then_some((actor.serial, actor.address, actor.role.family.id));
+    let with_stop = runtime.registry().actors_of(runtime.tenants.operator, read).flatten();
     runtime.stop.expect(with_stop.inspect(|&actor| actors.push(actor)).map(|(_, address, _)| address));
     actors.sort_unstable_by_key(|&(serial, ..)| Reverse(serial));
 
@@ -126,7 +180,7 @@ fn stop_in_order(runtime: &'static Runtime, time: Duration) {
         let patience = (time / 2).saturating_sub(*waited).min(time.saturating_sub(began.elapsed()));
         let asked = Instant::now();
         runtime::review_restart(runtime, address);
-        _ = Operator(runtime).await_end(address, patience, || runtime.local().ask_to_stop(address, false));
+        _ = Operator::new(runtime).await_end(address, patience, || runtime.local().ask_to_stop(address, false));
         *waited += asked.elapsed();
     }
 }

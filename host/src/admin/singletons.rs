@@ -1,6 +1,7 @@
 //! An actor of the manifest with a global name runs on the node that gets the name. The other nodes stand by.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -8,7 +9,8 @@ use anyhow::Result;
 use super::operator::Operator;
 use crate::actor::address::{Address, Target};
 use crate::actor::failure::{Failure, Status};
-use crate::cluster::Archive;
+use crate::application::Tenant;
+use crate::cluster::{Archive, Cluster};
 use crate::log::{Level, Speaker};
 use crate::runtime::Runtime;
 
@@ -20,31 +22,32 @@ const MAX_REFUSALS: usize = 30;
 
 /// The start of the name of each blob that stands for a singleton on its way to another node. The node on which the
 /// singleton has started deletes it.
-pub const HANDOVER: &str = "state-";
+const HANDOVER: &str = "state-";
 
 /// Such a blob has this and then the state, or is empty for a singleton that starts afresh.
 pub(super) const WITH_STATE: &[u8] = &[1];
 
-pub(super) fn handover_blob(name: &str) -> String {
-    format!("{HANDOVER}{}", hex::encode(name))
+pub(super) fn handover_blob(tenant: &Tenant, name: &str) -> String {
+    format!("{HANDOVER}{}", hex::encode(&*tenant.qualify(name)))
 }
 
 /// Starts the `[[actor]]` with this key, unless it is a singleton that this node cannot have just now.
-pub fn start_entry(runtime: &'static Runtime, key: &str) -> Result<()> {
-    if !runtime.application().is_singleton(key) {
-        return Operator(runtime).launch_entry(key, None).map(drop);
-    } else if runtime.stop.is_draining() {
+pub fn start_entry(operator: Operator, key: &str) -> Result<()> {
+    if !operator.tenant.application().is_singleton(key) {
+        return operator.launch_entry(key, None).map(drop);
+    } else if operator.runtime.stop.is_draining() {
         return Ok(());
     }
-    start_singleton(runtime, key)
+    start_singleton(operator, key)
 }
 
-pub(super) fn start_singleton(runtime: &'static Runtime, name: &str) -> Result<()> {
+pub(super) fn start_singleton(operator: Operator, name: &str) -> Result<()> {
+    let Operator { runtime, tenant } = operator;
     let Some(archive) = runtime.delivery().router.cluster().cloned().map(Archive) else { return Ok(()) };
     let is_elsewhere = |error: &anyhow::Error| {
         matches!(error.downcast_ref().map(Failure::status), Some(Status::NAME_TAKEN | Status::NODE_DOWN))
     };
-    let (operator, blob) = (Operator(runtime), handover_blob(name));
+    let blob = handover_blob(tenant, name);
     let handover = archive.get(&blob, runtime.settings.memory.0)?;
     let state = handover.as_deref().and_then(|handover| handover.strip_prefix(WITH_STATE)).map(Vec::from);
     let has_state = state.is_some();
@@ -53,18 +56,18 @@ pub(super) fn start_singleton(runtime: &'static Runtime, name: &str) -> Result<(
         // The state stays for another node, or for the next try.
         Err(error) if has_state => Err(error.context(CannotResume)),
         Err(error) => Err(error),
-        Ok(_) if handover.is_some() && archive.remove(&blob).is_err() => keep_removing(runtime, archive, name.into()),
+        Ok(_) if handover.is_some() && archive.remove(&blob).is_err() => keep_removing(operator, archive, name.into()),
         Ok(_) => Ok(()),
     }
 }
 
 /// A state that stayed in NATS would come back at the next failover. This ends before a drain can write another.
-fn keep_removing(runtime: &'static Runtime, archive: Archive, name: String) -> Result<()> {
+fn keep_removing(operator: Operator, archive: Archive, name: String) -> Result<()> {
     let warning = format_args!("{name} has started, and NATS has yet to delete what was handed over");
-    runtime.log().line(Level::Warn, Speaker::Cluster, warning);
-    let is_here = move |name: &str| runtime.registry().names.lookup(name).is_some() && !runtime.stop.is_draining();
+    log(operator, Level::Warn, warning);
+    let is_here = move |name: &str| holder_here(operator, name).is_some() && !operator.runtime.stop.is_draining();
     let retry = move || {
-        while is_here(&name) && archive.remove(&handover_blob(&name)).is_err() {
+        while is_here(&name) && archive.remove(&handover_blob(operator.tenant, &name)).is_err() {
             std::thread::sleep(RETRY);
         }
     };
@@ -87,15 +90,15 @@ pub(super) fn has_refused_state(error: &anyhow::Error) -> bool {
 }
 
 /// Gives up the state that was handed over, and starts the singleton by its `init`.
-pub(super) fn start_afresh(runtime: &'static Runtime, name: &str) -> Result<()> {
-    runtime.log().line(Level::Error, Speaker::Cluster, format_args!("{name} starts afresh, without its state"));
-    runtime
-        .delivery()
-        .router
-        .cluster()
-        .map(|cluster| Archive(cluster.clone()).remove(&handover_blob(name)))
-        .transpose()?;
-    start_singleton(runtime, name)
+pub(super) fn start_afresh(operator: Operator, name: &str) -> Result<()> {
+    log(operator, Level::Error, format_args!("{name} starts afresh, without its state"));
+    let remove = |cluster: &Arc<Cluster>| Archive(cluster.clone()).remove(&handover_blob(operator.tenant, name));
+    operator.runtime.delivery().router.cluster().map(remove).transpose()?;
+    start_singleton(operator, name)
+}
+
+fn log(Operator { runtime, tenant }: Operator, level: Level, text: std::fmt::Arguments<'_>) {
+    runtime.log().line(level, tenant.log().map_or(Speaker::Cluster, Speaker::Tenant), text);
 }
 
 #[derive(Default)]
@@ -108,25 +111,26 @@ pub struct Standby {
 
 impl Standby {
     /// The singletons that no node has, and that it is time to try for.
-    pub fn due(&mut self, runtime: &Runtime) -> Vec<String> {
+    pub fn due(&mut self, operator: Operator) -> Vec<String> {
         self.tried.retain(|_, tried| tried.elapsed() < RETRY);
-        let application = runtime.application();
+        let (runtime, application) = (operator.runtime, operator.tenant.application());
         let names = application.singletons().map(|(name, _)| name).filter(|_| !runtime.stop.is_draining());
-        names.filter(|name| !self.tried.contains_key(*name) && is_free(runtime, name)).map(String::from).collect()
+        names.filter(|name| !self.tried.contains_key(*name) && is_free(operator, name)).map(String::from).collect()
     }
 
-    pub fn start_due(&mut self, runtime: &'static Runtime) {
-        for name in self.due(runtime) {
-            let (mut started, earlier) = (start_entry(runtime, &name), self.refusals.remove(&name).unwrap_or_default());
+    pub fn start_due(&mut self, operator: Operator) {
+        for name in self.due(operator) {
+            let (mut started, earlier) =
+                (start_entry(operator, &name), self.refusals.remove(&name).unwrap_or_default());
             if started.as_ref().is_err_and(has_refused_state) {
-                if earlier < MAX_REFUSALS || is_any_node_draining(runtime) {
+                if earlier < MAX_REFUSALS || is_any_node_draining(operator.runtime) {
                     self.refusals.insert(name.clone(), earlier + 1);
                 } else {
-                    started = start_afresh(runtime, &name);
+                    started = start_afresh(operator, &name);
                 }
             }
             if let Err(error) = started {
-                runtime.log().line(Level::Error, Speaker::Cluster, format_args!("{error:#}"));
+                log(operator, Level::Error, format_args!("{error:#}"));
             }
             self.tried.insert(name, Instant::now());
         }
@@ -138,8 +142,13 @@ fn is_any_node_draining(runtime: &Runtime) -> bool {
     cluster.is_some_and(|cluster| cluster.view().members(Address::NOBODY).any(|(_, member)| member.lease.declines_keys))
 }
 
+/// The actor of this node that has a name, or has asked for it.
+pub fn holder_here(operator: Operator, name: &str) -> Option<Address> {
+    operator.runtime.registry().names.lookup(&operator.tenant.qualify(name))
+}
+
 /// Whether no node has a name, and no actor here has asked for it.
-pub(super) fn is_free(runtime: &Runtime, name: &str) -> bool {
-    runtime.registry().names.lookup(name).is_none()
-        && runtime.delivery().locate(Target::Name(name)).is_err_and(|failure| failure.status() == Status::NO_SUCH_ACTOR)
+pub(super) fn is_free(operator: Operator, name: &str) -> bool {
+    let located = operator.runtime.delivery().locate(Target::Name(&operator.tenant.qualify(name)));
+    holder_here(operator, name).is_none() && located.is_err_and(|failure| failure.status() == Status::NO_SUCH_ACTOR)
 }

@@ -31,8 +31,11 @@ pub fn open_store(runtime: &Runtime) -> Result<Store> {
 }
 
 /// This activates no durable actor. An upgradable one has `timeout` for its handlers to end.
-pub fn state(runtime: &'static Runtime, whom: Target<'_>, timeout: Duration) -> Result<ActorState> {
-    let (delivery, operator) = (runtime.delivery(), Operator(runtime));
+pub fn state(operator: Operator, whom: Target<'_>, timeout: Duration) -> Result<ActorState> {
+    let (runtime, delivery) = (operator.runtime, operator.runtime.delivery());
+    if let Target::Address(_) = whom {
+        operator.check_is_here(whom)?;
+    }
     let name = match whom {
         Target::Name(name) => Some(name.into()),
         Target::Address(address) => runtime.registry().read(address, |actor| actor.names().first().cloned()).flatten(),
@@ -43,7 +46,7 @@ pub fn state(runtime: &'static Runtime, whom: Target<'_>, timeout: Duration) -> 
             .map(|state| ActorState::Stored(state.bytes))
             .with_context(|| format!("{key} has no stored state"));
     }
-    operator.check_is_here(whom)?;
+    operator.tenant.check_is_running().and_then(|()| operator.check_is_here(whom))?;
     let (address, has_save) = delivery.read_here(whom, |actor| (actor.address, actor.role.code().has_save()))?;
     ensure!(has_save, "{whom} is neither durable nor upgradable, so only its own code can read its state");
     let (state, _) =
@@ -58,7 +61,7 @@ pub(super) fn save(
     goal: Goal,
     timeout: Duration,
 ) -> Result<(Vec<u8>, Ticket)> {
-    let (operator, waiter) = (Operator(runtime), runtime.delivery().waiters.add());
+    let (operator, waiter) = (Operator::new(runtime), runtime.delivery().waiters.add());
     runtime.upgrades.place(runtime, address, UpgradeOrder { goal, ticket: waiter.ticket })?;
     let answer = operator.wait(&waiter, timeout).or_else(|| {
         let is_withdrawn = runtime.upgrades.withdraw(runtime, address, waiter.ticket);

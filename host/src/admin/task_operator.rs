@@ -28,16 +28,16 @@ impl TaskOperator {
     }
 
     async fn query(self, about: Target<'_>, query: Query, body: &[u8]) -> Outcome<Envelope> {
-        self.ask(|from, call| self.0.0.delivery().commands().query(from, call, about, query, body)).await
+        self.ask(|from, call| self.0.runtime.delivery().commands().query(from, call, about, query, body)).await
     }
 
     async fn ask(self, begin: impl Fn(Sender<'_>, CallId) -> Outcome<Awaiting>) -> Outcome<Envelope> {
-        let (delivery, timeout, began) = (self.0.0.delivery(), self.0.call_timeout(), Instant::now());
+        let (delivery, timeout, began) = (self.0.runtime.delivery(), self.0.call_timeout(), Instant::now());
         // An instant cannot be as far off as a manifest's longest time.
         let deadline = began + timeout.min(Duration::from_secs(1 << 30));
         loop {
             let mut waiter = delivery.waiters.add_task();
-            let outcome = match begin(delivery.operator(), waiter.ticket.call) {
+            let outcome = match begin(self.0.sender(), waiter.ticket.call) {
                 Err(failure) => Err(failure),
                 Ok(awaiting) => match timeout_at(deadline, waiter.answer()).await {
                     Ok(Some(answer)) => operator::read_answer(answer),

@@ -21,11 +21,13 @@ pub fn check_can_cross(old: &Module, new: &Module) -> Outcome {
 
 /// The actor and its successors keep the code until a release changes that of their module.
 pub fn upgrade(runtime: &'static Runtime, address: Address, code: &Arc<Module>, timeout: Duration) -> Outcome {
-    let old = runtime.registry().role(address).ok_or_else(|| Failure::no_such_actor(Target::Address(address)))?;
+    let found = runtime.registry().read(address, |actor| (actor.role.clone(), actor.is_founder()));
+    let (old, is_founder) = found.ok_or_else(|| Failure::no_such_actor(Target::Address(address)))?;
     check_can_cross(old.code(), code)?;
-    let current = runtime.application().module_of_actor(&old.module.name, old.family.entry());
+    let current =
+        old.tenant().application().module_of_actor(&old.module.name, old.family.entry().filter(|_| is_founder));
     let role = old.with_module(old.module.pinned_to(code, &current.as_ref().unwrap_or(&old.module).code));
-    let (operator, waiter) = (Operator(runtime), runtime.delivery().waiters.add());
+    let (operator, waiter) = (Operator::new(runtime), runtime.delivery().waiters.add());
     runtime.upgrades.place(runtime, address, UpgradeOrder { goal: Goal::Upgrade(role), ticket: waiter.ticket })?;
 
     let answer = operator.wait(&waiter, timeout);

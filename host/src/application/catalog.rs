@@ -1,4 +1,4 @@
-//! Loads modules, and gives each a name that no other module of the node has.
+//! Loads modules, and gives each a name that no other module of its owner has.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -7,12 +7,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use super::Generation;
 use super::ledger::{Ledger, ModuleMeters};
-use crate::actor::budget::Budget;
+use super::{Generation, Tenant};
 use crate::actor::grants::Granted;
 use crate::actor::limits::{Limits, Size};
-use crate::manifest::{ModuleEntry, Package, Settings};
+use crate::manifest::{BudgetsEntry, ModuleEntry, Package, Settings};
 use crate::sandbox::{CompileLimits, Module, Sandbox, Source};
 
 /// One version of a module's code under the module's name, with what the manifest says about it.
@@ -46,8 +45,8 @@ pub struct Catalog {
     pub ledger: Ledger,
     max_file_size: Size,
     compile_limits: CompileLimits,
-    /// The name of each file that the CLI has spawned, by its canonical path.
-    file_names: Mutex<HashMap<PathBuf, String>>,
+    /// The name of each file that the CLI has spawned, by its owner and its canonical path.
+    file_names: Mutex<HashMap<(Arc<str>, PathBuf), String>>,
 }
 
 impl Catalog {
@@ -56,52 +55,62 @@ impl Catalog {
             sandbox,
             ledger: Ledger::default(),
             max_file_size: settings.module_size,
-            compile_limits: CompileLimits { memory: settings.compile_memory, time: settings.compile_time },
+            compile_limits: CompileLimits {
+                memory: settings.compile_memory,
+                time: settings.compile_time,
+                is_for_tenant: false,
+            },
             file_names: Mutex::default(),
         }
     }
 
-    /// Compiles a file. `budget` pays for the code for as long as anything uses it.
-    pub fn compile(&self, file: &Path, stack: usize, budget: Option<&Arc<Budget>>) -> Result<Arc<Module>> {
-        self.compile_bytes(file, Package::read_module(file, self.max_file_size)?, stack, budget)
+    /// Compiles a file. Its owner pays for the code for as long as anything uses it.
+    pub fn compile(&self, owner: &Tenant, file: &Path, stack: usize) -> Result<Arc<Module>> {
+        self.compile_bytes(Some(owner), file, Package::read_module(file, self.max_file_size)?, stack)
     }
 
-    /// `file` is what errors call the code.
+    /// `file` is what errors call the code. With no `payer`, the code is the operator's, and costs nothing.
     pub fn compile_bytes(
         &self,
+        payer: Option<&Tenant>,
         file: &Path,
         bytes: Vec<u8>,
         stack: usize,
-        budget: Option<&Arc<Budget>>,
     ) -> Result<Arc<Module>> {
         let load = || {
             let max = self.max_file_size;
             ensure!(bytes.len() <= max.0, "it is over the limit `node.module_size` ({max})");
-            self.sandbox.load(Source { file, bytes, stack, limits: Some(self.compile_limits), budget })
+            let limits = payer.filter(|payer| !payer.is_operator()).map_or(self.compile_limits, |tenant| {
+                let BudgetsEntry { compile_memory: memory, compile_time: time, .. } = tenant.terms().budgets;
+                CompileLimits { memory, time, is_for_tenant: true }
+            });
+            let budget = payer.map(|payer| &payer.budgets.memory);
+            self.sandbox.load(Source { file, bytes, stack, limits: Some(limits), budget })
         };
         load().with_context(|| format!("cannot load {}", file.display()))
     }
 
     /// Loads a file for the CLI, with no grants. Its path says which module it is. The module is called `stem` if no other
     /// has been, and otherwise by that path.
-    pub fn load_file(&self, stem: &str, file: &Path, limits: &Limits, budget: &Arc<Budget>) -> Result<Arc<ModuleSpec>> {
-        let code = self.compile(file, ModuleEntry::default().stack().0, Some(budget))?;
+    pub fn load_file(&self, owner: &Tenant, stem: &str, file: &Path, limits: Limits) -> Result<Arc<ModuleSpec>> {
+        let code = self.compile(owner, file, ModuleEntry::default().stack().0)?;
         let path = std::fs::canonicalize(file)?;
         let name = {
             let mut names = self.file_names.lock();
-            let pick = |path: &PathBuf| if self.ledger.claim(stem) { stem.into() } else { path.display().to_string() };
-            names.entry(path.clone()).or_insert_with_key(pick).clone()
+            let pick =
+                || if self.ledger.claim(&owner.qualify(stem)) { stem.into() } else { path.display().to_string() };
+            names.entry((owner.name.clone(), path.clone())).or_insert_with(pick).clone()
         };
-        Ok(Arc::new(ModuleSpec { file: Some(path), ..self.add(&name, code, limits.clone()) }))
+        Ok(Arc::new(ModuleSpec { file: Some(path), ..self.add(owner, &name, code, limits) }))
     }
 
     /// Notes a file that the CLI had spawned before a checkpoint.
-    pub fn remember_file(&self, path: PathBuf, name: String) {
-        self.file_names.lock().insert(path, name);
+    pub fn remember_file(&self, owner: &Tenant, path: PathBuf, name: String) {
+        self.file_names.lock().insert((owner.name.clone(), path), name);
     }
 
     /// A module that has no grants, and belongs to no application.
-    pub fn add(&self, name: &str, code: Arc<Module>, limits: Limits) -> ModuleSpec {
+    pub fn add(&self, owner: &Tenant, name: &str, code: Arc<Module>, limits: Limits) -> ModuleSpec {
         ModuleSpec {
             name: name.into(),
             file: None,
@@ -111,7 +120,7 @@ impl Catalog {
             is_durable: false,
             generation: None,
             pinned_over: None,
-            meters: self.ledger.meters_of(name),
+            meters: self.ledger.meters_of(&owner.qualify(name)),
         }
     }
 }

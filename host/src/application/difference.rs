@@ -1,4 +1,4 @@
-//! What differs between two applications, in words. No line shows an actor's arguments, which can be secrets.
+//! What differs between two applications, in words. No line shows an actor's arguments or a tenant's token, which can be secrets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +13,7 @@ use crate::actor::limits::Limits;
 type Facts = BTreeMap<String, String>;
 
 const ARGUMENTS: &str = "args";
+const TOKEN: &str = "token";
 
 impl Application {
     /// A line for each thing that `new` adds (`+`), removes (`-`) or changes (`~`).
@@ -28,7 +29,7 @@ impl Application {
                 let [from, to] = [old, new].map(|facts| facts.get(key).map_or("unset", String::as_str));
                 match &**key {
                     _ if from == to => {}
-                    ARGUMENTS => lines.push(format!("~ {}: other {ARGUMENTS}", subject.1)),
+                    ARGUMENTS | TOKEN => lines.push(format!("~ {}: other {key}", subject.1)),
                     _ => lines.push(format!("~ {}: {key} {from} -> {to}", subject.1)),
                 }
             }
@@ -74,6 +75,14 @@ impl Application {
                 "expose": rules.exposed_actors.get(key),
             })));
             all.insert((3, format!("actor {}", key.trim_start_matches(':'))), facts);
+        }
+        for (name, terms) in &rules.tenants {
+            let mut facts = limit_facts(&Limits::default().with(&terms.limits), &Limits::default());
+            facts.extend(grant_facts(&terms.grants));
+            facts.extend(fields(&terms.budgets).into_iter().map(|(key, value)| (format!("budgets.{key}"), value)));
+            let own = serde_json::json!({"share": terms.share, "services": terms.services, TOKEN: terms.token_sha256});
+            facts.extend(fields(&own));
+            all.insert((4, format!("tenant {name}")), facts);
         }
         all
     }

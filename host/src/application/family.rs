@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::Tenant;
 use crate::actor::address::Address;
 use crate::actor::budget::Budget;
 use crate::actor::limits::{Limits, Size};
@@ -16,16 +17,16 @@ use crate::net::Account;
 
 const LOGGED_DEATHS_A_SECOND: usize = 100;
 
-/// The totals that the budgets of all families are part of.
-#[derive(Clone)]
-pub struct Budgets {
-    pub memory: Arc<Budget>,
-    pub sockets: Arc<Budget>,
-}
-
 /// Tells the families of this process apart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FamilyId(pub(super) u64);
+
+impl FamilyId {
+    pub(super) fn next() -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        Self(LAST.fetch_add(1, Relaxed))
+    }
+}
 
 /// Where a family's limits and grants come from. Checkpoints store these names.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -39,6 +40,7 @@ pub struct Founder {
 
 pub struct Family {
     pub id: FamilyId,
+    pub tenant: &'static Tenant,
     /// Only a checkpoint of an earlier release leaves this to be found out after the family is made.
     pub founder: OnceLock<Founder>,
     pub memory: Arc<Budget>,
@@ -60,19 +62,30 @@ pub struct Family {
 }
 
 impl Family {
-    pub fn new(founder: Founder, limits: Limits, budgets: &Budgets) -> Arc<Self> {
-        Self::with_lineage(Some(founder), Lineage::new(limits.children.0), limits, budgets)
+    pub fn new(founder: Founder, limits: Limits, tenant: &'static Tenant) -> Arc<Self> {
+        Self::with_lineage(Some(founder), Lineage::new(limits.children.0), limits, tenant)
     }
 
-    pub fn with_lineage(founder: Option<Founder>, lineage: Lineage, limits: Limits, budgets: &Budgets) -> Arc<Self> {
-        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+    pub fn with_lineage(
+        founder: Option<Founder>,
+        lineage: Lineage,
+        limits: Limits,
+        tenant: &'static Tenant,
+    ) -> Arc<Self> {
+        let budgets = &tenant.budgets;
         let bytes = |key, limit: Size| Budget::new(key, limit.0, Some(budgets.memory.clone()));
         let sockets = Budget::counting("family_sockets", limits.family_sockets.0, Some(budgets.sockets.clone()));
         Arc::new(Self {
-            id: FamilyId(LAST_ID.fetch_add(1, Relaxed)),
+            id: FamilyId::next(),
+            tenant,
             memory: bytes("family_memory", limits.family_memory),
-            mail: bytes("family_mail", limits.family_mail),
-            net: Account::new(sockets, bytes("family_buffers", limits.family_buffers), limits.linger.0),
+            mail: Budget::new("family_mail", limits.family_mail.0, Some(budgets.mail.clone())),
+            net: Account::new(
+                tenant.name.clone(),
+                sockets,
+                bytes("family_buffers", limits.family_buffers),
+                limits.linger.0,
+            ),
             founder: founder.map(OnceLock::from).unwrap_or_default(),
             lineage,
             max_threads: limits.family_threads.0.into(),
@@ -82,6 +95,11 @@ impl Family {
             long_callbacks: AtomicUsize::new(0),
             cluster_id: OnceLock::new(),
         })
+    }
+
+    /// Where the node has something for each family, all of a tenant's get one between them.
+    pub fn party(&self) -> FamilyId {
+        if self.tenant.is_operator() { self.id } else { self.tenant.id }
     }
 
     pub fn limits(&self) -> Limits {

@@ -10,8 +10,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::Tenant;
 use super::catalog::ModuleSpec;
-use super::family::{Budgets, Family, Founder};
+use super::family::{Family, Founder};
 use super::role::Role;
 use crate::actor::address::Address;
 use crate::actor::failure::{Outcome, Status};
@@ -52,16 +53,19 @@ impl Branches {
         serde_json::to_string(&heritage).expect("it is numbers, and text from a manifest")
     }
 
-    pub fn role_of_child(&self, module: &Arc<ModuleSpec>, text: &str, budgets: &Budgets) -> Outcome<Arc<Role>> {
+    pub fn role_of_child(&self, module: &Arc<ModuleSpec>, text: &str, tenant: &'static Tenant) -> Outcome<Arc<Role>> {
         let heritage: Heritage = serde_json::from_str(text).map_err(|error| {
             Status::INVALID.because(format!("the parent's limits and grants cannot be read: {error}"))
         })?;
         let family = self.families.lock().get_or(heritage.family, || {
             let founder = Founder { is_elsewhere: true, ..heritage.founder.clone() };
-            let branch = Family::new(founder, Limits::import(&heritage.family_limits), budgets);
+            let branch = Family::new(founder, Limits::import(&heritage.family_limits), tenant);
             branch.cluster_id.get_or_init(|| heritage.family);
             branch
         });
+        if family.tenant != tenant {
+            return Err(Status::INVALID.because("the parent's family is another tenant's"));
+        }
         let make =
             || Role::within(module, &Limits::import(&heritage.limits), &heritage.grants, family, module.generation);
         Ok(self.roles.lock().get_or((Arc::as_ptr(module).addr(), text.into()), make))

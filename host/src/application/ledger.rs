@@ -36,7 +36,7 @@ pub struct ModuleMeters {
     pub series: Series,
 }
 
-/// It has an entry for each name that a module of this node has ever had.
+/// It has an entry for each qualified name that a module of this node has ever had.
 #[derive(Default)]
 pub struct Ledger(Mutex<BTreeMap<String, Arc<ModuleMeters>>>);
 

@@ -3,6 +3,7 @@
 //! An [`Application`] never changes. A release makes a new one, which replaces it. Each actor then gets the [`Role`] that the
 //! new one has for it, and no actor starts with any other.
 
+mod budgets;
 mod catalog;
 mod difference;
 mod family;
@@ -11,22 +12,27 @@ mod ledger;
 mod renewal;
 mod role;
 mod rules;
+mod store_quota;
+mod tenant;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use self::budgets::Budgets;
 pub use self::catalog::{Catalog, ModuleSpec};
-pub use self::family::{Budgets, Family, FamilyId, Founder};
+pub use self::family::{Family, FamilyId, Founder};
 pub use self::heritage::Branches;
 pub use self::ledger::Totals;
 pub use self::renewal::Code;
 pub use self::role::Role;
 pub use self::rules::Rules;
+pub use self::store_quota::StoreQuota;
+pub use self::tenant::{Standing, Tenant, Tenants};
 use crate::actor::failure::{Outcome, Status};
 use crate::actor::limits::Limits;
-use crate::manifest::{ActorEntry, DataFolder, Manifest};
+use crate::manifest::{ActorEntry, DataFolder, Manifest, TenantEntry};
 use crate::sandbox::Module;
 
 /// Tells the applications of this process apart.
@@ -42,18 +48,20 @@ impl Generation {
 
 #[derive(Clone)]
 pub struct Application {
+    pub tenant: &'static Tenant,
     pub generation: Generation,
     pub rules: Rules,
     /// Whether the other nodes of the cluster have this application too.
     pub is_shared: bool,
     /// Whether its release may yet be undone. Actors then keep the pins that it would end.
     pub is_provisional: bool,
+    /// The terms whose ceiling a tenant's application has been held to.
+    pub terms: Option<Arc<TenantEntry>>,
     modules: BTreeMap<String, Arc<ModuleSpec>>,
     /// The code of the singletons that have been upgraded apart from their modules, by name.
     singleton_code: BTreeMap<String, Arc<Module>>,
     /// The limits of a module that sets none.
     limits: Limits,
-    budgets: Budgets,
     /// On a node that runs alone, an actor with a global name starts like any other.
     is_clustered: bool,
     folder: PathBuf,
@@ -61,21 +69,42 @@ pub struct Application {
 }
 
 impl Application {
-    /// An application that has no modules yet.
-    pub fn new(manifest: &Manifest, rules: Rules, budgets: Budgets, is_clustered: bool) -> std::io::Result<Self> {
-        Ok(Self {
+    pub fn empty(tenant: &'static Tenant, is_clustered: bool) -> Self {
+        Self {
+            tenant,
             generation: Generation::next(),
+            rules: Rules::default(),
             is_shared: false,
             is_provisional: false,
+            terms: None,
             modules: BTreeMap::new(),
             singleton_code: BTreeMap::new(),
+            limits: Limits::default(),
+            is_clustered,
+            folder: PathBuf::new(),
+            data: None,
+        }
+    }
+
+    /// What is left of this application once its tenant has been removed.
+    pub fn emptied(&self) -> Self {
+        Self::empty(self.tenant, self.is_clustered)
+    }
+
+    /// Another application of the same owner, which has no modules yet.
+    pub fn with_rules(&self, rules: Rules, folder: PathBuf) -> Self {
+        Self {
             limits: Limits::default().with(&rules.limits),
             rules,
-            budgets,
-            is_clustered,
-            folder: std::path::absolute(manifest.data_folder().join("."))?,
-            data: manifest.data.clone(),
-        })
+            folder,
+            ..Self::empty(self.tenant, self.is_clustered)
+        }
+    }
+
+    /// Like [`with_rules`](Self::with_rules), with the manifest's files.
+    pub fn with_manifest(&self, manifest: &Manifest, rules: Rules) -> std::io::Result<Self> {
+        let folder = std::path::absolute(manifest.data_folder().join("."))?;
+        Ok(Self { data: manifest.data.clone(), ..self.with_rules(rules, folder) })
     }
 
     /// A copy to change, which no role is known to agree with.
@@ -120,15 +149,12 @@ impl Application {
         &self.limits
     }
 
-    pub fn budgets(&self) -> &Budgets {
-        &self.budgets
-    }
-
     pub fn singletons(&self) -> impl Iterator<Item = (&str, &ActorEntry)> {
         let singletons = self.rules.actors.iter().filter(|(_, entry)| self.is_clustered && entry.is_singleton());
         singletons.map(|(name, entry)| (name.as_str(), entry))
     }
 
+    /// `name` is as the application's owner knows it.
     pub fn is_singleton(&self, name: &str) -> bool {
         self.singletons().any(|(singleton, _)| singleton == name)
     }

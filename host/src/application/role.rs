@@ -6,9 +6,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::Generation;
 use super::catalog::ModuleSpec;
-use super::family::{Budgets, Family, Founder};
+use super::family::{Family, Founder};
+use super::{Generation, Tenant};
 use crate::actor::grants::Grants;
 use crate::actor::limits::Limits;
 use crate::actor::mailbox::Bounds;
@@ -42,12 +42,12 @@ impl Role {
     }
 
     /// The role of the founder of a new family. `entry` is its `[[actor]]`, with the key of that.
-    pub fn founder(module: Arc<ModuleSpec>, entry: Option<(&str, &ActorEntry)>, budgets: &Budgets) -> Arc<Self> {
+    pub fn founder(module: Arc<ModuleSpec>, entry: Option<(&str, &ActorEntry)>, tenant: &'static Tenant) -> Arc<Self> {
         let (limits, grants) = Self::of_founder(&module, entry.map(|(_, entry)| entry));
         let founder =
             Founder { module: module.name.clone(), entry: entry.map(|(key, _)| key.into()), is_elsewhere: false };
         let generation = module.generation;
-        Self::new(module, limits.clone(), grants, Family::new(founder, limits, budgets), generation)
+        Self::new(module, limits.clone(), grants, Family::new(founder, limits, tenant), generation)
     }
 
     pub(super) fn of_founder(module: &ModuleSpec, entry: Option<&ActorEntry>) -> (Limits, Grants) {
@@ -97,6 +97,11 @@ impl Role {
 
     pub(super) fn note_agreement(&self, generation: Generation) {
         self.generation.store(generation.0, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn tenant(&self) -> &'static Tenant {
+        self.family.tenant
     }
 
     #[inline]

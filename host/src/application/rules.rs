@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::actor::limits::Overrides;
 use crate::actor::restart::Policy;
-use crate::manifest::{ActorEntry, Durability, Exposure, Manifest};
+use crate::manifest::{ActorEntry, Durability, Exposure, Manifest, TenantEntry};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,12 +21,16 @@ pub struct Rules {
     pub exposed_actors: BTreeMap<String, Exposure>,
     /// The modules that have `restart_on_deploy`.
     pub restartable: BTreeSet<String>,
+    /// Only the operator's application has these.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tenants: BTreeMap<String, TenantEntry>,
 }
 
 impl Rules {
     pub fn new(manifest: &Manifest) -> Self {
         let mut rules =
             Self { limits: manifest.limits.clone(), supervisors: manifest.supervisor.clone(), ..Self::default() };
+        rules.tenants = manifest.tenant.iter().map(|(name, terms)| (name.clone(), terms.without_token())).collect();
         for (name, entry) in &manifest.module {
             if entry.durable != Durability::No && entry.expose != Exposure::None {
                 rules.exposed_modules.insert(name.clone(), entry.expose.clone());

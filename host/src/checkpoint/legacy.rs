@@ -183,7 +183,12 @@ pub fn convert(version: u32, body: &[u8]) -> postcard::Result<impl Iterator<Item
         last_socket: cut.last_socket,
         ..records::Node::default()
     };
-    let code = |(source, stack): (ByteBuf, _)| records::Code { source: source.into_vec(), stack, is_charged: false };
+    let code = |(source, stack): (ByteBuf, _)| records::Code {
+        source: source.into_vec(),
+        stack,
+        is_charged: false,
+        ..Default::default()
+    };
     let module = move |(index, Module { name, file, code, limits, grants })| records::Module {
         name,
         file: file.map(|file| file.into_vec().into()),
@@ -204,11 +209,9 @@ pub fn convert(version: u32, body: &[u8]) -> postcard::Result<impl Iterator<Item
         .chain(cut.modules.into_iter().enumerate().map(module).map(Record::Module))
         .chain(cut.tallies.into_iter().map(|(limit, has_ended)| Record::Tally(TallyImage { limit, has_ended })))
         .chain(cut.lineages.into_iter().map(Record::Lineage))
-        .chain(
-            cut.families
-                .into_iter()
-                .map(|(limits, lineage)| Record::Family(records::Family { limits, lineage, founder: None })),
-        )
+        .chain(cut.families.into_iter().map(|(limits, lineage)| {
+            Record::Family(records::Family { limits, lineage, founder: None, ..Default::default() })
+        }))
         .chain(cut.roles.into_iter().map(role).map(Record::Role))
         .chain(cut.supervisors.into_iter().map(Supervisor::convert).map(Record::Supervisor))
         .chain(

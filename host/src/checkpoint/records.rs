@@ -18,7 +18,8 @@ use crate::supervision::{ChildKey, MachineImage};
 /// A `grants` table of the manifest, as JSON.
 pub type Grants = String;
 
-/// The stream starts with `Node`. Then comes all that actors share, then the actors, and last `End`.
+/// The stream starts with `Node`. Then comes all that the operator's actors share, and then those actors. Each tenant's
+/// follow in the same way, and `End` is last.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
@@ -60,6 +61,15 @@ stored! {
         /// The application's rules, and the release that it is, each as JSON. A node before `deploy` wrote neither.
         pub rules: String,
         pub release: String,
+        pub tenants: Vec<Tenant>,
+    }
+
+    /// What `Node` has for the operator's application, for a tenant's.
+    pub struct Tenant {
+        pub name: String,
+        pub folder: ByteBuf,
+        pub rules: String,
+        pub release: String,
     }
 
     pub struct Code {
@@ -69,10 +79,13 @@ stored! {
         pub stack: usize,
         /// Whether it counts toward the node's memory.
         pub is_charged: bool,
+        /// The tenant that pays for it.
+        pub tenant: String,
     }
 
     /// A module under its name, at one version of its code.
     pub struct Module {
+        pub tenant: String,
         pub name: String,
         pub file: Option<ByteBuf>,
         /// Whether this is the version that a spawn of that name gets.
@@ -87,6 +100,7 @@ stored! {
     }
 
     pub struct Family {
+        pub tenant: String,
         pub limits: StoredLimits,
         pub lineage: Index,
         pub founder: Option<Founder>,

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::{Control, print};
+use crate::actor::scope;
 use crate::control::Request;
 use crate::log::{plain, plain_json};
 use crate::runtime::Crash;
@@ -30,7 +31,9 @@ impl Crashes {
 }
 
 fn lines(crash: Crash) -> Vec<String> {
-    let Crash { number, time, address, name, module, module_hash, cause, callback, method, source, backtrace } = crash;
+    let Crash { number, time, address, tenant, name, module, module_hash, cause, callback, method, source, backtrace } =
+        crash;
+    let module = if tenant.is_empty() { module } else { scope::qualify(&tenant, &module).into() };
     let after = |word: &str, text: Option<String>| text.map_or_else(String::new, |text| format!("{word}{text}"));
     let mut lines = vec![format!("#{number} {time} {address} {module}@{module_hash:.12}{}", after(" ", name))];
     lines.push(format!("  {cause}"));

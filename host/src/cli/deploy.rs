@@ -16,11 +16,12 @@ use crate::release::{self, Options, Report};
 #[command(after_help = "\
 Examples:
   waspnest deploy --dry-run
-  waspnest deploy game-2.wasp")]
+  waspnest deploy game-2.wasp
+  waspnest deploy --tenant acme upload.wasp")]
 pub struct Deploy {
-    /// A folder with a waspnest.toml, a manifest, or a package
-    #[arg(default_value = ".")]
-    path: PathBuf,
+    /// A folder with a waspnest.toml, a manifest, a package, or .wasm files
+    #[arg(default_value = ".", value_name = "PATH")]
+    paths: Vec<PathBuf>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -41,11 +42,19 @@ pub struct Flags {
 
 impl Deploy {
     pub fn execute(self, control: &Control) -> Result<()> {
-        let mut manifest = Manifest::open_for(&self.path, Purpose::Pack)?;
+        let purpose = if control.tenant.is_some() { Purpose::Tenant } else { Purpose::Pack };
+        let mut manifest = match &*self.paths {
+            [path] => Manifest::open_for(path, purpose)?,
+            files => Manifest::of_modules(files)?,
+        };
         let is_clustered = releases::ask(control)?.is_clustered;
         manifest.build_crates()?;
-        // A node that runs alone reads the application's folders where they are.
-        let package = if is_clustered { Package::with_data(&manifest)? } else { Package::of(&manifest)? };
+        // A node that runs alone reads the operator's folders where they are.
+        let package = if is_clustered || purpose == Purpose::Tenant {
+            Package::with_data(&manifest)?
+        } else {
+            Package::of(&manifest)?
+        };
         let (label, origin) = (manifest.file.display().to_string(), Some(release::origin_of(&manifest)?));
         self.flags.ask(control, &Request::Deploy { label, origin, options: self.flags.options() }, &package.encode()?)
     }

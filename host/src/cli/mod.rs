@@ -9,6 +9,7 @@ mod deploy;
 mod describe;
 mod drain;
 mod kill;
+mod log;
 mod message;
 mod new;
 mod nodes;
@@ -27,6 +28,7 @@ mod stats;
 mod stop;
 mod store;
 mod systemd;
+mod tenant;
 mod terminal;
 mod top;
 mod trace;
@@ -38,11 +40,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::control::client::{self, Answer};
 use crate::control::{Request, socket};
-use crate::log;
+use crate::log::plain;
 
 /// Runs WebAssembly actors, and talks to them.
 #[derive(Parser)]
@@ -74,12 +76,14 @@ enum Command {
     Releases(releases::Releases),
     Rollback(rollback::Rollback),
     Drain(drain::Drain),
+    Tenant(tenant::Tenant),
     Call(call::Call),
     Send(send::Send),
     Spawn(spawn::Spawn),
     Ps(ps::Ps),
     Nodes(nodes::Nodes),
     Crashes(crashes::Crashes),
+    Log(log::Log),
     Stats(stats::Stats),
     Top(top::Top),
     Describe(describe::Describe),
@@ -100,6 +104,9 @@ struct Control {
     /// The node's control socket [default: one for each user]
     #[arg(long = "control", global = true, env = "WASPNEST_CONTROL", value_name = "PATH")]
     socket: Option<std::ffi::OsString>,
+    /// Act on this tenant's application and actors
+    #[arg(long, global = true, value_name = "NAME")]
+    tenant: Option<String>,
 }
 
 impl Control {
@@ -108,7 +115,7 @@ impl Control {
     }
 
     fn ask(&self, request: &Request, body: &[u8]) -> Result<Answer> {
-        client::ask(&self.path()?, request, body)
+        client::ask(&self.path()?, self.tenant.as_deref(), request, body)
     }
 }
 
@@ -119,7 +126,21 @@ fn print(line: impl std::fmt::Display) -> Result<()> {
 
 pub fn main() -> ExitCode {
     let Cli { command, control } = Cli::parse();
+    let needs_no_node = matches!(
+        command,
+        Command::New(_)
+            | Command::Completions(_)
+            | Command::Run(_)
+            | Command::Build(_)
+            | Command::Pack(_)
+            | Command::Simulate(_)
+    );
     let result = match command {
+        _ if needs_no_node && control.tenant.is_some() => {
+            Cli::command().error(clap::error::ErrorKind::ArgumentConflict, "this command takes no --tenant").exit()
+        }
+        Command::Tenant(tenant) => tenant.execute(control),
+        Command::Log(log) => log.execute(&control),
         Command::New(new) => new.execute(),
         Command::Completions(completions) => completions.execute(),
         Command::Top(top) => top.execute(&control),
@@ -153,7 +174,7 @@ pub fn main() -> ExitCode {
             if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) =>
         {
             // The lines after the first are indented, so a guest's text cannot pass for another error.
-            let lines: Vec<_> = format!("{error:#}").lines().map(log::plain).collect();
+            let lines: Vec<_> = format!("{error:#}").lines().map(plain).collect();
             _ = writeln!(std::io::stderr(), "error: {}", lines.join("\n  "));
             ExitCode::FAILURE
         }

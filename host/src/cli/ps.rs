@@ -45,7 +45,7 @@ pub struct Ps {
 impl Ps {
     pub fn execute(self, control: &Control) -> Result<()> {
         let Self { module, name, state, min_mailbox, cluster, json } = self;
-        let filter = Filter { module, name, state, min_mailbox: min_mailbox.unwrap_or(0) };
+        let filter = Filter { tenant: None, module, name, state, min_mailbox: min_mailbox.unwrap_or(0) };
         // A node of an earlier version knows only `Ps`.
         let is_plain = filter == Filter::default() && !cluster;
         let request = if is_plain { Request::Ps } else { Request::Actors { filter, is_of_cluster: cluster } };
@@ -80,8 +80,8 @@ fn describe(actor: &ActorReport) -> String {
         &actor.messages.to_string(),
         &format!("{:.3}s", actor.cpu_seconds),
         &ByteSize(actor.memory_bytes).to_string(),
-        &actor.module,
-        actor.name.as_deref().unwrap_or("-"),
+        &actor.qualify(&actor.module),
+        &actor.name.as_deref().map_or("-".into(), |name| actor.qualify(name)),
     ];
     row(actor.node.as_deref(), cells)
 }

@@ -67,7 +67,7 @@ impl Run {
         let (mut manifest, saved) = self.open()?;
         let bind = |at: &String, what| TcpListener::bind(at).with_context(|| format!("cannot serve {what} at {at}"));
         let scrapes = self.metrics.as_ref().map(|at| bind(at, "metrics")).transpose()?;
-        let calls = self.http.is_some().then(|| Calls::new().map(Arc::new)).transpose()?;
+        let calls = self.http.is_some().then(|| Calls::new(!manifest.tenant.is_empty()).map(Arc::new)).transpose()?;
         let requests = self.http.as_ref().map(|at| bind(at, "HTTP")).transpose()?.zip(calls.clone());
         let watch = self.watch.then(|| Watch::new(self.path(), &manifest));
         abort_on_panic();
@@ -158,7 +158,7 @@ impl Services {
         }
         if let Some((listener, calls)) = self.requests {
             let rules = &node.runtime.application().rules;
-            if rules.exposed_modules.is_empty() && rules.exposed_actors.is_empty() {
+            if rules.exposed_modules.is_empty() && rules.exposed_actors.is_empty() && rules.tenants.is_empty() {
                 node.log(Level::Warn, "the manifest has no `expose`, so HTTP requests reach nothing");
             }
             let address = listener.local_addr()?;

@@ -88,6 +88,9 @@ impl Store {
             Command::Backup { file } => {
                 report(StoreRequest::Backup { file: std::path::absolute(file)? }, "actors backed up")
             }
+            Command::Copy { .. } if control.tenant.is_some() => {
+                bail!("a copy is of the whole store, and takes no --tenant")
+            }
             Command::Copy { from, to } => {
                 let open = |text: &str, access| store::Store::open(&Location::parse(text, Path::new(""))?, access);
                 let mut source = open(&from, Access::Source)?;

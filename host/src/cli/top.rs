@@ -12,12 +12,15 @@ use signal_hook::iterator::Signals;
 
 use super::Control;
 use super::terminal::Terminal;
-use crate::admin::{ActorLoad, TopView};
+use crate::admin::{ActorLoad, TenantLoad, TopView};
 use crate::control::Request;
 use crate::control::client::{Answer, CUT_OFF};
 use crate::log::plain;
 
 const WORKERS_IN_A_LINE: usize = 4;
+
+/// This many of the busiest tenants have a line.
+const TENANTS: usize = 5;
 
 type Measure = fn(&ActorLoad) -> f64;
 
@@ -37,7 +40,7 @@ const ORDERS: [(u8, &str, Measure); 4] = [
 pub struct Top {}
 
 enum Event {
-    View(Option<TopView>),
+    View(Option<Box<TopView>>),
     Key(u8),
     Resized,
     Quit,
@@ -80,7 +83,8 @@ fn listen(views: Answer, events: SyncSender<Event>) -> Result<()> {
 }
 
 fn draw(view: &mut TopView, order: usize) -> impl Iterator<Item = String> {
-    let (TopView { stats, messages_a_second, workers, actors }, (_, sorted_by, measure)) = (view, ORDERS[order]);
+    let (TopView { stats, messages_a_second, workers, actors, tenants }, (_, sorted_by, measure)) =
+        (view, ORDERS[order]);
     actors.sort_by(|a, b| measure(b).total_cmp(&measure(a)));
     let totals = format!(
         "{} actors, {} hibernated; {messages_a_second:.0} messages/s; {} sockets; {} timers",
@@ -94,7 +98,16 @@ fn draw(view: &mut TopView, order: usize) -> impl Iterator<Item = String> {
         workers.chunks(WORKERS_IN_A_LINE).map(|some| format!("workers {}", some.join("  "))).collect();
     let keys = format!("by {sorted_by}; keys: c CPU, m messages, b mailbox, r memory, q quit");
     let heads = format!("\x1b[7m{:<80}\x1b[m", row(["CPU", "MSG/S", "MAILBOX", "MEMORY", "STATE", "MODULE", "ACTOR"]));
-    [totals].into_iter().chain(workers).chain([keys, heads]).chain(actors.iter().map(describe))
+    let tenants = tenants.iter().take(TENANTS).map(describe_tenant);
+    [totals].into_iter().chain(workers).chain(tenants).chain([keys, heads]).chain(actors.iter().map(describe))
+}
+
+fn describe_tenant(TenantLoad { name, usage, busy, messages_a_second }: &TenantLoad) -> String {
+    let [memory, stored] = [usage.memory_bytes, usage.stored_bytes].map(|bytes| ByteSize(bytes as u64));
+    let (cpu, actors) = (busy * 100.0, usage.actors);
+    plain(&format!(
+        "tenant {name}: {cpu:.0}% CPU; {messages_a_second:.0} messages/s; {actors} actors; {memory}; {stored} stored"
+    ))
 }
 
 fn describe(ActorLoad { actor, busy, messages_a_second }: &ActorLoad) -> String {
@@ -104,8 +117,8 @@ fn describe(ActorLoad { actor, busy, messages_a_second }: &ActorLoad) -> String 
         &actor.mailbox.to_string(),
         &ByteSize(actor.memory_bytes).to_string(),
         &actor.state,
-        &plain(&actor.module),
-        &plain(actor.name.as_ref().unwrap_or(&actor.address)),
+        &plain(&actor.qualify(&actor.module)),
+        &plain(&actor.name.as_deref().map_or((&actor.address).into(), |name| actor.qualify(name))),
     ])
 }
 

@@ -1,4 +1,4 @@
-//! What outlasts every node: one small record, and blobs of any size. Each method blocks its caller.
+//! What outlasts every node: small records, and blobs of any size. Each method blocks its caller.
 //!
 //! A blob is cut into the keys `NAME.0`, `NAME.1` and so on. `NAME.end` has their count and is written last.
 
@@ -16,7 +16,6 @@ use serde_json::json;
 use super::buckets::{BLOBS, Bucket, IDS, within};
 use super::{Cluster, wait};
 
-const RECORD: &str = "releases";
 const MAX_CHUNK_BYTES: usize = 256 << 10;
 
 /// The part of a NATS message that is left for its headers.
@@ -26,18 +25,18 @@ const HEADER_BYTES: usize = 512;
 pub struct Archive(pub Arc<Cluster>);
 
 impl Archive {
-    /// Returns the record, and the revision to write over.
-    pub fn read(&self) -> Result<(Option<Vec<u8>>, u64)> {
-        let found = self.run(|this| async move { this.fetch(&IDS, RECORD).await })?;
+    /// Returns a record, and the revision to write over.
+    pub fn read(&self, key: String) -> Result<(Option<Vec<u8>>, u64)> {
+        let found = self.run(|this| async move { this.fetch(&IDS, &key).await })?;
         Ok(found.map_or((None, 0), |found| (Some(found.payload.into()), found.sequence)))
     }
 
     /// Returns the new revision, or `None` if `revision` was not the latest.
-    pub fn write(&self, record: Vec<u8>, revision: u64) -> Result<Option<u64>> {
+    pub fn write(&self, key: String, record: Vec<u8>, revision: u64) -> Result<Option<u64>> {
         self.run(move |this| async move {
             let bucket = this.open(&IDS).await?;
             let update = async {
-                match bucket.update(RECORD, record.into(), revision).await {
+                match bucket.update(key, record.into(), revision).await {
                     Err(error) if error.kind() == kv::UpdateErrorKind::WrongLastRevision => Ok(None),
                     done => done.map(Some),
                 }

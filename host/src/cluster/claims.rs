@@ -15,7 +15,7 @@ use super::ClusterTask;
 use super::buckets::RECORD_LIFE;
 use super::store::{Incarnation, Store, name_key};
 use super::view::MAX_NAMES;
-use crate::actor::address::Address;
+use crate::actor::address::{Address, Target};
 use crate::actor::failure::{Failure, Status};
 
 const AT_ONCE: usize = 32;
@@ -80,7 +80,7 @@ impl ClusterTask {
     }
 
     async fn settle_one(&self, store: &Store, own: Incarnation, name: &Arc<str>) -> Result<()> {
-        if name.starts_with(':') {
+        if let Target::Address(_) = Target::parse(name) {
             return self.claim(store, own, name).await.map(drop);
         }
         if !self.node.wants(name) {
@@ -103,6 +103,7 @@ impl ClusterTask {
                         claimed = self.claim(store, own, name).await?;
                     }
                 }
+                let name = Target::Name(name);
                 claimed
                     .map_err(|node| Status::NAME_TAKEN.because(format!("the name {name} is taken, on the node {node}")))
             }

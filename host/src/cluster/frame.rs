@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::Ticket;
 use crate::actor::failure::{Failure, Status};
+use crate::actor::scope::OPERATOR;
 
 /// The largest body of a message between nodes, whatever its `message_size`.
 pub const BODY_BYTES: usize = 64 << 20;
@@ -56,7 +57,7 @@ pub enum Frame<'a> {
     Unwatch {
         from: Ticket,
     },
-    /// `grants` has each layer of the sender's `kill` grants. An operator's command has no layers to satisfy.
+    /// `grants` has each layer of the sender's `kill` grants. An operator's command comes from its node's origin, and has none.
     Command {
         from: Address,
         whom: Target<'a>,
@@ -85,6 +86,9 @@ pub enum Frame<'a> {
     },
     /// Tells a node that has asked for no more mail that all its mail from the sender came before this frame.
     Flushed,
+    /// Comes first in each frame that is sent on a tenant's behalf, and the real frame follows it. Any other frame is the
+    /// operator's, or that of one of the operator's actors.
+    ForTenant(&'a str),
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -150,14 +154,17 @@ impl Frame<'_> {
             | Self::Answer { .. }
             | Self::Watching { .. }
             | Self::EndChild { .. }
-            | Self::Flushed => None,
+            | Self::Flushed
+            | Self::ForTenant(_) => None,
         }
     }
 
-    pub(super) fn append(&self, body: &[u8], to: &mut Vec<u8>) {
+    pub(super) fn append(&self, tenant: &str, body: &[u8], to: &mut Vec<u8>) {
         let start = to.len();
         to.extend([0; 4]);
-        *to = postcard::to_extend(self, std::mem::take(to)).expect("a frame has nothing that postcard lacks");
+        for frame in (tenant != OPERATOR).then_some(&Frame::ForTenant(tenant)).into_iter().chain([self]) {
+            *to = postcard::to_extend(frame, std::mem::take(to)).expect("a frame has nothing that postcard lacks");
+        }
         to.extend_from_slice(body);
         let len = (to.len() - start - 4) as u32;
         to[start..][..4].copy_from_slice(&len.to_le_bytes());
@@ -168,7 +175,8 @@ impl Frame<'_> {
 #[derive(Default)]
 pub struct Reassembly(Vec<u8>);
 
-type Take<'t> = dyn FnMut(Frame<'_>, &[u8]) -> Result<(), Failure> + 't;
+/// It gets a frame's tenant, the frame and its body.
+type Take<'t> = dyn FnMut(&str, Frame<'_>, &[u8]) -> Result<(), Failure> + 't;
 
 impl Reassembly {
     /// Hands over each frame that these bytes complete.
@@ -191,8 +199,13 @@ fn take_whole<'a>(mut bytes: &'a [u8], take: &mut Take<'_>) -> Result<&'a [u8], 
     while let Some((&len, rest)) = bytes.split_first_chunk() {
         let len = Some(u32::from_le_bytes(len) as usize).filter(|&len| len <= FRAME_BYTES).ok_or_else(malformed)?;
         let Some((whole, rest)) = rest.split_at_checked(len) else { break };
-        let (frame, body) = postcard::take_from_bytes(whole).map_err(|_| malformed())?;
-        take(frame, body)?;
+        let read = |bytes| postcard::take_from_bytes(bytes).map_err(|_| malformed());
+        let (tenant, (frame, body)) = match read(whole)? {
+            (Frame::ForTenant(OPERATOR), _) => return Err(malformed()),
+            (Frame::ForTenant(tenant), rest) => (tenant, read(rest)?),
+            plain => (OPERATOR, plain),
+        };
+        take(tenant, frame, body)?;
         bytes = rest;
     }
     Ok(bytes)
@@ -201,10 +214,14 @@ fn take_whole<'a>(mut bytes: &'a [u8], take: &mut Take<'_>) -> Result<&'a [u8], 
 #[test]
 fn frames_read_back_however_they_are_cut() {
     let (bodies, mut stream) = ([&b""[..], b"short", &[7; 300]], Vec::new());
-    bodies.iter().for_each(|body| Frame::ChildEnded { child: Address(9) }.append(body, &mut stream));
+    let tenants = [OPERATOR, "acme", OPERATOR];
+    for (tenant, body) in tenants.iter().zip(bodies) {
+        Frame::ChildEnded { child: Address(9) }.append(tenant, body, &mut stream);
+    }
     for cut in 1..=stream.len() {
         let (mut reassembly, mut read) = (Reassembly::default(), Vec::new());
-        let mut take = |frame: Frame<'_>, body: &[u8]| {
+        let mut take = |tenant: &str, frame: Frame<'_>, body: &[u8]| {
+            assert_eq!(tenant, tenants[read.len()]);
             assert!(matches!(frame, Frame::ChildEnded { child: Address(9) }));
             read.push(body.to_vec());
             Ok(())
@@ -213,6 +230,6 @@ fn frames_read_back_however_they_are_cut() {
         assert_eq!(read, bodies);
     }
     for bad in [&[255; 4][..], &[1, 0, 0, 0, 99]] {
-        assert!(Reassembly::default().feed(bad, &mut |_, _| Ok(())).is_err());
+        assert!(Reassembly::default().feed(bad, &mut |_, _, _| Ok(())).is_err());
     }
 }

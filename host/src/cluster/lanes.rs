@@ -4,14 +4,13 @@
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Frame;
 use super::link::Link;
-use crate::actor::address::{Address, Target};
-use crate::actor::budget::{Budget, Charge};
+use super::{Author, Frame};
+use crate::actor::address::{Address, OwnedTarget, Target};
+use crate::actor::budget::Charge;
 use crate::actor::envelope::{CallId, Envelope, Ticket};
 use crate::actor::failure::Failure;
 use crate::actor::mailbox::Refusal;
@@ -26,7 +25,7 @@ pub struct Letter<'a> {
     pub to: Target<'a>,
     pub format: u32,
     pub body: &'a [u8],
-    pub budget: &'a Arc<Budget>,
+    pub author: Author<'a>,
 }
 
 /// What the receiver owes for one message. While the message waits in line at a full mailbox, its credit serves as its
@@ -57,7 +56,8 @@ pub fn weight(body: &[u8]) -> usize {
 }
 
 struct Waiting {
-    to: String,
+    tenant: Box<str>,
+    to: OwnedTarget,
     format: u32,
     body: Box<[u8]>,
     charge: Charge,
@@ -99,7 +99,7 @@ impl Lanes {
         call: Option<CallId>,
         link: &mut Link,
     ) -> Result<Option<u32>, Failure> {
-        let Letter { from, to, format, body, budget } = letter;
+        let Letter { from, to, format, body, author: Author { tenant, budget } } = letter;
         let (number, charge) = (self.number(to), Charge::new(budget, weight(body)));
         match self.open.entry((from, number)) {
             Entry::Vacant(entry) => _ = entry.insert(Lane { under_way: charge?, waiting: BTreeMap::new() }),
@@ -108,14 +108,14 @@ impl Lanes {
                     lane.under_way.absorb(&mut charge?)
                 }
                 (lane, Some(call)) => {
-                    lane.waiting
-                        .insert(call, Waiting { to: to.to_string(), format, body: body.into(), charge: charge? });
+                    let (tenant, to) = (tenant.into(), to.into());
+                    lane.waiting.insert(call, Waiting { tenant, to, format, body: body.into(), charge: charge? });
                     return Ok(Some(number));
                 }
                 (_, None) => return Err(Refusal::Full.explain(to)),
             },
         }
-        link.push(&Frame::Message { from, lane: number, to, format }, body, None);
+        link.push(tenant, &Frame::Message { from, lane: number, to, format }, body, None);
         Ok(None)
     }
 
@@ -125,8 +125,8 @@ impl Lanes {
         let (Lane { under_way, waiting }, mut gone) = (entry.get_mut(), Vec::new());
         under_way.shrink(under_way.bytes().min(weight as usize));
         while let Some(first) = waiting.first_entry().filter(|first| Lane::has_capacity(under_way, &first.get().body)) {
-            let (call, Waiting { to, format, body, mut charge }) = first.remove_entry();
-            link.push(&Frame::Message { from, lane: number, to: Target::parse(&to), format }, &body, None);
+            let (call, Waiting { tenant, to, format, body, mut charge }) = first.remove_entry();
+            link.push(&tenant, &Frame::Message { from, lane: number, to: to.target(), format }, &body, None);
             under_way.absorb(&mut charge);
             gone.push(Ticket { caller: from, call });
         }

@@ -95,8 +95,8 @@ impl Link {
         self.queue.len() - self.start
     }
 
-    pub fn push(&mut self, frame: &Frame<'_>, body: &[u8], charge: Option<Charge>) {
-        frame.append(body, &mut self.queue);
+    pub fn push(&mut self, tenant: &str, frame: &Frame<'_>, body: &[u8], charge: Option<Charge>) {
+        frame.append(tenant, body, &mut self.queue);
         let end = self.sent + self.unsent() as u64;
         self.charges.extend(charge.map(|charge| (end, charge)));
     }
@@ -158,7 +158,7 @@ mod tests {
     fn a_lost_packet_shows_with_the_next_and_a_doubled_one_is_dropped() {
         let (mut a, mut b) = (Link::default(), Link::default());
         let [first, _lost] = [(); 2].map(|()| {
-            a.push(&FRAME, b"x", None);
+            a.push("", &FRAME, b"x", None);
             cut(&mut a)
         });
         assert_eq!([(); 2].map(|()| b.arrive(first.0, first.1)), [Arrival::Next, Arrival::Stale]);
@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn what_is_beyond_the_window_waits_at_the_cost_of_its_sender() {
         let (mut a, mut b, budget) = (Link::default(), Link::default(), Budget::new("test", 1, None));
-        a.push(&FRAME, &vec![0; WINDOW as usize], Charge::new(&budget, 1).ok());
+        a.push("", &FRAME, &vec![0; WINDOW as usize], Charge::new(&budget, 1).ok());
         while a.is_due() {
             let (position, len) = cut(&mut a);
             assert_eq!(b.arrive(position, len), Arrival::Next);

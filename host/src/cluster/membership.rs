@@ -220,6 +220,7 @@ impl ClusterTask {
         let (host, version) =
             (rustix::system::uname().nodename().to_string_lossy().into(), env!("CARGO_PKG_VERSION").into());
         let mut lease = Lease { term: own.term, length, host, pid: std::process::id(), version, ..Lease::default() };
+        lease.knows_tenants = true;
         let mut revision = store.read::<Lease>(&key).await?.1;
         // The revision of the last renewal that the store has acknowledged.
         let mut acknowledged = None;
@@ -317,7 +318,7 @@ impl ClusterTask {
         }
         view.end_terms(node, &lease);
         if !lease.is_over && view.members.len() < MAX_NODES {
-            let peer = (node != own.node).then(|| Peer::new(incarnation, own, &self.memory));
+            let peer = (node != own.node).then(|| Peer::new(incarnation, own, lease.knows_tenants, &self.memory));
             if let Some(peer) = &peer {
                 if lease.refuses_mail {
                     peer.stop_mail();

@@ -37,7 +37,7 @@ pub use self::archive::Archive;
 use self::driver::Driver;
 pub use self::frame::{Answer, Command, Frame, Query, Spawn};
 pub use self::lanes::{Credit, Letter};
-pub use self::peer::{InFlight, Peer, PendingCall, RemoteChild};
+pub use self::peer::{Author, InFlight, Peer, PendingCall, RemoteChild};
 pub use self::requests::Requests;
 use self::settings::Events;
 pub use self::settings::Settings;
@@ -50,8 +50,8 @@ use crate::log::Level;
 
 /// What the cluster needs from its node. No method may block.
 pub trait Handler: Send + Sync {
-    /// Handles a frame from `peer`. An error breaks the link.
-    fn receive(&self, peer: &Arc<Peer>, frame: Frame<'_>, body: &[u8]) -> Result<(), Failure>;
+    /// Handles a frame that `peer` has sent on behalf of `tenant`. An error breaks the link.
+    fn receive(&self, peer: &Arc<Peer>, tenant: &str, frame: Frame<'_>, body: &[u8]) -> Result<(), Failure>;
     /// The link to `peer` has broken. `in_flight` holds everything that was under way on it.
     fn lose(&self, peer: &Peer, in_flight: InFlight, cause: &Failure);
     /// A link works again. What was sent since it broke is lost.
@@ -59,7 +59,7 @@ pub trait Handler: Send + Sync {
     /// The global names that actors here have, or wait for.
     fn wanted(&self) -> Vec<Arc<str>>;
     fn wants(&self, name: &str) -> bool;
-    /// The global names in the node's manifest.
+    /// The global names in the operator's manifest.
     fn singletons(&self) -> Vec<String>;
     /// Reports whether this node has got a global name that it wants.
     fn settle(&self, name: &str, outcome: Result<(), Failure>);

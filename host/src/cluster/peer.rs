@@ -20,9 +20,17 @@ use crate::actor::envelope::{CallId, Ticket};
 use crate::actor::failure::{Failure, Status};
 use crate::actor::lineage::Descent;
 use crate::actor::mailbox::Refusal;
+use crate::actor::scope::OPERATOR;
 
 /// The most that is queued for one node, and the most that it has waiting here. Families meet their own limits first.
 pub const BUFFER_BYTES: usize = 1 << 30;
+
+/// On whose behalf a frame is sent, and what pays for it until it has gone.
+#[derive(Clone, Copy)]
+pub struct Author<'a> {
+    pub tenant: &'a str,
+    pub budget: &'a Arc<Budget>,
+}
 
 /// An actor that this node has spawned on the other node.
 pub struct RemoteChild {
@@ -69,6 +77,8 @@ struct State {
 
 pub struct Peer {
     pub(super) incarnation: Incarnation,
+    /// A node of an older release would break the link at a tenant's frame.
+    knows_tenants: bool,
     /// Pays for the other node's mail that waits here.
     pub budget: Arc<Budget>,
     state: Mutex<State>,
@@ -80,11 +90,17 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new(incarnation: Incarnation, own: Incarnation, memory: &Arc<Budget>) -> Arc<Self> {
+    pub(super) fn new(
+        incarnation: Incarnation,
+        own: Incarnation,
+        knows_tenants: bool,
+        memory: &Arc<Budget>,
+    ) -> Arc<Self> {
         let budget = Budget::new("buffer for one node", BUFFER_BYTES, Some(memory.clone()));
         let is_resuming = AtomicBool::new(incarnation.term > 1 || own.term > 1);
         Arc::new(Self {
             incarnation,
+            knows_tenants,
             budget,
             state: Mutex::default(),
             reassembly: Mutex::default(),
@@ -110,23 +126,30 @@ impl Peer {
         done
     }
 
-    /// Has `note` update the in-flight state, and queues the frame unless that fails. `budget` pays until the frame is
-    /// sent.
+    /// Has `note` update the in-flight state, and queues the frame unless that fails.
     pub fn begin(
         &self,
         frame: &Frame<'_>,
         body: &[u8],
-        budget: &Arc<Budget>,
+        author: Author<'_>,
         note: impl FnOnce(&mut InFlight) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         frame::check_size(body)?;
-        let charge = frame.charge(body, budget)?;
+        self.check_knows(author)?;
+        let charge = frame.charge(body, author.budget)?;
         self.change(|state| {
             if !matches!(frame, Frame::Answer { .. } | Frame::Watch { .. }) {
                 self.check_takes_mail(state)?;
             }
-            note(&mut state.in_flight).map(|()| state.link.push(frame, body, Some(charge)))
+            note(&mut state.in_flight).map(|()| state.link.push(author.tenant, frame, body, Some(charge)))
         })
+    }
+
+    fn check_knows(&self, author: Author<'_>) -> Result<(), Failure> {
+        if self.knows_tenants || author.tenant == OPERATOR {
+            return Ok(());
+        }
+        Err(Status::NODE_DOWN.because(format!("node down: {} is of a version that has no tenants", self.id())))
     }
 
     fn check_takes_mail(&self, state: &State) -> Result<(), Failure> {
@@ -140,12 +163,13 @@ impl Peer {
         self.state.lock().has_flushed = true;
     }
 
-    /// Queues a frame for all of `peers` that are still there, or for none. `budget` pays until each has sent it.
-    pub fn broadcast(peers: &[Arc<Self>], frame: &Frame<'_>, body: &[u8], budget: &Arc<Budget>) -> Result<(), Failure> {
+    /// Queues a frame for all of `peers` that are still there, or for none.
+    pub fn broadcast(peers: &[Arc<Self>], frame: &Frame<'_>, body: &[u8], author: Author<'_>) -> Result<(), Failure> {
         frame::check_size(body)?;
-        let charges = peers.iter().map(|_| frame.charge(body, budget));
-        for (peer, charge) in peers.iter().zip(charges.collect::<Result<Vec<_>, _>>()?) {
-            peer.push(frame, body, Some(charge));
+        let peers = peers.iter().filter(|peer| peer.check_knows(author).is_ok());
+        let charges = peers.clone().map(|_| frame.charge(body, author.budget));
+        for (peer, charge) in peers.zip(charges.collect::<Result<Vec<_>, _>>()?) {
+            peer.push(author.tenant, frame, body, Some(charge));
         }
         Ok(())
     }
@@ -156,10 +180,10 @@ impl Peer {
         from: Ticket,
         frame: &Frame<'_>,
         body: &[u8],
-        budget: &Arc<Budget>,
+        author: Author<'_>,
         call: PendingCall,
     ) -> Result<(), Failure> {
-        self.begin(frame, body, budget, |in_flight| match frame {
+        self.begin(frame, body, author, |in_flight| match frame {
             &Frame::Request { to, .. } if in_flight.lanes.has_line(from.caller, to) => Err(Refusal::Full.explain(to)),
             _ => {
                 in_flight.calls.insert(from, call);
@@ -170,13 +194,13 @@ impl Peer {
 
     /// Queues a short frame that results from an earlier one, and so is never refused.
     pub fn tell(&self, frame: &Frame<'_>, body: &[u8]) {
-        self.push(frame, body, None);
+        self.push(OPERATOR, frame, body, None);
     }
 
     /// Queues a frame, or drops it if the peer is gone.
-    fn push(&self, frame: &Frame<'_>, body: &[u8], charge: Option<Charge>) {
+    fn push(&self, tenant: &str, frame: &Frame<'_>, body: &[u8], charge: Option<Charge>) {
         _ = self.change(|state| {
-            state.link.push(frame, body, charge);
+            state.link.push(tenant, frame, body, charge);
             Ok(())
         });
     }
@@ -184,6 +208,7 @@ impl Peer {
     /// Sends a message. With a `call`, the message may wait in a full lane, and the lane's number is then returned.
     pub fn send(&self, letter: Letter<'_>, call: Option<CallId>) -> Result<Option<u32>, Failure> {
         frame::check_size(letter.body)?;
+        self.check_knows(letter.author)?;
         self.change(|state| {
             self.check_takes_mail(state).and_then(|()| state.in_flight.lanes.send(letter, call, &mut state.link))
         })
@@ -217,7 +242,7 @@ impl Peer {
     pub(super) fn cut<T>(&self, most: usize, forced: bool, write: impl FnOnce(Position, &[u8]) -> T) -> Option<T> {
         let mut state = self.state.lock();
         for ((to, lane), weight) in std::mem::take(&mut state.owed) {
-            state.link.push(&Frame::Credit { to, lane, weight }, &[], None);
+            state.link.push(OPERATOR, &Frame::Credit { to, lane, weight }, &[], None);
         }
         (!state.is_closed && (forced || state.link.is_due())).then(|| state.link.cut(most, write))
     }

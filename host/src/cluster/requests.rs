@@ -17,7 +17,7 @@ use super::archive::chunk_bytes;
 use super::{Cluster, wait};
 use crate::actor::address::Address;
 
-const MAX_THREADS: usize = 8;
+const MAX_THREADS: usize = 32;
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 
 /// The latest answers are kept, in case they were lost.
@@ -141,5 +141,5 @@ fn a_request_that_comes_again_gets_no_second_thread_and_its_latest_subject_gets_
     assert_eq!(["first", "second"].map(|reply| seen.begin([1; 8], reply.into())), [true, false]);
     assert_eq!(seen.end([1; 8], Arc::from([])), Some("second".into()));
     assert!(!seen.begin([1; 8], "third".into()));
-    assert_eq!((2..20).filter(|&id| seen.begin([id; 8], "other".into())).count(), MAX_THREADS);
+    assert_eq!((2..99).filter(|&id| seen.begin([id; 8], "other".into())).count(), MAX_THREADS);
 }

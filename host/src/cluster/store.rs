@@ -47,6 +47,9 @@ pub struct Lease {
     /// The singletons that the node stands by for.
     #[serde(default)]
     pub singletons: Vec<String>,
+    /// Whether the node reads frames that are sent on a tenant's behalf.
+    #[serde(default)]
+    pub knows_tenants: bool,
 }
 
 impl Lease {

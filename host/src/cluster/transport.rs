@@ -103,7 +103,10 @@ impl ClusterTask {
         if peer.is_resuming.swap(false, Relaxed) {
             self.node.resume();
         }
-        let fed = peer.reassembly.lock().feed(bytes, &mut |frame, body| self.node.receive(&peer, frame, body));
+        let fed = peer
+            .reassembly
+            .lock()
+            .feed(bytes, &mut |tenant, frame, body| self.node.receive(&peer, tenant, frame, body));
         if let Err(fault) = fed {
             self.restart(&peer, None, fault.text());
         }

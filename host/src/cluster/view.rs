@@ -153,7 +153,7 @@ fn mix(bits: u64) -> u64 {
 fn a_node_reaches_no_other_before_its_own_addresses_are_known() {
     let (mut view, now) = (View::default(), Instant::now());
     let other = Incarnation { node: Address::origin(u64::MAX), term: 1 };
-    let peer = Some(Peer::new(other, view.own, &crate::actor::budget::Budget::new("test", 1, None)));
+    let peer = Some(Peer::new(other, view.own, true, &crate::actor::budget::Budget::new("test", 1, None)));
     view.members.insert(other.node, Member { lease: Lease::default(), revision: 1, renewed: now, peer });
     view.set_name(other.node.to_string(), Some(other), now);
     assert!(view.home(other.node).is_none());

@@ -32,8 +32,13 @@ impl Answer {
     }
 }
 
-pub fn ask(socket: &Path, request: &Request, body: &[u8]) -> Result<Answer> {
-    let head = serde_json::to_string(request)? + "\n";
+pub fn ask(socket: &Path, tenant: Option<&str>, request: &Request, body: &[u8]) -> Result<Answer> {
+    let head = match tenant {
+        Some(tenant) => {
+            serde_json::to_string(&Request::ForTenant { tenant: tenant.into(), request: request.clone().into() })?
+        }
+        None => serde_json::to_string(request)?,
+    } + "\n";
     let no_node = |cause: &dyn Display| {
         anyhow!("no node answers at {} ({cause:#}): start one with `waspnest run`", socket.display())
     };

@@ -4,6 +4,7 @@
 //! line of JSON, and then a body up to the end of its input. The node sends a [`Verdict`] the same way.
 
 pub mod client;
+mod commands;
 pub mod server;
 pub mod socket;
 mod store;
@@ -24,7 +25,7 @@ const GREETING: &str = "waspnest control 1\n";
 /// The most bytes in a request with its body, unless that is a package.
 pub const REQUEST_BYTES: u64 = 32 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Send {
@@ -116,11 +117,49 @@ pub enum Request {
         target: String,
         number: u32,
     },
+    /// Another request, on a tenant's behalf.
+    ForTenant {
+        tenant: String,
+        request: Box<Request>,
+    },
+    /// The answer's body is a line for each warning. This and the next two are only for a tenant.
+    Suspend {
+        is_suspended: bool,
+    },
+    Remove {
+        deletes_data: bool,
+    },
+    /// The answer's body is the lines of the tenant's log, and an empty line unless it follows them.
+    Log {
+        follows: bool,
+    },
     /// The answer's body ends when the node does. If the stop failed, the body is the cause.
     Stop,
 }
 
 impl Request {
+    /// Returns the tenant that this is for, if any, and what is asked for it.
+    fn split(self) -> (Option<String>, Self) {
+        match self {
+            Self::ForTenant { tenant, request } => (Some(tenant), *request),
+            own => (None, own),
+        }
+    }
+
+    fn is_for_whole_node(&self) -> bool {
+        use Request::*;
+        matches!(
+            self,
+            Nodes | Checkpoint { .. } | Drain { .. } | Stop | Store(StoreRequest::Backup { .. }) | ForTenant { .. }
+        )
+    }
+
+    /// Whether a suspended tenant could not answer it.
+    fn needs_tenant_to_run(&self) -> bool {
+        use Request::*;
+        matches!(self, Send { .. } | Call { .. } | Spawn { .. } | SpawnAt { .. } | Signal { .. } | Upgrade { .. })
+    }
+
     fn needs_actors_to_run(&self) -> bool {
         use Request::*;
         matches!(

@@ -5,21 +5,16 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use parking_lot::{Mutex, RwLock};
 
-use super::{GREETING, REQUEST_BYTES, Request, StoreRequest, Verdict, trace};
-use crate::actor::address::Target;
-use crate::actor::envelope::{Payload, format};
-use crate::actor::failure::Status;
-use crate::actor::idempotency::Keyed;
+use super::commands::{self, Response};
+use super::{GREETING, REQUEST_BYTES, Request, Verdict, trace};
 use crate::actor::limits::Size;
-use crate::actor::methods;
-use crate::admin::{self, Filter, Listing, Ranking};
-use crate::manifest::{ActorEntry, Arguments, MAX_PACKAGE_BYTES, Package};
+use crate::admin::Ranking;
+use crate::log::Channel;
+use crate::manifest::MAX_PACKAGE_BYTES;
 use crate::node::{Node, thread};
-use crate::release::{self, Code};
-use crate::runtime::Trace;
 
 const MAX_CONNECTIONS: usize = 512;
 
@@ -48,16 +43,6 @@ impl Clients {
         drop(self.answering.try_write_for(Duration::from_millis(500)));
         self.stoppers.lock().iter_mut().for_each(|stream| _ = stream.write_all(fault.as_bytes()));
     }
-}
-
-enum Response<'a> {
-    Body(Vec<u8>),
-    Actors(Listing),
-    /// A trace, and the description of the actor's methods.
-    Trace(Trace<'a>, String),
-    Top,
-    Store(StoreRequest),
-    Stop,
 }
 
 pub fn serve(listener: UnixListener, node: &'static Node, clients: Arc<Clients>) -> io::Result<()> {
@@ -91,12 +76,16 @@ pub(super) fn write_line(to: &mut impl Write, value: &impl serde::Serialize) -> 
     to.write_all(b"\n")
 }
 
-fn read_request(stream: &UnixStream) -> Result<(Request, Vec<u8>)> {
+/// Also returns the tenant that the request is for, and the body.
+fn read_request(stream: &UnixStream) -> Result<(Option<String>, Request, Vec<u8>)> {
     stream.set_read_timeout(Some(SILENCE))?;
     let mut reader = BufReader::new(stream).take(REQUEST_BYTES + 1);
     let (mut line, mut body) = (Vec::new(), Vec::new());
     reader.read_until(b'\n', &mut line).context("cannot read the request")?;
-    let request = serde_json::from_slice(&line);
+    let (tenant, request) = match serde_json::from_slice(&line).map(Request::split) {
+        Ok((tenant, request)) => (tenant, Ok(request)),
+        Err(error) => (None, Err(error)),
+    };
     if let Ok(Request::Deploy { .. }) = request {
         reader.set_limit(MAX_PACKAGE_BYTES as u64 + 1);
     }
@@ -111,52 +100,28 @@ fn read_request(stream: &UnixStream) -> Result<(Request, Vec<u8>)> {
         reader.read_to_end(&mut body).context("cannot read the request")?;
     }
     ensure!(reader.limit() > 0, "the request is over the limit of {}", Size(REQUEST_BYTES as usize));
-    Ok((request.context("the request is malformed")?, body))
+    Ok((tenant, request.context("the request is malformed")?, body))
 }
 
-fn find<'a>(node: &Node, target: &'a str) -> Target<'a> {
-    let target = Target::parse(target);
-    node.operator().catch_up(target);
-    target
-}
-
-/// Finds the target of a command that works only on the target's own node.
-fn find_here<'a>(node: &Node, target: &'a str) -> Result<Target<'a>> {
-    let target = find(node, target);
-    Ok(node.operator().check_is_here(target).map(|()| target)?)
-}
-
-/// Finds the target, and fails if the target is known not to accept this body.
-fn checked<'a>(node: &Node, target: &'a str, format: u32, body: &[u8]) -> Result<Target<'a>> {
-    let target = find(node, target);
-    let given = Payload { format, body };
-    let Payload { format, body } = if format == format::KEYED { Keyed::decode(body)?.inner } else { given };
-    if given.format == format::KEYED {
-        let is_durable = matches!(target, Target::Name(name) if node.runtime.delivery().router.key(name)?.is_some());
-        ensure!(is_durable, "{target} is not MODULE/KEY of a durable module, so it cannot honour an idempotency key");
+/// A follower gets a line with only a space at each look, which fails once it has gone.
+fn stream_log(channel: &Channel, follows: bool, out: &mut impl Write) -> io::Result<()> {
+    let mut next = 0;
+    loop {
+        channel.read(&mut next).iter().try_for_each(|line| out.write_all(line.as_bytes()))?;
+        if !follows {
+            return out.write_all(b"\n");
+        }
+        out.write_all(b" \n").and_then(|()| out.flush())?;
+        std::thread::sleep(Duration::from_millis(100));
     }
-    if format == format::JSON {
-        let description = match node.operator().methods(target) {
-            // The message would only wait as long again.
-            Err(failure) if failure.status() == Status::UNAVAILABLE => return Err(failure.into()),
-            description => description.unwrap_or_default(),
-        };
-        methods::check(&description, body)?;
-    }
-    Ok(target)
-}
-
-/// Builds the manifest entry for the actor that a spawn request asks for.
-fn entry(module: String, name: Option<String>, args: &[u8]) -> Result<ActorEntry> {
-    let args = Arguments(serde_json::from_slice(args).context("the arguments are malformed")?);
-    Ok(ActorEntry { name, module, args, ..ActorEntry::default() })
 }
 
 impl Server {
     fn serve_connection(&self, stream: UnixStream) -> io::Result<()> {
         let mut out = BufWriter::new(&stream);
         let (request, answering) = (read_request(&stream), self.clients.answering.read());
-        let response = request.and_then(|(request, body)| self.perform(request, &body));
+        let response =
+            request.and_then(|(tenant, request, body)| commands::perform(self.node, tenant.as_deref(), request, &body));
         let _answering = matches!(response, Err(_) | Ok(Response::Body(_))).then_some(answering);
         match response {
             Err(error) => write_line(&mut out, &Verdict::Failed(format!("{error:#}")))?,
@@ -173,17 +138,21 @@ impl Server {
                 write_line(&mut out, &Verdict::Done(None))?;
                 trace::stream(&trace, &description, &mut out)?;
             }
-            Ok(Response::Top) => {
+            Ok(Response::Top(only)) => {
                 write_line(&mut out, &Verdict::Done(None))?;
-                let mut ranking = Ranking::default();
+                let mut ranking = Ranking::new(only);
                 loop {
                     write_line(&mut out, &ranking.look(self.node.runtime)).and_then(|()| out.flush())?;
                     std::thread::sleep(Duration::from_secs(1));
                 }
             }
-            Ok(Response::Store(request)) => {
+            Ok(Response::Store(operator, request)) => {
                 write_line(&mut out, &Verdict::Done(None))?;
-                request.answer(self.node.runtime, &mut out)?;
+                request.answer(operator, &mut out)?;
+            }
+            Ok(Response::Log(channel, follows)) => {
+                write_line(&mut out, &Verdict::Done(None))?;
+                stream_log(channel, follows, &mut out)?;
             }
             Ok(Response::Stop) => {
                 write_line(&mut out, &Verdict::Done(None))?;
@@ -195,73 +164,5 @@ impl Server {
             }
         }
         out.flush()
-    }
-
-    fn perform(&self, request: Request, body: &[u8]) -> Result<Response<'_>> {
-        let (node, runtime, operator) = (self.node, self.node.runtime, self.node.operator());
-        let done = |()| Vec::new();
-        if request.needs_actors_to_run() {
-            runtime.delivery().entrance.check_actors_run()?;
-        }
-        Ok(Response::Body(match request {
-            Request::Send { target, format } => {
-                operator.send(checked(node, &target, format, body)?, Payload { format, body }).map(done)?
-            }
-            Request::Call { target, format, timeout } => {
-                operator.call(checked(node, &target, format, body)?, Payload { format, body }, timeout)?.body.to_vec()
-            }
-            Request::Spawn { module, file, name } => {
-                operator.launch(&entry(module, name, body)?, file.as_deref())?.to_string().into()
-            }
-            Request::SpawnAt { node: id, module, name } => {
-                let Target::Address(address) = find(node, &id) else {
-                    bail!("`{id}` is not the id of a node: `waspnest nodes` lists them");
-                };
-                operator.launch_on(address, &entry(module, name, body)?)?.to_string().into()
-            }
-            Request::Nodes => serde_json::to_vec(&admin::nodes(runtime)?)?,
-            Request::Stats => serde_json::to_vec(&admin::stats(runtime))?,
-            Request::Kill { target } => operator.kill(find(node, &target)).map(done)?,
-            Request::Signal { target, number } => operator.signal(find(node, &target), number).map(done)?,
-            Request::Describe { target } => operator.methods(find(node, &target))?.into(),
-            Request::Trace { target } => {
-                let target = find_here(node, &target)?;
-                return Ok(Response::Trace(
-                    runtime.tracers.start(runtime, target)?,
-                    operator.methods(target).unwrap_or_default(),
-                ));
-            }
-            Request::Upgrade { target, module, file, all, timeout } => {
-                let code = file.as_deref().map_or(Code::Module(&module), Code::File);
-                release::upgrade(&node.releases, find(node, &target), code, all, timeout)?.into()
-            }
-            Request::Deploy { label, origin, options } => {
-                let package = Package::decode(body).context("cannot read the package")?;
-                serde_json::to_vec(&release::deploy(&node.releases, package, &label, origin, options)?)?
-            }
-            Request::Rollback { release, options } => {
-                serde_json::to_vec(&release::rollback(&node.releases, release, options)?)?
-            }
-            Request::Releases => serde_json::to_vec(&release::list(&node.releases)?)?,
-            Request::Drain { timeout } => release::drain(&node.releases, timeout)?.join("\n").into(),
-            Request::Checkpoint { file, timeout } => serde_json::to_vec(&node.checkpointer.take(&file, timeout)?)?,
-            Request::State { target, is_raw, timeout } => {
-                let state = admin::state(runtime, find(node, &target), timeout)?;
-                if is_raw { state.into_bytes() } else { state.to_json()?.into() }
-            }
-            Request::Store(request) => return Ok(Response::Store(request)),
-            Request::Top => return Ok(Response::Top),
-            Request::Ps => return Ok(Response::Actors(Listing::of_node(runtime, Filter::default()))),
-            Request::Actors { filter, is_of_cluster } => {
-                let listing = if is_of_cluster {
-                    Listing::of_cluster(runtime, filter)?
-                } else {
-                    Listing::of_node(runtime, filter)
-                };
-                return Ok(Response::Actors(listing));
-            }
-            Request::Crashes => serde_json::to_vec(&runtime.crashes.list())?,
-            Request::Stop => return Ok(Response::Stop),
-        }))
     }
 }

@@ -1,7 +1,7 @@
 //! What one actor or operator does to another apart from mail: watches, kills, stops, signals, queries, and the start and end
 //! of children on other nodes.
 
-use super::{Awaiting, Delivery, Sender, outbound};
+use super::{Awaiting, Delivery, Reach, Sender, outbound};
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::{CallId, Envelope, Payload, Ticket, format};
 use crate::actor::failure::{Outcome, Reason, Status};
@@ -15,9 +15,7 @@ impl<T> Commands<'_, T> {
     /// Has one notice come when `whom` ends, or at once if it is not there. Returns the address to give to `unwatch`.
     pub fn watch(&self, from: Sender<'_>, watch: CallId, whom: Target<'_>) -> Outcome<Address> {
         let watched = match self.0.locate(whom) {
-            Ok(Location::Here(_)) => self.0.follow_name(whom, |address| {
-                self.0.registry().add_watcher(address, from.ticket(watch)).then_some(address)
-            }),
+            Ok(Location::Here(_)) => self.watch_here(from, watch, whom, drop),
             Ok(Location::Remote(peer)) => outbound::watch(&peer, from, watch, whom),
             Err(failure) => Err(failure),
         };
@@ -33,6 +31,21 @@ impl<T> Commands<'_, T> {
         })
     }
 
+    /// `before` gets each address that is tried, before the watch on it is set.
+    pub fn watch_here(
+        &self,
+        from: Sender<'_>,
+        watch: CallId,
+        whom: Target<'_>,
+        before: impl Fn(Address),
+    ) -> Outcome<Address> {
+        from.reach(self.0.registry(), whom)?;
+        self.0.follow_name(whom, |address| {
+            before(address);
+            self.0.registry().add_watcher(address, from.ticket(watch)).then_some(address)
+        })
+    }
+
     /// Returns false if the notice is under way.
     pub fn unwatch(&self, watcher: Ticket, whom: Address) -> bool {
         match self.0.router.locate_address(whom) {
@@ -45,12 +58,16 @@ impl<T> Commands<'_, T> {
     /// Kills, stops or signals an actor. The sender must be that actor or its parent, or have a grant for it.
     pub fn command(&self, from: Sender<'_>, grants: &Grants, whom: Target<'_>, command: Command) -> Outcome {
         match self.0.locate(whom)? {
-            Location::Here(_) => self.command_here(from.address, grants, whom, command),
+            Location::Here(_) => self.command_here(from, grants, whom, command),
             Location::Remote(peer) => outbound::command(&peer, from, grants, whom, command),
         }
     }
 
-    pub fn command_here(&self, from: Address, grants: &Grants, whom: Target<'_>, command: Command) -> Outcome {
+    pub fn command_here(&self, from: Sender<'_>, grants: &Grants, whom: Target<'_>, command: Command) -> Outcome {
+        if from.reach(self.0.registry(), whom)? == Reach::Service {
+            return Err(Status::DENIED.because("a tenant cannot end or signal a service"));
+        }
+        let from = from.address;
         let (mut address, own_child) = self.0.read_here(whom, |actor| {
             if actor.parent != from && actor.address != from {
                 grants.check_kill(actor.names())?;
@@ -94,7 +111,7 @@ impl<T> Commands<'_, T> {
             location => location,
         };
         match location? {
-            Location::Here(_) => self.query_here(from.ticket(call), about, query, body).map(|()| Awaiting::Reply),
+            Location::Here(_) => self.query_here(from, call, about, query, body).map(|()| Awaiting::Reply),
             Location::Remote(peer) => {
                 let frame = Frame::Query { from: from.ticket(call), about, query };
                 outbound::ask(&peer, from, call, &frame, body, PendingCall::Reply)
@@ -102,20 +119,21 @@ impl<T> Commands<'_, T> {
         }
     }
 
-    pub fn query_here(&self, from: Ticket, about: Target<'_>, query: Query, body: &[u8]) -> Outcome {
+    pub fn query_here(&self, from: Sender<'_>, call: CallId, about: Target<'_>, query: Query, body: &[u8]) -> Outcome {
+        from.reach(self.0.registry(), about)?;
         let (mut source, mut code) = (self.0.registry().origin(), None);
         match query {
             Query::Address => source = self.0.read_here(about, |actor| actor.address)?,
             Query::Methods => code = Some(self.0.read_here(about, |actor| actor.role.code().clone())?),
             Query::Signal(number) => self.0.entrance.admit(|| self.signal_here(about, number))?,
             Query::Send(format) => {
-                self.0.local.wake(
-                    self.0.entrance.admit(|| self.0.post_here(from.caller, None, about, Payload { format, body }))?,
-                );
+                self.0
+                    .local
+                    .wake(self.0.entrance.admit(|| self.0.post_here(from, None, about, Payload { format, body }))?);
             }
         }
         let body = code.as_ref().map_or("", |code| code.methods()).as_bytes();
-        self.0.local.wake(self.0.reply(from, source, Payload { format: format::RAW, body }));
+        self.0.local.wake(self.0.reply(from.ticket(call), source, Payload { format: format::RAW, body }));
         Ok(())
     }
 

@@ -146,6 +146,11 @@ impl<T> Local<T> {
         }
     }
 
+    /// Gives every throttled actor a turn, in which it is throttled again unless a pause takes it.
+    pub fn release_throttled(&self) {
+        self.throttle.release_everyone().for_each(|token| self.scheduler.submit(token));
+    }
+
     /// Gives each of this node's subscribers a message. `None` gives them a gap.
     pub fn fan_out(&self, topic: &str, message: Option<&Envelope>) {
         let (mut missed, mut last_refusal) = (0, None);

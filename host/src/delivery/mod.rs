@@ -11,6 +11,7 @@ mod entrance;
 mod local;
 mod naming;
 mod outbound;
+mod reach;
 mod throttle;
 mod waiters;
 
@@ -21,15 +22,17 @@ pub use self::entrance::Admission;
 use self::entrance::Entrance;
 pub use self::local::{Due, Local, TimerId};
 pub use self::naming::{ClaimImage, Naming, OnLoss};
+pub use self::reach::Reach;
 pub use self::waiters::Waiter;
 use self::waiters::Waiters;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::{Budget, Charge};
-use crate::actor::envelope::{CallId, Envelope, Kind, Mark, Payload, Ticket, format};
+use crate::actor::envelope::{CallId, Envelope, Kind, Mark, Payload, Stamp, Ticket, format};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::key::Key;
 use crate::actor::mailbox::{Admitted, Mailbox, Refusal, Woken};
-use crate::cluster::{Credit, Frame, Peer, PendingCall};
+use crate::application::Tenant;
+use crate::cluster::{Author, Credit, Frame, Peer, PendingCall};
 use crate::registry::{Metadata, Registry};
 use crate::routing::{Location, Router};
 use crate::sampling;
@@ -37,15 +40,24 @@ use crate::sampling;
 /// This fits inside an envelope, so it takes no room and is never refused.
 const NO_ROOM: &[u8] = b"no room for the cause";
 
+/// What a stamp costs, with the room for a short body outside its envelope.
+const STAMP_BYTES: usize = 128;
+
 /// Who sends something: an actor, or an operator under the node's origin.
 #[derive(Clone, Copy)]
 pub struct Sender<'a> {
     pub address: Address,
+    /// On whose behalf it acts.
+    pub tenant: &'static Tenant,
     /// What pays for mail while it waits in line, or for the link.
     pub budget: &'a Arc<Budget>,
 }
 
-impl Sender<'_> {
+impl<'a> Sender<'a> {
+    fn author(self) -> Author<'a> {
+        Author { tenant: &self.tenant.name, budget: self.budget }
+    }
+
     #[inline]
     pub fn ticket(self, call: CallId) -> Ticket {
         Ticket { caller: self.address, call }
@@ -80,13 +92,14 @@ pub struct Delivery<T> {
     pub activator: OnceLock<Box<dyn Activator>>,
     /// Pays for what no family does: the mail of operators, and the last words of the dead.
     node_mail: Arc<Budget>,
+    operator: &'static Tenant,
 }
 
 /// Finding targets.
 impl<T> Delivery<T> {
-    pub fn new(local: Local<T>, router: Router, node_mail: Arc<Budget>) -> Self {
+    pub fn new(local: Local<T>, router: Router, node_mail: Arc<Budget>, operator: &'static Tenant) -> Self {
         let waiters = Waiters::new(local.registry.origin());
-        Self { local, router, waiters, entrance: Entrance::default(), activator: OnceLock::new(), node_mail }
+        Self { local, router, waiters, entrance: Entrance::default(), activator: OnceLock::new(), node_mail, operator }
     }
 
     pub fn commands(&self) -> Commands<'_, T> {
@@ -99,7 +112,13 @@ impl<T> Delivery<T> {
     }
 
     pub fn operator(&self) -> Sender<'_> {
-        Sender { address: self.registry().origin(), budget: &self.node_mail }
+        self.operator_for(self.operator)
+    }
+
+    /// An operator who acts on a tenant's behalf reaches only that tenant's actors, and at its cost.
+    pub fn operator_for(&self, tenant: &'static Tenant) -> Sender<'_> {
+        let budget = if tenant.is_operator() { &self.node_mail } else { &tenant.budgets.mail };
+        Sender { address: self.registry().origin(), tenant, budget }
     }
 
     pub fn locate(&self, target: Target<'_>) -> Outcome<Location> {
@@ -168,7 +187,10 @@ impl<T> Delivery<T> {
         payload: Payload<'_>,
     ) -> Outcome<(Awaiting, Woken<T>)> {
         let mark = sampling::draw();
-        let posted = match self.resolve_here(to) {
+        let is_own = |&address: &Address| {
+            from.tenant.is_operator() || from.reach_address(self.registry(), address) == Some(Reach::Full)
+        };
+        let posted = match self.resolve_here(to).filter(is_own) {
             Some(address) => self.local.post(
                 address,
                 #[inline(always)]
@@ -201,7 +223,7 @@ impl<T> Delivery<T> {
             return Err(failure);
         }
         let awaiting = match (self.locate_receiver(to)?, call) {
-            (Location::Here(_), _) => return Ok((Awaiting::Reply, self.post_here(from.address, call, to, payload)?)),
+            (Location::Here(_), _) => return Ok((Awaiting::Reply, self.post_here(from, call, to, payload)?)),
             (Location::Remote(peer), None) => outbound::send(&peer, from, to, payload, None).map(|_| Awaiting::Reply),
             (Location::Remote(peer), Some(call)) => {
                 let frame = Frame::Request { from: from.ticket(call), to, format: payload.format };
@@ -213,16 +235,39 @@ impl<T> Delivery<T> {
 
     pub fn post_here(
         &self,
-        from: Address,
+        from: Sender<'_>,
         call: Option<CallId>,
         to: Target<'_>,
         payload: Payload<'_>,
     ) -> Outcome<Woken<T>> {
         let mark = sampling::draw();
-        let post = |mailbox: &Mailbox<T>, address| mailbox.post(address, mail(from, call, payload).marked(mark));
-        self.with_mailbox_here(to, post).inspect_err(|failure| {
+        let envelope = || mail(from.address, call, payload).marked(mark);
+        let posted = from.reach(self.registry(), to).and_then(|reach| match reach {
+            Reach::Full => self.with_mailbox_here(to, |mailbox, address| mailbox.post(address, envelope())),
+            Reach::Service => self.post_to_service(from, envelope(), to, false).map(|(_, _, woken)| woken),
+        });
+        posted.inspect_err(|failure| {
             sampling::cancel(mark);
             self.local.count_miss(failure);
+        })
+    }
+
+    /// Stamps a tenant's mail, and gives it to a service. Returns the service's address, and the mail's position if it waits in
+    /// line there.
+    pub fn post_to_service(
+        &self,
+        from: Sender<'_>,
+        mail: Envelope,
+        to: Target<'_>,
+        may_wait: bool,
+    ) -> Outcome<(Address, Option<u64>, Woken<T>)> {
+        let _cost = Some(Charge::new(from.budget, mail.load().weight + STAMP_BYTES)?);
+        let mail = mail.stamped(Stamp { tenant: from.tenant.name.clone(), _cost });
+        let quota = from.tenant.terms().budgets.service_mail.0;
+        self.with_mailbox_here(to, |mailbox, service| {
+            mailbox
+                .post_visitor(service, mail.clone(), quota, may_wait)
+                .map(|(position, woken)| (service, position, woken))
         })
     }
 
@@ -240,8 +285,16 @@ impl<T> Delivery<T> {
             let gone = || (Awaiting::Reply, self.answer(from.address, Envelope::done(peer.id(), call)));
             return Ok(waiting.map_or_else(gone, |awaiting| (awaiting, Woken(None))));
         }
-        let envelope =
-            Envelope::new(Kind::Message, from.address, call.0, message.format, message.body).marked(sampling::draw());
+        let reach = from.reach(self.registry(), to).inspect_err(count)?;
+        let envelope = Envelope::new(Kind::Message, from.address, call.0, message.format, message.body);
+        if reach == Reach::Service {
+            let (service, position, woken) = self.post_to_service(from, envelope, to, true).inspect_err(count)?;
+            if position.is_none() {
+                self.succeed(from.ticket(call), service);
+            }
+            return Ok((Awaiting::Room(service, position.unwrap_or_default()), woken));
+        }
+        let envelope = envelope.marked(sampling::draw());
         let mut admitted = Vec::new();
         let joined = self.with_mailbox_here(to, |mailbox, receiver| {
             let cost = Charge::new(from.budget, envelope.load().weight).map_err(Refusal::Budget)?;
@@ -290,7 +343,7 @@ impl<T> Delivery<T> {
                 &cluster.peers()?,
                 &Frame::Publish { from: from.address, topic, format },
                 body,
-                from.budget,
+                from.author(),
             )?;
         }
         self.local.fan_out(topic, Some(&Envelope::published(from.address, format, body)));

@@ -15,6 +15,8 @@ use crate::actor::budget::{Budget, Charge};
 use crate::actor::envelope::{CallId, Envelope, Kind, Ticket};
 use crate::actor::failure::{Failure, Outcome, Reason, Status};
 use crate::actor::mailbox::EnvelopeImage;
+use crate::actor::scope;
+use crate::application::Family;
 use crate::log::{Label, Level, Speaker};
 use crate::routing::Membership;
 use crate::stored::stored;
@@ -48,21 +50,24 @@ pub struct Naming(Mutex<HashMap<(Address, Arc<str>), Claim>>);
 
 impl Naming {
     /// Gives a free name to `owner`, and then posts `envelope` to it. For a global name, that envelope or a failure comes
-    /// later, and `budget` pays for it meanwhile.
+    /// later, and `family` pays for it meanwhile.
     pub fn register<T>(
         &self,
         delivery: &Delivery<T>,
         name: &Arc<str>,
         owner: Address,
         envelope: Envelope,
-        budget: &Arc<Budget>,
+        family: &Family,
     ) -> Outcome {
         if !matches!(delivery.router.key(name), Ok(None)) {
+            let name = Target::Name(name);
             return Err(Status::NAME_TAKEN.because(format!("the name {name} belongs to a durable module")));
         }
         let registry = delivery.registry();
-        let take =
-            || registry.names.register(name, owner, Address::NOBODY).map(|()| registry.add_name(owner, name.clone()));
+        let pay = || family.tenant.charge_name(name, false);
+        let take = || {
+            registry.names.register(name, owner, Address::NOBODY, pay).map(|()| registry.add_name(owner, name.clone()))
+        };
         let Some(cluster) = delivery.router.arbiter(name) else {
             take()?;
             let woken =
@@ -72,7 +77,7 @@ impl Naming {
         };
         {
             let mut claims = self.0.lock();
-            let charge = Charge::new(budget, envelope.load().weight)?;
+            let charge = Charge::new(&family.mail, envelope.load().weight)?;
             take()?;
             claims.entry((owner, name.clone())).or_default().awaited = Some((envelope, charge));
         }
@@ -86,7 +91,9 @@ impl Naming {
 
     /// Gives a successor its name, if that is free or belongs to `predecessor`.
     pub fn pass_on<T>(delivery: &Delivery<T>, name: &Arc<str>, successor: Address, predecessor: Address) -> Outcome {
-        delivery.registry().names.register(name, successor, predecessor).map(|()| review(delivery, name))
+        let role = delivery.registry().role(successor);
+        let pay = || role.map_or(Ok(None), |role| role.tenant().charge_name(name, false));
+        delivery.registry().names.register(name, successor, predecessor, pay).map(|()| review(delivery, name))
     }
 
     /// An actor gives up a name that it has or has asked for.
@@ -171,14 +178,15 @@ impl Naming {
         }
         let (log, level) =
             (&delivery.local.log, if cause.status() == Status::STOPPING { Level::Info } else { Level::Warn });
+        let role = delivery.registry().role(owner);
+        let channel = role.as_ref().and_then(|role| role.tenant().log());
         match awaited {
             Some((Envelope { kind: Kind::Init, .. }, _)) => refuse_start(delivery, owner, cause.clone()),
             Some((reply, _)) => delivery.fail(reply.ticket(), owner, cause),
             None if is_singleton || on_loss == Some(OnLoss::End) => {
                 let what = if is_singleton { "this singleton ends here" } else { "it ends with its name" };
-                let role = delivery.registry().role(owner);
                 let (module, hash) = role.as_ref().map_or(("", ""), |role| (&*role.module.name, role.code().hash()));
-                let speaker = Speaker::About(Label::new(Some(name), owner, module, hash));
+                let speaker = Speaker::About(Label::new(Some(scope::local(name)), owner, module, hash, channel));
                 log.line(level, speaker, format_args!("{what}: {cause}"));
                 let latest = delivery.registry().dismiss(owner);
                 [owner]
@@ -186,7 +194,10 @@ impl Naming {
                     .chain(latest)
                     .for_each(|address| delivery.local.kill(address, Reason::Stopped.because("")));
             }
-            None => log.line(level, Speaker::Cluster, format_args!("{owner} has lost its name: {cause}")),
+            None => {
+                let speaker = channel.map_or(Speaker::Cluster, Speaker::Tenant);
+                log.line(level, speaker, format_args!("{owner} has lost its name: {cause}"));
+            }
         }
     }
 

@@ -10,7 +10,8 @@ use crate::actor::budget::Budget;
 use crate::actor::envelope::{CallId, Envelope, Kind, Payload, Ticket};
 use crate::actor::failure::Outcome;
 use crate::actor::grants::{Grants, Permission};
-use crate::cluster::{Answer, Command, Frame, Letter, Peer, PendingCall};
+use crate::actor::scope;
+use crate::cluster::{Answer, Author, Command, Frame, Letter, Peer, PendingCall};
 
 /// An answer up to this size was paid for when it was asked for.
 const FREE_BYTES: usize = 128;
@@ -23,7 +24,7 @@ pub fn send(
     message: Payload<'_>,
     call: Option<CallId>,
 ) -> Outcome<Option<Awaiting>> {
-    let letter = Letter { from: from.address, to, format: message.format, body: message.body, budget: from.budget };
+    let letter = Letter { from: from.address, to, format: message.format, body: message.body, author: from.author() };
     Ok(peer.send(letter, call)?.map(|lane| Awaiting::Credit(peer.id(), lane)))
 }
 
@@ -36,7 +37,7 @@ pub fn ask(
     body: &[u8],
     pending: PendingCall,
 ) -> Outcome<Awaiting> {
-    peer.ask(from.ticket(call), frame, body, from.budget, pending).map(|()| Awaiting::Remote(peer.id()))
+    peer.ask(from.ticket(call), frame, body, from.author(), pending).map(|()| Awaiting::Remote(peer.id()))
 }
 
 /// Sends a reply, a failure or a notice. A long reply fails if `budget` cannot pay for it, and any other text is cut short.
@@ -50,7 +51,7 @@ pub fn answer(peer: &Peer, to: Ticket, envelope: &Envelope, budget: impl FnOnce(
     };
     let frame = Frame::Answer { to, kind, source, format };
     if body.len() > FREE_BYTES {
-        let sent = peer.begin(&frame, body, &budget(), |_| Ok(()));
+        let sent = peer.begin(&frame, body, Author { tenant: scope::OPERATOR, budget: &budget() }, |_| Ok(()));
         if sent.is_ok() || kind == Answer::Reply {
             return sent;
         }
@@ -74,7 +75,7 @@ pub fn withdraw_message(peer: &Peer, ticket: Ticket, lane: u32) -> bool {
 /// Returns an address by which to find the peer again. The address behind a name is not known yet.
 pub fn watch(peer: &Peer, from: Sender<'_>, watch: CallId, whom: Target<'_>) -> Outcome<Address> {
     let address = if let Target::Address(address) = whom { address } else { peer.id() };
-    peer.begin(&Frame::Watch { from: from.ticket(watch), whom }, &[], from.budget, |in_flight| {
+    peer.begin(&Frame::Watch { from: from.ticket(watch), whom }, &[], from.author(), |in_flight| {
         in_flight.watches.insert(from.ticket(watch), address);
         Ok(())
     })?;
@@ -103,9 +104,9 @@ pub fn command(peer: &Peer, from: Sender<'_>, grants: &Grants, whom: Target<'_>,
     });
     match whom {
         _ if parent.flatten() == Some(from.address) => {}
-        Target::Name(name) => grants.check(Permission::Kill(name))?,
+        Target::Name(name) => grants.check(Permission::Kill(scope::local(name)))?,
         Target::Address(_) if layers.iter().any(Vec::is_empty) => grants.check(Permission::Kill("*"))?,
         Target::Address(_) => {}
     }
-    peer.begin(&Frame::Command { from: from.address, whom, command, grants: layers }, &[], from.budget, |_| Ok(()))
+    peer.begin(&Frame::Command { from: from.address, whom, command, grants: layers }, &[], from.author(), |_| Ok(()))
 }

@@ -31,6 +31,10 @@ impl<T> Throttle<T> {
         self.0.lock().remove(&(family, address))
     }
 
+    pub fn release_everyone(&self) -> impl Iterator<Item = T> + use<T> {
+        std::mem::take(&mut *self.0.lock()).into_values()
+    }
+
     pub fn release_all(&self, family: FamilyId) -> Vec<T> {
         let members = (family, Address::NOBODY)..=(family, Address(u64::MAX));
         self.0.lock().extract_if(members, |_, _| true).map(|(_, token)| token).collect()

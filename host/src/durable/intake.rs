@@ -12,7 +12,7 @@ use crate::actor::envelope::{Envelope, Kind, Ticket, format};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::idempotency::Keyed;
 use crate::actor::limits::Limits;
-use crate::store::{Record, Work};
+use crate::store::{Record, Usage, Work};
 
 /// No more mail is taken ahead once there are this many items, or this many bytes of it.
 const MAX_ITEMS: usize = 64;
@@ -158,6 +158,10 @@ impl Intake {
         let keyed = Keyed::decode(&envelope.body).map_err(failure)?;
         let (key, fingerprint) = (Vec::from(keyed.key), keyed.fingerprint(kind == Kind::Request));
         let Some(earlier) = record.transpose() else {
+            journal
+                .reserve(Usage::of_row(key.len()))
+                .inspect_err(|_| _ = self.busy_keys.remove(&key))
+                .map_err(failure)?;
             if kind == Kind::Request {
                 self.open_calls.insert(envelope.ticket(), OpenCall { key, fingerprint, is_recorded: false });
                 self.has_unrecorded = true;

@@ -13,8 +13,11 @@ use super::millis;
 use crate::actor::budget::Charge;
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::limits::Limits;
+use crate::application::StoreQuota;
 use crate::outbox::Turn;
-use crate::store::{Changes, ENTRY_BYTES, Letter, Page, Range, Record, Reminder, Retry, State, StoredActor, Verdict};
+use crate::store::{
+    Changes, ENTRY_BYTES, Letter, Page, Range, Record, Reminder, Retry, State, StoredActor, Usage, Verdict,
+};
 
 /// What a change costs beside its own bytes.
 const ROW_BYTES: usize = 128;
@@ -29,6 +32,8 @@ struct Size {
     bytes: usize,
     /// The most that the map can grow by.
     map_growth: usize,
+    /// What is reserved in the tenant's quota.
+    reserved: Usage,
 }
 
 #[derive(Default)]
@@ -51,18 +56,39 @@ pub struct Journal {
     reminders: BTreeSet<String>,
     /// Pays for all three parts, and for those names.
     charge: Charge,
+    /// Only a tenant's actor has this.
+    quota: Option<&'static StoreQuota>,
+    /// The size of the latest state.
+    state_bytes: Option<usize>,
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        self.discard_all();
+    }
 }
 
 impl Journal {
-    pub fn new(charge: Charge) -> Self {
-        let (open, ended, reminders) = Default::default();
-        Self { open, ended, ended_turn: None, in_flight: None, committed: None, map_bytes: 0, reminders, charge }
+    pub fn new(charge: Charge, quota: Option<&'static StoreQuota>) -> Self {
+        let (open, ended, ended_turn, in_flight, committed, reminders, state_bytes) = Default::default();
+        Self { open, ended, ended_turn, in_flight, committed, map_bytes: 0, reminders, charge, quota, state_bytes }
+    }
+
+    /// Has the open turn add at most this much to the store.
+    pub fn reserve(&mut self, growth: Usage) -> Outcome {
+        let Some(quota) = self.quota else { return Ok(()) };
+        quota.reserve(growth).map(|()| self.open.size.reserved = self.open.size.reserved + growth)
+    }
+
+    fn settle(&self, size: Size, may_be_stored: bool) {
+        self.quota.inspect(|quota| quota.settle(size.reserved, may_be_stored));
     }
 
     /// Takes note of what the store has of the actor, and returns its state.
     pub fn load(&mut self, StoredActor { state, map_bytes, reminders }: StoredActor) -> Option<State> {
         self.charge.grow_regardless(reminders.iter().map(|name| name.len() + ROW_BYTES).sum());
         (self.map_bytes, self.reminders) = (map_bytes, reminders.into_iter().collect());
+        self.state_bytes = state.as_ref().map(|state| state.bytes.len());
         state
     }
 
@@ -100,7 +126,10 @@ impl Journal {
         } else if bytes.len() > limits.state_size.0 {
             return Err(Failure::limit("state_size", limits.state_size));
         }
+        let growth = |old| Usage { rows: 0, bytes: bytes.len().saturating_sub(old) };
+        self.reserve(self.state_bytes.map_or(Usage::of_row(bytes.len()), growth))?;
         self.pay(bytes.len(), limits)?;
+        self.state_bytes = Some(bytes.len());
         self.open.changes.state = Some(State { version, bytes: bytes.into() });
         Ok(())
     }
@@ -119,6 +148,7 @@ impl Journal {
         } else if value.is_some() && at_most > limits.map_size.0 {
             return Err(Failure::limit("map_size", limits.map_size));
         }
+        value.map_or(Ok(()), |_| self.reserve(Usage::of_row(size)))?;
         self.pay(size, limits)?;
         self.open.size.map_growth += growth;
         self.open.changes.entries.insert(name.into(), value.map(Vec::from));
@@ -149,6 +179,7 @@ impl Journal {
         } else if !self.has_reminder(name) && self.reminders.len() >= limits.reminders.0 {
             return Err(Failure::limit("reminders", limits.reminders));
         }
+        self.reserve(Usage::of_row(name.len() + body.len()))?;
         self.pay(name.len() + body.len(), limits)?;
         if self.reminders.insert(name.into()) {
             self.charge.grow_regardless(name.len() + ROW_BYTES);
@@ -164,6 +195,7 @@ impl Journal {
     }
 
     pub fn send(&mut self, letter: Letter, limits: &Limits) -> Outcome {
+        self.reserve(Usage::of_row(letter.to.text().len() + letter.body.len()))?;
         self.pay(letter.to.name().len() + letter.body.len(), limits).map(|()| self.open.changes.letters.push(letter))
     }
 
@@ -200,6 +232,7 @@ impl Journal {
         self.charge.shrink(replaced);
         self.ended.size.bytes = self.ended.size.bytes + size.bytes - replaced;
         self.ended.size.map_growth += size.map_growth;
+        self.ended.size.reserved = self.ended.size.reserved + size.reserved;
         self.ended.changes.merge(changes);
         self.end_empty_turn(turn);
     }
@@ -210,12 +243,16 @@ impl Journal {
     }
 
     pub fn discard_turn(&mut self) {
-        self.charge.shrink(mem::take(&mut self.open).size.bytes);
+        let size = mem::take(&mut self.open).size;
+        self.charge.shrink(size.bytes);
+        self.settle(size, false);
     }
 
     /// Drops all that has not been committed.
     pub fn discard_all(&mut self) {
         self.discard_turn();
+        self.settle(self.ended.size, false);
+        self.in_flight.inspect(|&(_, size)| self.settle(size, true));
         (self.ended, self.ended_turn, self.in_flight) = Default::default();
     }
 
@@ -226,7 +263,9 @@ impl Journal {
         let (turn, Part { changes, size }) = (self.ended_turn.take()?, mem::take(&mut self.ended));
         self.in_flight = Some((turn, size));
         if changes.is_empty() && !must_check {
-            self.confirm(None);
+            (self.committed, self.in_flight) = (Some(turn), None);
+            self.charge.shrink(size.bytes);
+            self.settle(size, false);
             return None;
         }
         Some((changes, size.bytes))
@@ -237,6 +276,7 @@ impl Journal {
         if let Some((turn, size)) = self.in_flight.take() {
             (self.committed, self.map_bytes) = (Some(turn), map_bytes.unwrap_or(self.map_bytes));
             self.charge.shrink(size.bytes);
+            self.settle(size, true);
         }
     }
 }
@@ -252,7 +292,7 @@ mod tests {
     fn turns_that_end_during_a_commit_share_the_next_and_a_discarded_one_is_in_none() {
         let (budget, limits) = (Budget::new("test", 1 << 20, None), Limits::default());
         let (mut journal, mut turns) =
-            (Journal::new(Charge::none(&budget)), Outbox::<()>::holding(Charge::none(&budget)));
+            (Journal::new(Charge::none(&budget), None), Outbox::<()>::holding(Charge::none(&budget)));
         let mut run = |journal: &mut Journal, state: &[u8]| {
             journal.save(1, state, &limits).and_then(|()| journal.put(state, Some(b"v"), &limits)).unwrap();
             let turn = turns.end_turn();
@@ -275,7 +315,7 @@ mod tests {
     #[test]
     fn the_map_counts_what_is_not_yet_committed_and_can_always_shrink() {
         let limits = Limits { map_size: limits::Size(10 + ENTRY_BYTES), ..Limits::default() };
-        let mut journal = Journal::new(Charge::none(&Budget::new("test", 1 << 20, None)));
+        let mut journal = Journal::new(Charge::none(&Budget::new("test", 1 << 20, None)), None);
         journal.load(StoredActor { map_bytes: 4, ..StoredActor::default() });
         journal.put(b"a", Some(b"12345"), &limits).unwrap();
         assert!(journal.put(b"b", Some(b""), &limits).unwrap_err().text().contains("map_size"));

@@ -36,9 +36,10 @@ pub trait Node {
     fn modules(&self) -> Vec<String>;
     /// Whether the key is this node's to serve.
     fn owns(&self, key: &Key) -> bool;
-    /// Whether more actors can be activated just now for their stored work.
-    fn has_room(&self) -> bool;
-    fn log(&self, level: Level, text: std::fmt::Arguments<'_>);
+    /// Whether more of a module's actors can be activated just now for their stored work.
+    fn has_room(&self, module: &str) -> bool;
+    /// A line about a key goes to the log of its tenant.
+    fn log(&self, level: Level, about: Option<&Key>, text: std::fmt::Arguments<'_>);
 }
 
 pub fn wall_time() -> WallTime {

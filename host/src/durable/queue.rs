@@ -1,6 +1,6 @@
 //! The way from durable actors to the writer, and back.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::actor::address::Address;
 use crate::actor::failure::Outcome;
 use crate::actor::key::Key;
-use crate::clock::{self, SECOND};
+use crate::clock::{self, MILLISECOND, SECOND};
 use crate::histogram::Histogram;
 use crate::store::{Changes, Epoch, Found, Read};
 
@@ -63,6 +63,13 @@ pub struct Job {
     pub reads: Vec<Read>,
 }
 
+impl Job {
+    /// The rows that it writes, and its reads.
+    pub fn operations(&self) -> usize {
+        (self.commit.as_ref().map_or(0, Changes::rows) + self.reads.len()).max(1)
+    }
+}
+
 pub struct Done {
     /// The size of the actor's map, if the commit has changed it. After a failure, the activation must end.
     pub committed: Outcome<Option<usize>>,
@@ -84,6 +91,8 @@ pub struct Batch {
 #[derive(Default)]
 pub struct Queue {
     waiting: Mutex<Batch>,
+    /// The jobs of tenants that are over their rate, by the time at which each may go. This is locked under `waiting`.
+    delayed: Mutex<BTreeMap<(u64, Address), Job>>,
     changed: Condvar,
     /// How many transactions have written to the store.
     pub(super) syncs: Arc<AtomicU64>,
@@ -114,6 +123,35 @@ impl Queue {
 
     pub fn push(&self, job: Job) {
         self.change(|waiting| waiting.jobs.push_back(job));
+    }
+
+    /// Like [`push`](Self::push), but not before `time`.
+    pub fn push_at(&self, time: u64, job: Job) {
+        if time <= clock::now() {
+            return self.push(job);
+        }
+        self.change(|_| _ = self.delayed.lock().insert((time, job.handle.address), job));
+    }
+
+    /// Lets the delayed jobs go whose keys `is_wanted` picks.
+    pub fn hasten(&self, is_wanted: impl Fn(&Key) -> bool) {
+        self.change(|waiting| {
+            waiting
+                .jobs
+                .extend(self.delayed.lock().extract_if(.., |_, job| is_wanted(&job.handle.key)).map(|(_, job)| job));
+        });
+    }
+
+    /// Moves the delayed jobs that are due to the others, and returns how long it is until the next.
+    fn admit_due(&self, waiting: &mut Batch) -> Duration {
+        let mut delayed = self.delayed.lock();
+        while let Some(first) = delayed.first_entry() {
+            match first.key().0.saturating_sub(clock::now()) {
+                0 => waiting.jobs.push_back(first.remove()),
+                left => return Duration::from_nanos(left.max(MILLISECOND)),
+            }
+        }
+        Duration::MAX
     }
 
     pub fn regroup(&self) {
@@ -153,8 +191,10 @@ impl Queue {
     /// Takes the oldest jobs. If there is nothing to take, it first waits for at most `patience`.
     pub fn take(&self, patience: Duration) -> Batch {
         let mut waiting = self.waiting.lock();
+        let patience = patience.min(self.admit_due(&mut waiting));
         if waiting.is_empty() && !patience.is_zero() {
             self.changed.wait_for(&mut waiting, patience);
+            self.admit_due(&mut waiting);
         }
         let mut bytes = 0;
         let fits = |job: &&Job| {

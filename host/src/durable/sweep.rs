@@ -4,6 +4,8 @@
 //! A sweep moves a cursor through a module's work in the order of due times. A nudge can be lost, so the cursor goes back
 //! to the start a second after each. With a shared store it does so every second, since other nodes add work too.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::{Node, wall_time};
@@ -20,8 +22,11 @@ const PURGE_AFTER: u64 = 60 * SECOND;
 /// The wait while the node has no room for more activations.
 const ROOM_PAUSE: u64 = 2 * MILLISECOND;
 
+/// However many modules have a sweep due, commits wait for little more than this.
+const STEP_TIME: u64 = 2 * MILLISECOND;
+
 pub struct Sweeps {
-    modules: Vec<Sweep>,
+    modules: BTreeMap<String, Sweep>,
     /// When idempotency records are next purged.
     purge_at: u64,
     /// Nothing is read before this time, which leaves most of the writer's time to commits.
@@ -38,9 +43,15 @@ struct Sweep {
     next_due: Option<WallTime>,
     /// When the cursor goes back to the start.
     repeat_at: u64,
+    /// When it last took a step, or found no room for one.
+    stepped_at: u64,
 }
 
 impl Sweep {
+    fn new(module: String, repeat_at: u64) -> Self {
+        Self { module, cursor: START, has_more: false, next_due: None, repeat_at, stepped_at: 0 }
+    }
+
     fn next_time(&self) -> u64 {
         let on_node_clock = |due: WallTime| {
             clock::now()
@@ -85,25 +96,21 @@ impl Sweep {
 impl Sweeps {
     /// Nothing from before the node's start is looked for until [`start_over`](Self::start_over).
     pub fn new(modules: Vec<String>, is_shared: bool) -> Self {
-        let sweep = |module| Sweep { module, cursor: START, has_more: false, next_due: None, repeat_at: NEVER };
+        let sweep = |module: String| (module.clone(), Sweep::new(module, NEVER));
         Self { modules: modules.into_iter().map(sweep).collect(), purge_at: 0, rests_until: 0, is_shared }
     }
 
     /// `modules` are the node's durable modules.
     pub fn start_over(&mut self, modules: Vec<String>) {
-        self.modules.retain(|sweep| modules.contains(&sweep.module));
+        let mut old = std::mem::take(&mut self.modules);
         for module in modules {
-            match self.modules.iter_mut().find(|sweep| sweep.module == module) {
-                Some(sweep) => sweep.repeat_at = 0,
-                None => {
-                    self.modules.push(Sweep { module, cursor: START, has_more: false, next_due: None, repeat_at: 0 })
-                }
-            }
+            let sweep = old.remove(&module).unwrap_or_else(|| Sweep::new(module.clone(), 0));
+            self.modules.insert(module, Sweep { repeat_at: 0, ..sweep });
         }
     }
 
     pub fn next_time(&self) -> u64 {
-        self.modules.iter().map(Sweep::next_time).fold(self.purge_at, u64::min).max(self.rests_until)
+        self.modules.values().map(Sweep::next_time).fold(self.purge_at, u64::min).max(self.rests_until)
     }
 
     /// Sees to the work that a commit of `actor` has added or put off.
@@ -113,7 +120,7 @@ impl Sweeps {
         receivers.dedup();
         for receiver in receivers {
             // A sweep finds the message if this nudge is left out or lost.
-            if node.has_room() {
+            if node.has_room(receiver.module()) {
                 node.nudge(receiver);
             }
             self.of(receiver).into_iter().for_each(Sweep::repeat_soon);
@@ -134,22 +141,26 @@ impl Sweeps {
     }
 
     fn of(&mut self, key: &Key) -> Option<&mut Sweep> {
-        self.modules.iter_mut().find(|sweep| sweep.module == key.module())
+        self.modules.get_mut(key.module())
     }
 
-    /// Takes one step of each sweep that is due.
+    /// Takes one step of each sweep that is due, as far as there is time. Those that have waited longest come first.
     pub fn run(&mut self, store: &mut Store, node: &impl Node) -> Result<()> {
         let began = clock::now();
         if self.next_time() > clock::now() {
             return Ok(());
         }
-        if !node.has_room() {
-            self.rests_until = began + ROOM_PAUSE;
-            return Ok(());
-        }
-        let mut steps = || {
-            for sweep in self.modules.iter_mut().filter(|sweep| sweep.next_time() <= clock::now()) {
-                sweep.advance(store, self.is_shared, node)?;
+        let mut due: Vec<_> = self.modules.values_mut().filter(|sweep| sweep.next_time() <= clock::now()).collect();
+        due.sort_by_key(|sweep| sweep.stepped_at);
+        let mut lacks_room = false;
+        let steps = || {
+            for sweep in due.into_iter().take_while(|_| clock::now() < began + STEP_TIME) {
+                sweep.stepped_at = began;
+                if node.has_room(&sweep.module) {
+                    sweep.advance(store, self.is_shared, node)?;
+                } else {
+                    lacks_room = true;
+                }
             }
             if self.purge_at <= began {
                 let pause = if store::purge_records(store, wall_time())? { 0 } else { PURGE_AFTER };
@@ -160,7 +171,7 @@ impl Sweeps {
         };
         let outcome = steps();
         let rest = if outcome.is_ok() { 2 * (clock::now() - began) } else { REPEAT_AFTER };
-        self.rests_until = clock::now() + rest.min(5 * SECOND);
+        self.rests_until = clock::now() + rest.clamp(u64::from(lacks_room) * ROOM_PAUSE, 5 * SECOND);
         outcome
     }
 }

@@ -144,7 +144,7 @@ impl Writer {
             }
         };
         if commits.iter().any(|commit| !commit.changes.is_empty()) && self.trouble.take().is_some() {
-            node.log(Level::Info, format_args!("the store works again"));
+            node.log(Level::Info, None, format_args!("the store works again"));
         }
         let mut committed = Vec::with_capacity(jobs.len());
         for (job, receipt) in jobs.into_iter().zip(receipts) {
@@ -155,6 +155,7 @@ impl Writer {
             if receipt.has_parked {
                 node.log(
                     Level::Error,
+                    Some(&job.handle.key),
                     format_args!("work of {} is parked: see `waspnest store parked`", job.handle.key),
                 );
             }
@@ -200,7 +201,7 @@ impl Writer {
         let text = format!("{error:#}");
         self.has_failed = true;
         if self.trouble.replace(text.clone()).as_ref() != Some(&text) {
-            node.log(Level::Error, format_args!("the store has failed: {text}"));
+            node.log(Level::Error, None, format_args!("the store has failed: {text}"));
         }
         text
     }

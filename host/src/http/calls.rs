@@ -1,28 +1,34 @@
 //! `POST /call/TARGET/METHOD` and `POST /send/TARGET/METHOD`. `docs/http-api.md` describes them for users.
 
-use std::sync::OnceLock;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, Method, StatusCode};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-use sha2::{Digest, Sha256};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::errors::{Error, JSON};
 use super::{CLIENT_TIME, Request, Response, Service, health, response};
 use crate::actor::address::Target;
+use crate::actor::budget::{Budget, Charge};
 use crate::actor::envelope::{Payload, format};
 use crate::actor::failure::Failure;
 use crate::actor::idempotency::Keyed;
 use crate::actor::limits::Size;
 use crate::actor::methods::{self, JsonMessage};
+use crate::actor::scope;
+use crate::admin::Operator;
+use crate::application::Tenant;
+use crate::manifest::{hash_token, is_token};
 use crate::node::Node;
 
 const TOKEN: &str = "WASPNEST_HTTP_TOKEN";
@@ -32,11 +38,17 @@ const MAX_BODY_BYTES: usize = 4 << 20;
 /// The most that the bodies of all requests in hand can take together.
 const ALL_BODIES_BYTES: usize = 128 << 20;
 
+/// One tenant's requests can take this much of that. Each counts as at least `MIN_TENANT_BYTES`, which bounds their number.
+const TENANT_BYTES: usize = ALL_BODIES_BYTES / 4;
+const MIN_TENANT_BYTES: usize = TENANT_BYTES / 512;
+
 pub struct Calls {
     /// Hashes are compared, so the time that this takes tells nothing of the token.
-    token_hash: [u8; 32],
+    token_hash: Option<String>,
     /// Each request in hand has a permit for each byte of its body, and one more.
     body_bytes: Semaphore,
+    /// The same for each tenant that has sent a request.
+    of_tenants: Mutex<HashMap<Arc<str>, Arc<Budget>>>,
     node: OnceLock<&'static Node>,
 }
 
@@ -47,14 +59,15 @@ struct Route {
 }
 
 impl Calls {
-    /// Fails unless the environment has a token.
-    pub fn new() -> anyhow::Result<Self> {
+    /// Fails unless the environment has a token, or the node is for tenants.
+    pub fn new(has_tenants: bool) -> anyhow::Result<Self> {
         let token = std::env::var(TOKEN).ok().filter(|token| !token.trim().is_empty());
-        let token = token.with_context(|| format!("--http needs a token for its clients: set {TOKEN}"))?;
-        ensure!(token.trim().bytes().all(|byte| byte.is_ascii_graphic()), "{TOKEN} must be ASCII, without spaces");
+        ensure!(token.is_some() || has_tenants, "--http needs a token for its clients: set {TOKEN}");
+        ensure!(token.as_deref().is_none_or(is_token), "{TOKEN} must be ASCII, without spaces");
         Ok(Self {
-            token_hash: Sha256::digest(token.trim()).into(),
+            token_hash: token.as_deref().map(hash_token),
             body_bytes: Semaphore::new(ALL_BODIES_BYTES),
+            of_tenants: Mutex::default(),
             node: OnceLock::new(),
         })
     }
@@ -80,11 +93,12 @@ impl Calls {
         if let Some(response) = health::respond(node, &request) {
             return Ok(response);
         }
-        self.check_token(request.headers())?;
+        let (runtime, tenant) = (node.runtime, self.find_owner(node, request.headers())?);
         let Route { is_call, target: name, method } = Route::read(&request)?;
-        let operator = node.operator();
-        let (target, durable) = (Target::Name(&name), operator.0.delivery().router.key(&name)?);
-        if !node.runtime.application().rules.exposes(&name, durable.as_ref().map(|key| key.module()), &method) {
+        tenant.check_is_running()?;
+        let (operator, qualified) = (Operator { runtime, tenant }, tenant.qualify(&name));
+        let (target, durable) = (Target::Name(&qualified), runtime.delivery().router.key(&qualified)?);
+        if !tenant.application().rules.exposes(&name, durable.as_ref().map(|key| scope::local(key.module())), &method) {
             let cause = format!("the manifest exposes no method {method:.255} of {target}");
             return Err(Error::new(StatusCode::NOT_FOUND, "not-exposed", cause));
         }
@@ -92,8 +106,9 @@ impl Calls {
         if key.is_some() && durable.is_none() {
             return Err(Error::invalid(format!("{target} is not durable, so it cannot honour an Idempotency-Key")));
         }
+        let _part = self.charge_tenant(tenant, &request)?;
         let (message, _permit) = self.read_message(request, &method).await?;
-        if operator.0.stop.is_requested() {
+        if runtime.stop.is_requested() {
             return Err(Failure::stopping().into());
         }
         let plain = Payload { format: format::JSON, body: &message };
@@ -114,11 +129,28 @@ impl Calls {
         }
     }
 
-    fn check_token(&self, headers: &HeaderMap) -> Result<(), Error> {
+    fn charge_tenant(&self, tenant: &Tenant, request: &Request) -> Result<Option<Charge>, Error> {
+        if tenant.is_operator() {
+            return Ok(None);
+        }
+        let new = || Budget::new("requests in hand", TENANT_BYTES, None);
+        let budget = self.of_tenants.lock().entry(tenant.name.clone()).or_insert_with(new).clone();
+        let bytes = request.body().size_hint().exact().map_or(MAX_BODY_BYTES, |declared| declared as usize);
+        let too_many =
+            |_| Error::new(StatusCode::TOO_MANY_REQUESTS, "limit", "the tenant has too many requests in hand");
+        Charge::new(&budget, bytes.clamp(MIN_TENANT_BYTES, MAX_BODY_BYTES)).map(Some).map_err(too_many)
+    }
+
+    /// Whose token the request has. If a tenant had the operator's, it would still reach only that tenant.
+    fn find_owner(&self, node: &Node, headers: &HeaderMap) -> Result<&'static Tenant, Error> {
         let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let cause = match given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-            Some((_, token)) if Sha256::digest(token.trim())[..] == self.token_hash => return Ok(()),
-            Some(_) => "the token is wrong",
+        let hash =
+            given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| hash_token(token));
+        let tenants = &node.runtime.tenants;
+        let cause = match hash.as_deref().map(|hash| tenants.with_token_hash(hash)) {
+            Some(Some(tenant)) => return Ok(tenant),
+            Some(None) if hash == self.token_hash => return Ok(tenants.operator),
+            Some(None) => "the token is wrong",
             None => "the request has no `Authorization: Bearer TOKEN`",
         };
         Err(Error::new(StatusCode::UNAUTHORIZED, "unauthorized", cause))

@@ -42,6 +42,7 @@ impl From<Failure> for Error {
         let (status, kind) = match failure.status() {
             Status::BAD_ARGUMENTS => (StatusCode::BAD_REQUEST, "bad-arguments"),
             Status::INVALID => (StatusCode::BAD_REQUEST, "invalid"),
+            Status::DENIED => (StatusCode::FORBIDDEN, "suspended"),
             Status::NO_SUCH_ACTOR => (StatusCode::NOT_FOUND, "no-such-actor"),
             Status::UNKNOWN_METHOD => (StatusCode::NOT_FOUND, "unknown-method"),
             Status::FAILED => (StatusCode::UNPROCESSABLE_ENTITY, "failed"),

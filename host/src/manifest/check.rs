@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::fault::{Fault, Location, unknown};
-use super::{Durability, MAX_WORKERS, Manifest, Purpose};
+use super::{Durability, MAX_WORKERS, Manifest, Purpose, tenant_check};
 use crate::actor::grants::Granted;
 use crate::actor::limits::{MAX_STACK, Size};
 use crate::actor::name;
@@ -13,6 +13,11 @@ const MIN_STACK: usize = 16 << 10;
 
 impl Manifest {
     pub(super) fn check(&self, root: Location<'_>, purpose: Purpose) -> Result<(), Fault> {
+        if purpose == Purpose::Tenant {
+            tenant_check::check_own(self, root)?;
+        }
+        tenant_check::check_tables(self, root)?;
+        root.at("node").at("share").ensure(self.node.share.0 > 0, "`share` must be at least 1")?;
         let workers = self.node.workers.is_none_or(|workers| (1..=MAX_WORKERS).contains(&workers.0));
         root.at("node").at("workers").ensure(workers, format_args!("`workers` must be from 1 to {MAX_WORKERS}"))?;
         root.at("node").at("throughput").ensure(self.node.throughput.0 > 0, "`throughput` must be at least 1")?;
@@ -85,8 +90,9 @@ impl Manifest {
     }
 
     fn check_grants(&self, granted: &Granted, location: Location<'_>, purpose: Purpose) -> Result<(), Fault> {
-        // A package may be for another machine.
-        for folder in granted.read.iter().filter(|folder| purpose != Purpose::Pack || folder.is_relative()) {
+        // A package may be for another machine, and a tenant must not learn which folders this one has.
+        let checks_all = matches!(purpose, Purpose::Run | Purpose::Deploy);
+        for folder in granted.read.iter().filter(|folder| checks_all || folder.is_relative()) {
             let base = Some(self.data_folder()).filter(|base| base.is_absolute() && folder.is_relative());
             let place = base.map(|base| format!(" in {}", base.display())).unwrap_or_default();
             let is_there = !folder.as_os_str().is_empty() && self.data_folder().join(folder).is_dir();

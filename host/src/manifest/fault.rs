@@ -3,6 +3,9 @@
 use toml::Spanned;
 use toml::de::DeValue;
 
+use super::BudgetsEntry;
+use crate::actor::limits::Limits;
+
 /// What is wrong, and at which byte of the file.
 pub struct Fault(pub usize, pub String);
 
@@ -30,6 +33,9 @@ pub fn explain(error: &toml::de::Error) -> Fault {
     let unknown_key = error.message().strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected"));
     let text = match unknown_key {
         Some(("stack", known)) if known.contains("`table_elements`") => "`stack` goes right under [module.NAME]".into(),
+        Some((key, known)) if known.contains("`budgets`") && is_limit_or_budget(key) => {
+            format!("a tenant's `{key}` goes under `limits` or `budgets`")
+        }
         Some((key, known)) => unknown("key", key, known.split('`').skip(1).step_by(2)),
         // A URL can have a password in it.
         None => match error.message().rsplit_once(", expected") {
@@ -45,4 +51,8 @@ pub fn unknown<'a>(what: &str, found: &str, known: impl Iterator<Item = &'a str>
     let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let hint = nearest.map(|nearest| format!("; the nearest known {what} is `{nearest}`"));
     format!("unknown {what} `{found}`{}", hint.unwrap_or_default())
+}
+
+fn is_limit_or_budget(key: &str) -> bool {
+    Limits::default().export().contains_key(key) || serde_json::json!(BudgetsEntry::default()).get(key).is_some()
 }

@@ -1,6 +1,7 @@
 //! `waspnest.toml`: the modules of a node, and the actors that it starts. `docs/manifest.md` has
 //! every key.
 
+mod ceiling;
 mod check;
 mod crates;
 mod data;
@@ -8,6 +9,8 @@ mod fault;
 mod package;
 mod read;
 mod switches;
+mod tenant;
+mod tenant_check;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -31,6 +34,7 @@ pub use data::DataFolder;
 pub use package::{MAX_PACKAGE_BYTES, Package};
 pub use read::{Purpose, is_module_file, module_name};
 pub use switches::{Durability, Exposure};
+pub use tenant::{BudgetsEntry, TenantEntry, hash_token, is_token};
 
 pub const MAX_WORKERS: usize = 1024;
 
@@ -46,6 +50,7 @@ pub struct Manifest {
     pub module: BTreeMap<String, ModuleEntry>,
     pub supervisor: BTreeMap<String, Policy>,
     pub actor: Vec<ActorEntry>,
+    pub tenant: BTreeMap<String, TenantEntry>,
     /// The folder that the manifest's paths are relative to.
     #[serde(skip)]
     pub folder: PathBuf,
@@ -59,7 +64,7 @@ pub struct Manifest {
     #[serde(skip)]
     pub data: Option<Arc<DataFolder>>,
     /// The part of the manifest that a checkpoint keeps, as TOML with its variables expanded. It leaves out the
-    /// modules, the actors that are not singletons, and the URLs of the cluster and the store, which can hold secrets.
+    /// modules, the tenants, the actors that are not singletons, and the URLs of the cluster and the store, which can hold secrets.
     #[serde(skip)]
     pub settings_text: String,
     /// Whether the manifest comes from a checkpoint that is too old to list the singletons.
@@ -74,6 +79,7 @@ pub struct Settings {
     pub weights: Weights,
     pub throughput: Count,
     pub spare_threads: Count,
+    pub share: Count,
     pub hibernate_after: Delay,
     pub awake: Count,
     pub log: Level,
@@ -99,6 +105,7 @@ impl Default for Settings {
             weights: Weights::default(),
             throughput: Count(32),
             spare_threads: Count(512),
+            share: Count(10),
             hibernate_after: Delay(30 * SECOND),
             awake: Count(120_000),
             log: Level::default(),
@@ -142,6 +149,11 @@ pub struct ModuleEntry {
 impl ModuleEntry {
     pub fn stack(&self) -> Size {
         self.stack.unwrap_or(Size(64 << 10))
+    }
+
+    /// The node keeps an engine for each size of stack that it has seen, so tenants get only a few sizes.
+    fn round_stack_up(&mut self) {
+        self.stack = self.stack.map(|stack| Size(stack.0.next_power_of_two()));
     }
 }
 

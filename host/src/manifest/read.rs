@@ -1,16 +1,17 @@
 //! Finds and reads a manifest. Every fault comes with its file and line.
 
 use std::collections::BTreeMap;
+use std::env::VarError;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::fault::{Fault, Location, explain};
-use super::{DataFolder, Manifest, Package, variables};
+use super::{DataFolder, Manifest, Package, tenant_check, variables};
 use crate::actor::name;
 use crate::store;
 
@@ -19,6 +20,9 @@ const DEFAULT_STORE: &str = "waspnest.db";
 
 /// Stands for the store's URL in a checkpoint.
 const OMITTED_URL: &str = "omitted://";
+
+/// The folder of a tenant's package. Nothing is below it, so the package has no files but its own.
+const NO_FOLDER: &str = "/dev/null";
 
 const NODE_TABLES: [&str; 2] = ["node", "cluster"];
 
@@ -34,6 +38,8 @@ pub enum Purpose {
     /// For the command that builds and sends it. Variables are the node's, so values that have one are left out, but for
     /// those that say how to build a module.
     Pack,
+    /// Like `Deploy`, for a tenant. No variable is read, no crate is built, and no path leads out of the package.
+    Tenant,
 }
 
 pub fn is_module_file(path: &Path) -> bool {
@@ -53,8 +59,12 @@ impl Manifest {
     pub fn open_for(path: &Path, purpose: Purpose) -> Result<Self> {
         let file = if path.is_dir() { path.join("waspnest.toml") } else { path.into() };
         let (label, folder) = (file.display().to_string(), file.parent().unwrap_or(path));
+        // An upload's manifest could be a link to any file, or to another tenant's package.
+        let leads_out =
+            purpose == Purpose::Tenant && path.is_dir() && file.exists() && !tenant_check::is_within(path, &file);
+        ensure!(!leads_out, "{label} is a link that leads out of the tenant's folder");
         let manifest = if is_module_file(&file) {
-            Self::of_module(&file)
+            Self::of_modules(std::slice::from_ref(&file))?
         } else if Package::is_at(&file) {
             Self::of_package(Package::open(&file)?, Some(&label), folder, purpose)?
         } else {
@@ -67,17 +77,24 @@ impl Manifest {
     /// `label` stands for the manifest's file in errors. Without one they have no line, since nobody has that very text.
     pub fn of_package(package: Package, label: Option<&str>, folder: &Path, purpose: Purpose) -> Result<Self> {
         let data = package.data.map(DataFolder::unpack).transpose()?.map(Arc::new);
+        let folder = if purpose == Purpose::Tenant { Path::new(NO_FOLDER) } else { folder };
         let blank = Self { text: package.manifest, folder: folder.into(), data, ..Self::default() };
         blank.parse(label, Some(package.modules), purpose)
     }
 
-    fn of_module(file: &Path) -> Self {
-        let name = module_name(file);
-        let module = [(name.clone(), super::ModuleEntry { file: Some(file.into()), ..Default::default() })].into();
-        let (key, value) = (toml::Value::from(&*name), toml::Value::from(name.replace("${", "$${")));
-        let text = format!("[module.{key}]\n\n[[actor]]\nname = {value}\nmodule = {value}\n");
-        let actor = vec![super::ActorEntry { name: Some(name.clone()), module: name, ..Default::default() }];
-        Self { module, actor, text, ..Self::default() }
+    /// A manifest with a module and an actor for each file, which both have the file's name.
+    pub fn of_modules(files: &[PathBuf]) -> Result<Self> {
+        let mut manifest = Self { file: files.first().cloned().unwrap_or_default(), ..Self::default() };
+        for file in files {
+            let name = module_name(file);
+            ensure!(is_module_file(file), "{} is no .wasm or .wat file, so it must be the only PATH", file.display());
+            let entry = super::ModuleEntry { file: Some(file.into()), ..Default::default() };
+            ensure!(manifest.module.insert(name.clone(), entry).is_none(), "two files would be the module {name}");
+            let (key, value) = (toml::Value::from(&*name), toml::Value::from(name.replace("${", "$${")));
+            manifest.text += &format!("[module.{key}]\n\n[[actor]]\nname = {value}\nmodule = {value}\n");
+            manifest.actor.push(super::ActorEntry { name: Some(name.clone()), module: name, ..Default::default() });
+        }
+        Ok(manifest)
     }
 
     /// Makes a manifest from the settings in a checkpoint. That checkpoint may be an old one, so the settings for
@@ -138,7 +155,7 @@ impl Manifest {
         let mut root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
         let mut is_whole = true;
         retain(&mut root, &mut Vec::new(), &mut |path, value| match path {
-            [table] if purpose == Purpose::Deploy => !NODE_TABLES.contains(&&**table),
+            [table] if matches!(purpose, Purpose::Deploy | Purpose::Tenant) => !NODE_TABLES.contains(&&**table),
             [table, _, key] if table == "module" && ["file", "crate"].contains(&&**key) => code.is_none(),
             [table, _, key] if table == "module" && key == "stack" => true,
             _ if purpose == Purpose::Pack && value.as_str().is_some_and(variables::has_any) => {
@@ -147,7 +164,7 @@ impl Manifest {
             }
             _ => true,
         });
-        expand(&mut root)?;
+        expand(&mut root, purpose)?;
         let read =
             Self::deserialize(toml::de::ValueDeserializer::from(root.clone())).map_err(|error| explain(&error))?;
         let mut manifest =
@@ -169,7 +186,7 @@ impl Manifest {
     fn settings_for_checkpoint(&self, root: &Spanned<DeValue<'_>>) -> Result<String, Fault> {
         let mut settings = toml::Table::deserialize(toml::de::ValueDeserializer::from(root.clone()))
             .map_err(|error| explain(&error))?;
-        settings.remove("module");
+        settings.retain(|table, _| !["module", "tenant"].contains(&table));
         if let Some(actors) = settings.get_mut("actor").and_then(toml::Value::as_array_mut) {
             actors.retain(|actor| actor.get("name").and_then(toml::Value::as_str).is_some_and(name::is_global));
         }
@@ -223,15 +240,21 @@ fn retain(
     }
 }
 
-fn expand(value: &mut Spanned<DeValue<'_>>) -> Result<(), Fault> {
+fn expand(value: &mut Spanned<DeValue<'_>>, purpose: Purpose) -> Result<(), Fault> {
     let at = value.span().start;
     match value.get_mut() {
         DeValue::String(text) => {
-            *text = variables::expand(text, |name| std::env::var(name)).map_err(|fault| Fault(at, fault))?.into();
+            let expanded = match purpose {
+                Purpose::Tenant => variables::expand(text, |_| Err(VarError::NotPresent)).map_err(|_| {
+                    "a tenant's manifest can read no variable: write the value, or `${VAR:-default}`".to_string()
+                }),
+                _ => variables::expand(text, |name| std::env::var(name)),
+            };
+            *text = expanded.map_err(|fault| Fault(at, fault))?.into();
             Ok(())
         }
-        DeValue::Array(items) => items.iter_mut().try_for_each(expand),
-        DeValue::Table(table) => table.iter_mut().try_for_each(|(_, value)| expand(value)),
+        DeValue::Array(items) => items.iter_mut().try_for_each(|item| expand(item, purpose)),
+        DeValue::Table(table) => table.iter_mut().try_for_each(|(_, value)| expand(value, purpose)),
         _ => Ok(()),
     }
 }

@@ -39,6 +39,7 @@ pub use self::socket::{Interest, Io, Port, PortKind, Setting, Socket};
 use crate::actor::address::Address;
 use crate::actor::budget::{Budget, Charge};
 use crate::actor::failure::Failure;
+use crate::actor::scope;
 use crate::timer::Key;
 
 /// Descriptors that sockets leave to the rest of the node, at most a quarter of all.
@@ -62,6 +63,7 @@ pub trait Notifier {
 
 /// The budgets and the resolver that the sockets of one family share.
 pub struct Account {
+    tenant: Arc<str>,
     sockets: Arc<Budget>,
     buffers: Arc<Budget>,
     resolver: Resolver,
@@ -70,14 +72,19 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn new(sockets: Arc<Budget>, buffers: Arc<Budget>, linger: u64) -> Arc<Self> {
-        Arc::new(Self { sockets, buffers, resolver: Resolver::default(), linger: linger.into() })
+    pub fn new(tenant: Arc<str>, sockets: Arc<Budget>, buffers: Arc<Budget>, linger: u64) -> Arc<Self> {
+        Arc::new(Self { tenant, sockets, buffers, resolver: Resolver::default(), linger: linger.into() })
     }
 
     pub fn set_limits(&self, sockets: usize, buffers: usize, linger: u64) {
         self.sockets.set_limit(sockets);
         self.buffers.set_limit(buffers);
         self.linger.store(linger, Relaxed);
+    }
+
+    /// A socket can pass between the operator and a tenant, and never from one tenant to another.
+    fn may_pass_to(&self, other: &Self) -> bool {
+        self.tenant == other.tenant || [&*self.tenant, &*other.tenant].contains(&scope::OPERATOR)
     }
 
     fn linger(&self) -> u64 {

@@ -260,7 +260,7 @@ impl Socket {
 
     /// Takes an offered socket. Returns false unless the socket is on offer under `secret`.
     pub fn claim(&mut self, actor: Address, secret: u64, account: &Arc<Account>) -> Result<bool, Failure> {
-        if self.offer.as_ref().is_none_or(|offer| offer.secret != secret) {
+        if self.offer.as_ref().is_none_or(|offer| offer.secret != secret) || !self.account.may_pass_to(account) {
             return Ok(false);
         }
         if self.owner == Address::NOBODY {

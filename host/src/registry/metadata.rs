@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use crate::actor::address::Address;
 use crate::actor::envelope::Ticket;
 use crate::actor::failure::Failure;
+use crate::actor::scope;
 use crate::application::Role;
 use crate::log::Label;
 use crate::supervision::{Child, Subtree};
@@ -52,6 +53,11 @@ impl Metadata {
         self.links.as_ref().map_or(&[], |links| &links.names)
     }
 
+    /// The actor's first name, as its tenant knows it.
+    pub fn name(&self) -> Option<&str> {
+        self.names().first().map(|name| scope::local(name))
+    }
+
     pub fn is_durable(&self) -> bool {
         self.role.module.is_durable
     }
@@ -67,12 +73,12 @@ impl Metadata {
 
     /// How errors call the actor.
     pub fn label(&self) -> String {
-        self.names().first().map_or_else(|| format!("{}{}", self.role.module.name, self.address), ToString::to_string)
+        self.name().map_or_else(|| format!("{}{}", self.role.module.name, self.address), String::from)
     }
 
     /// `role` has the code that runs, which in an upgrade's trial is not yet the actor's.
     pub fn log_label(&self, role: &Role) -> Label {
-        Label::new(self.names().first().map(|name| &**name), self.address, &role.module.name, role.code().hash())
+        Label::new(self.name(), self.address, &role.module.name, role.code().hash(), role.tenant().log())
     }
 
     pub(super) fn links_mut(&mut self) -> &mut Links {

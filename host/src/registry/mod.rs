@@ -20,9 +20,9 @@ use self::names::Names;
 use self::topics::Topics;
 use crate::actor::address::Address;
 use crate::actor::envelope::Ticket;
-use crate::actor::failure::Failure;
+use crate::actor::failure::{Failure, Outcome};
 use crate::actor::mailbox::Mailbox;
-use crate::application::Role;
+use crate::application::{Budgets, Role, Tenant};
 use crate::supervision::Child;
 use crate::timer::Key;
 
@@ -94,6 +94,13 @@ impl<T> Registry<T> {
         self.slots().filter_map(|slot| slot.read(|actor| actor.address))
     }
 
+    /// Reads each living actor of one tenant, or of the operator.
+    pub fn actors_of<R>(&self, tenant: &Tenant, read: impl Fn(&Metadata) -> R) -> impl Iterator<Item = R> {
+        let has_any = tenant.is_operator() || tenant.budgets.actors() > 0;
+        let slots = self.slots().take_while(move |_| has_any);
+        slots.filter_map(move |slot| slot.read(|actor| (actor.role.tenant() == tenant).then(|| read(actor)))?)
+    }
+
     pub fn living(&self) -> usize {
         self.directory.living().0
     }
@@ -117,14 +124,19 @@ impl<T> Registry<T> {
         self.spawned.load(Relaxed)
     }
 
-    /// Takes a new address and opens its mailbox, unless `max` actors live. Also returns the actor's serial number, which
-    /// a successor inherits and any other actor draws.
-    pub fn open(&self, role: Arc<Role>, parent: Address, serial: Option<u64>, max: usize) -> Option<(Address, u64)> {
-        let (address, slot) = self.directory.allocate(max, role.module.is_durable)?;
+    /// Takes a new address and opens its mailbox, unless `max` actors live, or as many as its tenant may have. Also returns
+    /// the actor's serial number, which a successor inherits and any other actor draws.
+    pub fn open(&self, role: Arc<Role>, parent: Address, serial: Option<u64>, max: usize) -> Outcome<(Address, u64)> {
+        let counted = budgets_of(&role);
+        counted.map_or(Ok(()), |budgets| budgets.add_actor(serial.is_some()))?;
+        let Some((address, slot)) = self.directory.allocate(max, role.module.is_durable) else {
+            counted.inspect(|budgets| budgets.remove_actor());
+            return Err(Failure::limit("node.actors", max));
+        };
         let drawn = self.spawned.fetch_add(1, Relaxed);
         let serial = serial.unwrap_or(drawn);
         slot.occupy(Metadata { address, role, serial, parent, subtree: None, links: None });
-        Some((address, serial))
+        Ok((address, serial))
     }
 
     /// The actor has ended. Its mailbox is still open, and it counts as living until [`free`](Self::free).
@@ -136,6 +148,7 @@ impl<T> Registry<T> {
 
     pub fn free(&self, actor: &Metadata) {
         self.directory.free(actor.address, actor.is_durable());
+        budgets_of(&actor.role).inspect(|budgets| budgets.remove_actor());
     }
 
     /// Returns `None` unless that actor lives.
@@ -249,6 +262,7 @@ impl<T> Registry<T> {
 
     /// Puts an actor from a checkpoint at its old address. Follow the last with [`finish_import`](Self::finish_import).
     pub fn import(&self, metadata: Metadata) -> &Slot<T> {
+        budgets_of(&metadata.role).inspect(|budgets| _ = budgets.add_actor(true));
         let slot = self.directory.restore_slot(metadata.address);
         slot.occupy(metadata);
         slot
@@ -258,4 +272,9 @@ impl<T> Registry<T> {
         self.directory.restore(extent, |slot| slot.read(|_| ()).is_some());
         self.spawned.store(spawned, Relaxed);
     }
+}
+
+/// The budgets that count an actor with this role. The operator's actors are only in the node's total.
+fn budgets_of(role: &Role) -> Option<&'static Budgets> {
+    Some(role.tenant()).filter(|tenant| !tenant.is_operator()).map(|tenant| &tenant.budgets)
 }

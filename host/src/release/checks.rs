@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 
@@ -11,9 +12,9 @@ use crate::actor::address::Address;
 use crate::actor::failure::Failure;
 use crate::actor::key::Key;
 use crate::actor::shapes::{self, Interface};
-use crate::admin;
+use crate::admin::{self, Operator};
 use crate::application::ModuleSpec;
-use crate::runtime::{self, Runtime, SwitchMode};
+use crate::runtime::{self, Runtime, Switch, SwitchMode};
 use crate::store;
 
 /// New code for a durable module is tried on the states of this many active keys, and of as many others.
@@ -27,24 +28,29 @@ pub fn check(change: &Change) -> Result<Outcome> {
     if let Some(cause) = explain_stuck(runtime, &plan) {
         bail!(cause);
     }
-    let is_taken = |key: &&str| !change.new.is_singleton(key) && runtime.registry().names.lookup(key).is_some();
+    let is_taken = |key: &&str| !change.new.is_singleton(key) && admin::holder_here(change.operator(), key).is_some();
     if let Some(name) = plan.starts(change).find(is_taken) {
         bail!("cannot start {name}: another actor has that name");
     }
-    runtime.switch.prepare(SwitchMode::Rehearsal, Vec::new());
-    enlist(runtime, &plan);
-    let (upgraded, failures) = runtime.switch.run(runtime, change.timeout);
-    runtime.switch.finish(runtime);
+    let (tenant, switch) = (change.new.tenant, runtime.switches.of(change.new.tenant));
+    switch.prepare(SwitchMode::Rehearsal, Vec::new());
+    enlist(runtime, &switch, &plan);
+    let (upgraded, failures) = switch.run(runtime, change.timeout);
+    runtime.switches.finish(runtime, tenant);
     if let Some(cause) = explain_failures(runtime, &failures) {
         bail!(cause);
     }
-    let mut warnings = Vec::new();
+    let unsavable = change.new.modules().filter(|module| !tenant.is_operator() && !module.code.can_hibernate());
+    let warn = |module: &Arc<ModuleSpec>| {
+        format!("module {} cannot hibernate, so a checkpoint has its actors as killed", module.name)
+    };
+    let mut warnings: Vec<_> = unsavable.map(warn).collect();
     for new in change.new.modules().filter(|module| change.has_new_code(&module.name)) {
         let old = change.old.module(&new.name)?;
         if new.is_durable && old.is_durable {
-            check_stored_states(runtime, &plan, &old, new)?;
+            check_stored_states(change, &plan, &old, new)?;
         }
-        warnings.extend(changes_of_interface(runtime, &old, new));
+        warnings.extend(changes_of_interface(change.operator(), &old, new));
     }
     let count = |is_wanted: fn(&Fate) -> bool| plan.all(is_wanted).len();
     Ok(Outcome {
@@ -57,10 +63,10 @@ pub fn check(change: &Change) -> Result<Outcome> {
     })
 }
 
-pub fn enlist(runtime: &Runtime, plan: &Plan) {
+pub fn enlist(runtime: &Runtime, switch: &Switch, plan: &Plan) {
     for step in &plan.steps {
         if let Fate::Upgrade(role) = &step.fate {
-            runtime.switch.enlist(runtime, step.address, role.clone());
+            switch.enlist(runtime, step.address, role.clone());
         }
     }
 }
@@ -88,20 +94,20 @@ pub fn explain_failures(runtime: &Runtime, failures: &[(Address, Failure)]) -> O
 }
 
 /// A state that the old code cannot read either stands in no release's way.
-fn check_stored_states(
-    runtime: &'static Runtime,
-    plan: &Plan,
-    old: &Arc<ModuleSpec>,
-    new: &Arc<ModuleSpec>,
-) -> Result<()> {
-    let mut store = admin::open_store(runtime)?;
+fn check_stored_states(change: &Change, plan: &Plan, old: &Arc<ModuleSpec>, new: &Arc<ModuleSpec>) -> Result<()> {
+    let (Operator { runtime, tenant }, began) = (change.operator(), Instant::now());
+    let (mut store, module) = (admin::open_store(runtime)?, tenant.qualify(&new.name));
     let active = plan.steps.iter().filter(|step| step.role.module.name == new.name).take(SAMPLE);
-    let active = active.filter_map(|step| runtime.delivery().router.key(&report::label(runtime, step.address)).ok()?);
-    let others = store::first_keys(&mut store, &new.name, SAMPLE as i64)?;
-    for key in active.chain(others.iter().filter_map(|key| Key::new(&new.name, key).ok())) {
+    let active = active.filter_map(|step| {
+        runtime.delivery().router.key(&tenant.qualify(&report::label(runtime, step.address))).ok()?
+    });
+    let others = store::first_keys(&mut store, &module, SAMPLE as i64)?;
+    let keys = active.chain(others.iter().filter_map(|key| Key::new(&module, key).ok()));
+    // These trials take processor time outside a tenant's share.
+    for key in keys.take_while(|_| tenant.is_operator() || began.elapsed() < change.timeout) {
         let Some(state) = store::state(&mut store, &key)? else { continue };
         let refusal = |module| {
-            let tried = runtime::try_out(runtime, module, |guest| guest.activate(state.version, &state.bytes));
+            let tried = runtime::try_out(runtime, tenant, module, |guest| guest.activate(state.version, &state.bytes));
             tried.err().filter(|failure| !failure.was_hindered).map(|failure| failure.exit)
         };
         if let Some(exit) = refusal(new).filter(|_| refusal(old).is_none()) {
@@ -111,9 +117,13 @@ fn check_stored_states(
     Ok(())
 }
 
-fn changes_of_interface(runtime: &'static Runtime, old: &Arc<ModuleSpec>, new: &Arc<ModuleSpec>) -> Vec<String> {
-    let shapes =
-        [old, new].map(|module| runtime::try_out(runtime, module, |guest| guest.describe_shapes()).unwrap_or_default());
+fn changes_of_interface(
+    Operator { runtime, tenant }: Operator,
+    old: &Arc<ModuleSpec>,
+    new: &Arc<ModuleSpec>,
+) -> Vec<String> {
+    let shapes = [old, new]
+        .map(|module| runtime::try_out(runtime, tenant, module, |guest| guest.describe_shapes()).unwrap_or_default());
     let changes = shapes::changes(
         Interface { methods: old.code.methods(), shapes: &shapes[0] },
         Interface { methods: new.code.methods(), shapes: &shapes[1] },

@@ -13,10 +13,10 @@ use super::plan::Unpins;
 use super::publish::{Options, publish};
 use super::report::Report;
 use super::transition::Mode;
-use super::{Releases, TIMEOUT, checks, fleet, start};
+use super::{Releases, TIMEOUT, checks, fleet, load, start, tenancy};
 use crate::admin;
 use crate::log::Level;
-use crate::manifest::{Manifest, Package, Purpose, is_module_file};
+use crate::manifest::{Manifest, Package, is_module_file};
 
 #[derive(Serialize, Deserialize)]
 pub struct Listing {
@@ -46,7 +46,7 @@ pub fn origin_of(manifest: &Manifest) -> Result<Origin> {
     Ok(Origin { file: absolute(&manifest.file)?, folder: absolute(&manifest.folder)?, files })
 }
 
-/// `label` is what errors call the manifest. `origin` counts only on a node that runs alone.
+/// `label` is what errors call the manifest. `origin` counts only for the operator, on a node that runs alone.
 pub fn deploy(
     releases: &Releases,
     package: Package,
@@ -54,9 +54,11 @@ pub fn deploy(
     origin: Option<Origin>,
     options: Options,
 ) -> Result<Report> {
-    let origin = origin.filter(|_| releases.cluster().is_none());
+    let origin = origin.filter(|_| releases.cluster().is_none() && releases.tenant.is_operator());
     let folder = origin.as_ref().map_or(&*releases.home.folder, |origin| origin.folder.as_ref());
-    let manifest = Manifest::of_package(package.clone(), Some(label), folder, Purpose::Deploy)?;
+    tenancy::check_size(releases.tenant, &package)?;
+    let manifest = Manifest::of_package(package.clone(), Some(label), folder, load::purpose_for(releases.tenant))?;
+    tenancy::check_ceiling(releases.tenant, &manifest)?;
     check_is_meant(releases, &manifest, Path::new(label))?;
     let mut report = publish(releases, &mut *releases.lock()?, options, |record| {
         let index = releases.shelf.put_package(&manifest, package, origin);
@@ -73,7 +75,7 @@ pub fn deploy(
 
 /// Refuses two slips that would stop every actor: a file that is being written, and one module in place of the application.
 fn check_is_meant(releases: &Releases, manifest: &Manifest, path: &Path) -> Result<()> {
-    let application = releases.runtime.application();
+    let application = releases.tenant.application();
     let Some(removed) = application.modules().find(|module| !manifest.module.contains_key(&module.name)) else {
         return Ok(());
     };
@@ -89,7 +91,7 @@ fn check_is_meant(releases: &Releases, manifest: &Manifest, path: &Path) -> Resu
 
 fn warn_of_settings(releases: &Releases, manifest: &Manifest) -> Option<String> {
     let (old, new) = (releases.home.split_text().0, manifest.split_text().0);
-    (!new.is_empty() && old != new)
+    (!new.is_empty() && (old != new || !releases.tenant.is_operator()))
         .then(|| "a node takes [node] and [cluster] only from its PATH, when it starts".into())
 }
 
@@ -167,7 +169,7 @@ pub fn list(releases: &Releases) -> Result<Listing> {
     };
     Ok(Listing {
         is_clustered: releases.cluster().is_some(),
-        releases: record.history.releases().rev().map(describe).collect(),
+        releases: record.history.releases().rev().filter(|release| release.number > 0).map(describe).collect(),
     })
 }
 

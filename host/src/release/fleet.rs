@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use parking_lot::MutexGuard;
 use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, Record};
@@ -13,14 +14,14 @@ use super::history::{History, Kind, Release};
 use super::plan::Unpins;
 use super::report::Outcome;
 use super::transition::Mode;
-use super::{Releases, TIMEOUT, checks, publish};
+use super::{Releases, TIMEOUT, checks, publish, tenancy};
 use crate::actor::address::Address;
 use crate::admin::Standby;
 use crate::cluster::Requests;
 use crate::log::Level;
 
-const POLL: Duration = Duration::from_millis(100);
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+pub(super) const POLL: Duration = Duration::from_millis(100);
+pub(super) const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// How long another node may take to compile a release and to apply it, as long as it stays a member.
 const PATIENCE: Duration = Duration::from_secs(1800);
@@ -38,17 +39,21 @@ struct Request {
     task: Task,
     release: Release,
     timeout: Duration,
+    #[serde(default)]
+    tenant: String,
 }
 
-fn requests(releases: &Releases) -> Option<Requests> {
-    releases.cluster().map(|cluster| Requests { cluster: cluster.clone(), topic: "release" })
+/// Tenants' requests have threads of their own, and never reach a node that would take them for the operator's.
+fn requests(releases: &Releases, is_for_tenants: bool) -> Option<Requests> {
+    let topic = if is_for_tenants { "tenant" } else { "release" };
+    releases.cluster().map(|cluster| Requests { cluster: cluster.clone(), topic })
 }
 
 /// Asks all other nodes side by side. One that cannot be reached is no failure, since it catches up later.
 pub(super) fn ask_all(releases: &Releases, task: Task, release: &Release, timeout: Duration) -> Vec<Result<Outcome>> {
-    let Some(requests) = &requests(releases) else { return Vec::new() };
-    let request =
-        &serde_json::to_vec(&Request { task, release: release.clone(), timeout }).expect("it is text and numbers");
+    let Some(requests) = &requests(releases, !releases.tenant.is_operator()) else { return Vec::new() };
+    let request = Request { task, release: release.clone(), timeout, tenant: releases.tenant.name.to_string() };
+    let request = &serde_json::to_vec(&request).expect("it is text and numbers");
     let ask = move |node: Address| {
         let outcome = match requests.ask(node, request.clone(), PATIENCE) {
             Ok(answer) => {
@@ -73,14 +78,19 @@ pub(super) fn ask_all(releases: &Releases, task: Task, release: &Release, timeou
     })
 }
 
-fn answer(releases: &Releases, request: &[u8]) -> Result<Outcome> {
-    let Request { task, release, timeout } = serde_json::from_slice(request).context("the request is malformed")?;
-    // A node that is stopping takes the release at its next start.
-    let Ok(mut record) = releases.lock() else {
-        return Ok(Outcome { absence: Some("it is stopping".into()), ..Outcome::default() });
+fn answer(own: &Releases, request: &[u8]) -> Result<Outcome> {
+    let Request { task, release, timeout, tenant } =
+        serde_json::from_slice(request).context("the request is malformed")?;
+    let absent = |cause: &str| Ok(Outcome { absence: Some(cause.into()), ..Outcome::default() });
+    let Some(releases) = (if tenant.is_empty() { Some(own) } else { own.tenants().get(&tenant) }) else {
+        return absent("it does not know the tenant");
     };
+    // A node that is stopping takes the release at its next start.
+    let Ok(mut record) = releases.lock() else { return absent("it is stopping") };
     if task == Task::CatchUp {
         return catch_up(releases, &mut record).map(|_| Outcome::default());
+    } else if let Err(failure) = releases.tenant.check_is_running() {
+        return absent(failure.text());
     }
     let (mode, unpins) = publish::manner(&release);
     if task == Task::Check {
@@ -113,6 +123,7 @@ pub(super) struct Standing {
 pub(super) fn catch_up(releases: &Releases, record: &mut Record) -> Result<Standing> {
     let Some((cluster, archive)) = releases.cluster().zip(releases.archive()) else {
         releases.settle();
+        tenancy::align(releases, record);
         return Ok(Standing::default());
     };
     let found = archive.read()?.map(|found| found.history);
@@ -125,6 +136,7 @@ pub(super) fn catch_up(releases: &Releases, record: &mut Record) -> Result<Stand
     }
     follow(releases, record, archive, found)?;
     releases.settle();
+    tenancy::align(releases, record);
     Ok(Standing::default())
 }
 
@@ -144,8 +156,9 @@ fn follow(releases: &Releases, record: &mut Record, archive: &Archive, found: Op
     if is_own_turn {
         archive.write(&next.history, None)?;
     }
-    if next.history.current.has_same_content(own) {
-        releases.set_record(record, next);
+    let is_idle = releases.tenant.check_is_running().is_err() || next.history.is_suspended;
+    if is_idle || next.history.removals != record.history.removals || next.history.current.has_same_content(own) {
+        tenancy::take_record(releases, record, next);
         return Ok(());
     }
     let is_explicit =
@@ -158,41 +171,51 @@ fn follow(releases: &Releases, record: &mut Record, archive: &Archive, found: Op
         releases.shelf.tidy(&record.history, record.path.as_ref()).map(drop)
     });
     if let Err(error) = applied {
-        let trouble = format!("cannot take the cluster's release {number}: {error:#}");
-        if releases.status.lock().trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
-            releases.log(Level::Error, format_args!("{trouble}"));
-        }
+        releases.note_trouble(format!("cannot take the cluster's release {number}: {error:#}"));
     }
     Ok(())
 }
 
-/// From now on, answers other nodes' deploys, follows the cluster's release, and starts each singleton that no node has.
+/// Whether some singleton has no node.
+pub(super) fn needs_standby(releases: &Releases) -> bool {
+    let is_due = |mut standby: MutexGuard<'_, Standby>| !standby.due(releases.operator()).is_empty();
+    releases.tenant.check_is_running().is_ok() && releases.standby.try_lock().is_some_and(is_due)
+}
+
+/// Follows the cluster's release, and starts each singleton that no node has. Returns whether the node is behind, unless it
+/// could not look.
+pub(super) fn look(releases: &Releases, record: &mut Record) -> Option<bool> {
+    let standing = catch_up(releases, record).ok()?;
+    // A node that may be behind must not bring old code back.
+    let is_behind = releases.status().trouble.is_some();
+    if !standing.is_awaiting && !is_behind && releases.tenant.check_is_running().is_ok() {
+        releases.standby.lock().start_due(releases.operator());
+    }
+    Some(is_behind)
+}
+
+/// From now on, answers other nodes' deploys, and looks at the cluster's releases.
 pub fn keep_up(releases: &'static Releases) -> Result<()> {
-    let Some(requests) = requests(releases) else { return Ok(()) };
-    requests.serve(|request| {
-        serde_json::to_vec(&answer(releases, request).map_err(|error| format!("{error:#}")))
-            .expect("it is text and numbers")
-    })?;
-    let (runtime, cluster, mut standby, mut last_look) =
-        (releases.runtime, requests.cluster, Standby::default(), None::<Instant>);
-    let mut look = move || {
+    let Some(cluster) = releases.cluster() else { return Ok(()) };
+    for requests in [false, true].into_iter().filter_map(|is_for_tenants| requests(releases, is_for_tenants)) {
+        requests.serve(|request| {
+            serde_json::to_vec(&answer(releases, request).map_err(|error| format!("{error:#}")))
+                .expect("it is text and numbers")
+        })?;
+    }
+    let (runtime, mut last_look) = (releases.runtime, None::<Instant>);
+    let mut look_if_due = move || {
         let is_due = last_look.is_none_or(|last| last.elapsed() >= LOOK_EVERY);
-        let is_needed = (is_due || !standby.due(runtime).is_empty()) && cluster.view().check_standing().is_ok();
+        let is_needed = (is_due || needs_standby(releases)) && cluster.view().check_standing().is_ok();
         let Some(mut record) = is_needed.then(|| releases.record.try_lock()).flatten() else { return };
         last_look = Some(Instant::now());
-        let Ok(standing) = catch_up(releases, &mut record) else { return };
-        // A node that may be behind must not bring old code back.
-        let is_behind = releases.status().trouble.is_some();
-        cluster.decline_keys(is_behind || runtime.stop.is_draining());
-        if !standing.is_awaiting && !is_behind {
-            standby.start_due(runtime);
-        }
+        look(releases, &mut record).inspect(|&is_behind| cluster.decline_keys(is_behind || runtime.stop.is_draining()));
     };
-    look();
+    look_if_due();
     let keep_looking = move || {
         while !runtime.stop.is_requested() {
             std::thread::sleep(POLL);
-            look();
+            look_if_due();
         }
     };
     Ok(std::thread::Builder::new().name("releases".into()).spawn(keep_looking).map(drop)?)

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::actor::address::Address;
+use crate::stored::is_default;
 
 const MAX_RELEASES: usize = 10;
 
@@ -58,6 +59,8 @@ pub enum Kind {
     Upgrade,
     /// A deploy has failed on one node after others had taken it.
     Undo,
+    /// `tenant remove`.
+    Remove,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -66,7 +69,7 @@ pub struct Release {
     /// Seconds since 1970.
     pub time: u64,
     pub kind: Kind,
-    /// The hash of an [`Index`]. With none, each node runs the manifest that it was started with.
+    /// The hash of an [`Index`]. With none, each node runs the manifest that it was started with, or for a tenant nothing.
     pub package: Option<Hash>,
     pub patches: Vec<Patch>,
 }
@@ -127,12 +130,23 @@ pub struct History {
     pub earlier: Vec<Release>,
     /// The node that is in the middle of a deploy to the cluster.
     pub deploying: Option<Address>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_suspended: bool,
+    /// How often the tenant has been removed. No actor lives on from before the last time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removals: u64,
 }
 
 impl History {
     pub fn new(package: Option<Hash>) -> Self {
         let current = Release { number: 1, time: now(), kind: Kind::Start, package, patches: Vec::new() };
-        Self { current, earlier: Vec::new(), deploying: None }
+        Self { current, earlier: Vec::new(), deploying: None, is_suspended: false, removals: 0 }
+    }
+
+    /// That of a tenant before its first deploy.
+    pub fn of_new_tenant() -> Self {
+        let history = Self::new(None);
+        Self { current: Release { number: 0, ..history.current }, ..history }
     }
 
     pub fn releases(&self) -> impl DoubleEndedIterator<Item = &Release> {
@@ -148,7 +162,7 @@ impl History {
     pub fn push(&mut self, release: Release) {
         if release.number != self.current.number {
             let last = std::mem::replace(&mut self.current, release);
-            self.earlier.extend((self.current.kind != Kind::Undo).then_some(last));
+            self.earlier.extend((self.current.kind != Kind::Undo && last.number > 0).then_some(last));
             self.earlier.drain(..(self.earlier.len() + 1).saturating_sub(MAX_RELEASES));
         }
     }

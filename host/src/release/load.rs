@@ -8,13 +8,21 @@ use anyhow::{Context, Result};
 
 use super::history::{Index, Release};
 use super::shelf::Shelf;
-use crate::application::{Application, ModuleSpec, Rules};
+use crate::application::{Application, ModuleSpec, Rules, Tenant};
+use crate::log::Level;
 use crate::manifest::{Durability, Manifest, Package, Purpose};
 use crate::runtime::Runtime;
 use crate::sandbox::Module;
 
+const MAX_WARNINGS: usize = 20;
+
+pub fn purpose_for(owner: &Tenant) -> Purpose {
+    if owner.is_operator() { Purpose::Deploy } else { Purpose::Tenant }
+}
+
 pub struct Loader<'a> {
     pub runtime: &'static Runtime,
+    pub tenant: &'static Tenant,
     pub shelf: &'a Shelf,
     /// The manifest that the node was started with, which has its own settings.
     pub home: &'a Manifest,
@@ -31,16 +39,17 @@ impl Loader<'_> {
         let modules = index.modules.iter().map(code_of).collect::<Result<BTreeMap<_, _>>>()?;
         let data = index.data.as_ref().map(|hash| self.shelf.get(hash)).transpose()?;
         let folder = origin.map_or(&*self.home.folder, |origin| origin.folder.as_ref());
-        let manifest = Manifest::of_package(
-            Package { manifest: index.manifest.clone(), modules, data },
-            None,
-            folder,
-            Purpose::Deploy,
-        )?;
+        let (package, tenant) = (Package { manifest: index.manifest.clone(), modules, data }, self.tenant);
+        let mut manifest = Manifest::of_package(package, None, folder, purpose_for(tenant))?;
+        // A deploy has been refused if it asked for too much, but the ceiling may have come down since.
+        let terms = (!tenant.is_operator()).then(|| tenant.terms());
+        for excess in terms.iter().flat_map(|terms| terms.confine(&mut manifest)).take(MAX_WARNINGS) {
+            runtime.log().line(Level::Warn, tenant.speaker(), format_args!("{excess}: it gets no more"));
+        }
 
         let is_clustered = runtime.delivery().router.cluster().is_some();
-        let budgets = runtime.application().budgets().clone();
-        let mut application = Application::new(&manifest, Rules::new(&manifest), budgets, is_clustered)?;
+        let mut application = tenant.application().with_manifest(&manifest, Rules::new(&manifest))?;
+        application.terms = terms;
         application.is_shared = is_clustered && release.package.is_some();
         for (name, entry) in &manifest.module {
             let is_durable = match entry.durable {
@@ -55,7 +64,7 @@ impl Loader<'_> {
             for exposure in of_actors.chain([&entry.expose]) {
                 exposure.check(code.methods()).with_context(|| format!("`expose` is wrong for the module {name}"))?;
             }
-            let blank = runtime.catalog.add(name, code, application.limits().with(&entry.limits));
+            let blank = runtime.catalog.add(tenant, name, code, application.limits().with(&entry.limits));
             insert(&mut application, ModuleSpec { file, granted: entry.grants.clone(), is_durable, ..blank })?;
         }
         self.patch_singletons(release, &mut application).map(|()| application)
@@ -63,7 +72,7 @@ impl Loader<'_> {
 
     /// The node's application with the patches of `release`. This reads no manifest.
     pub fn patch(&self, release: &Release) -> Result<Application> {
-        let old = self.runtime.application();
+        let old = self.tenant.application();
         let mut application = old.successor();
         for module in old.modules() {
             if let Some(hash) = release.patch_for(&module.name, None, module.code.hash()) {
@@ -89,8 +98,7 @@ impl Loader<'_> {
     }
 
     fn compile(&self, label: &Path, bytes: &[u8], stack: usize) -> Result<Arc<Module>> {
-        let budget = self.is_charged.then(|| self.runtime.application().budgets().memory.clone());
-        self.runtime.catalog.compile_bytes(label, bytes.into(), stack, budget.as_ref())
+        self.runtime.catalog.compile_bytes(self.is_charged.then_some(self.tenant), label, bytes.into(), stack)
     }
 }
 

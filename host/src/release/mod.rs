@@ -2,6 +2,8 @@
 //!
 //! `start.rs` picks the release that a node begins with. Each later one goes through `publish.rs`, which has `transition.rs`
 //! apply it to this node and `fleet.rs` carry it to the others.
+//!
+//! Each tenant has releases of its own, which go the same way. `tenants.rs` has the list, and `tenancy.rs` what differs.
 
 mod archive;
 mod checks;
@@ -16,10 +18,13 @@ mod shelf;
 mod start;
 mod store;
 mod supervisors;
+mod tenancy;
+mod tenants;
 mod transition;
 mod upgrades;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -30,18 +35,21 @@ use self::archive::{Archive, Record};
 pub use self::commands::{Listed, Listing, deploy, drain, list, origin_of, reload, rollback};
 pub use self::fleet::keep_up;
 pub use self::history::Origin;
-use self::history::{Index, Kind, Release};
+use self::history::{History, Index, Kind, Release};
 use self::load::Loader;
 use self::plan::{Change, Unpins};
 pub use self::publish::Options;
 pub use self::report::{Outcome, Report};
 use self::shelf::Shelf;
 pub use self::start::{Restored, begin, start_actors};
+pub use self::tenancy::{remove, set_suspended};
+pub use self::tenants::Tenants;
 use self::transition::{Mode, Transition};
 pub use self::upgrades::{Code, upgrade};
-use crate::admin::Checkpointer;
+use crate::admin::{Checkpointer, Operator, Standby};
+use crate::application::Tenant;
 use crate::cluster::Cluster;
-use crate::log::{Level, Speaker};
+use crate::log::Level;
 use crate::manifest::Manifest;
 use crate::runtime::Runtime;
 
@@ -51,8 +59,12 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Releases {
     runtime: &'static Runtime,
     checkpointer: &'static Checkpointer,
+    /// Whose releases these are.
+    tenant: &'static Tenant,
+    /// Only the operator's have this.
+    tenants: Option<&'static Tenants>,
     /// The manifest that the node was started with, which has its own settings.
-    home: Manifest,
+    home: Arc<Manifest>,
     shelf: Shelf,
     /// Whether the operator has given the node a place for its releases or its checkpoints.
     has_place: bool,
@@ -63,6 +75,10 @@ pub struct Releases {
     first: Mutex<Option<Transition>>,
     /// The latest transition, for as long as another node may fail and have it undone.
     unsettled: Mutex<Option<Transition>>,
+    standby: Mutex<Standby>,
+    /// For a tenant: whether the operator's manifest has its table, and whether its record has changed while it did not run.
+    has_table: AtomicBool,
+    is_stale: AtomicBool,
 }
 
 #[derive(Clone, Default)]
@@ -79,9 +95,49 @@ struct Saved {
     /// That of the current release, whose modules are in the checkpoint anyway.
     index: Option<Index>,
     is_clustered: bool,
+    /// Whether a tenant was in the middle of a transition, which no checkpoint waits for.
+    #[serde(default, skip_serializing_if = "crate::stored::is_default")]
+    is_changing: bool,
 }
 
 impl Releases {
+    fn new(
+        operator: Operator,
+        checkpointer: &'static Checkpointer,
+        home: Arc<Manifest>,
+        shelf: Shelf,
+        history: History,
+    ) -> Self {
+        let Operator { runtime, tenant } = operator;
+        let (status, first, unsettled, standby, has_table, is_stale) = Default::default();
+        let (tenants, has_place, record) = (None, true, Mutex::new(Record { history, path: None }));
+        Self {
+            runtime,
+            checkpointer,
+            tenant,
+            tenants,
+            home,
+            shelf,
+            has_place,
+            record,
+            status,
+            first,
+            unsettled,
+            standby,
+            has_table,
+            is_stale,
+        }
+    }
+
+    pub fn operator(&self) -> Operator {
+        Operator { runtime: self.runtime, tenant: self.tenant }
+    }
+
+    /// Call this on the operator's releases.
+    pub fn tenants(&self) -> &'static Tenants {
+        self.tenants.expect("a tenant has no tenants")
+    }
+
     /// This waits for no deploy.
     pub fn status(&self) -> Status {
         self.status.lock().clone()
@@ -100,18 +156,23 @@ impl Releases {
     /// The archive, if releases are written to it. A node that keeps no state has no need to keep its code.
     fn archive(&self) -> Option<&Archive> {
         self.shelf.archive.as_ref().filter(|archive| match archive {
-            Archive::Folder(folder) => self.has_place || self.runtime.keys.store_id().is_some() || folder.exists(),
+            Archive::Folder(folder) => {
+                let has_state =
+                    self.runtime.keys.store_id().is_some() || !self.runtime.application().rules.tenants.is_empty();
+                self.has_place || has_state || folder.exists()
+            }
             Archive::Cluster(..) => true,
         })
     }
 
     fn loader(&self, is_charged: bool) -> Loader<'_> {
-        Loader { runtime: self.runtime, shelf: &self.shelf, home: &self.home, is_charged }
+        Loader { runtime: self.runtime, tenant: self.tenant, shelf: &self.shelf, home: &self.home, is_charged }
     }
 
     fn index_of(&self, release: &Release, path: Option<&Index>) -> Result<Index> {
         match &release.package {
             Some(hash) => self.shelf.index(hash),
+            None if !self.tenant.is_operator() => Ok(Index::default()),
             None => {
                 path.cloned().context("that release is the node's own manifest, and it was restored without a PATH")
             }
@@ -144,6 +205,7 @@ impl Releases {
     fn settle(&self) {
         let unsettled = self.unsettled.lock().take();
         unsettled.into_iter().for_each(Transition::settle);
+        self.tenants.inspect(|tenants| tenants.follow_manifest());
     }
 
     /// Applies a change, after which `next` is the node's record. `commit` runs once nothing else can fail.
@@ -157,7 +219,7 @@ impl Releases {
     ) -> Result<Outcome> {
         store::open(self.runtime, &self.home, &change.new)?;
         let changes = change.old.difference(&change.new);
-        let outcome = self.checkpointer.between_checkpoints(|| {
+        let outcome = self.changing(record, |record| {
             ensure!(!self.runtime.stop.is_requested(), "the node is stopping");
             let mut transition = Transition::begin(change, mode);
             let outcome = transition.finish(|| commit(&next))?;
@@ -172,12 +234,36 @@ impl Releases {
         Ok(outcome)
     }
 
+    /// No checkpoint sees half of the operator's transition. Of a tenant's it can, and a restore then completes that.
+    fn changing<T>(&self, record: &mut Record, change: impl FnOnce(&mut Record) -> T) -> T {
+        if self.tenant.is_operator() {
+            return self.checkpointer.between_checkpoints(|| change(record));
+        }
+        self.save(record, true);
+        let outcome = change(record);
+        self.save(record, false);
+        outcome
+    }
+
     fn set_record(&self, record: &mut Record, next: Record) {
         *self.status.lock() = Status { number: next.history.current.number, trouble: None };
-        let index = next.history.current.package.as_ref().and_then(|hash| self.shelf.index(hash).ok());
-        let saved = Saved { record: next, index, is_clustered: self.cluster().is_some() };
-        *self.checkpointer.release.lock() = serde_json::to_string(&saved).expect("it is text and numbers");
-        *record = saved.record;
+        *record = next;
+        self.save(record, self.is_stale.load(Relaxed));
+    }
+
+    /// Gives the checkpointer what it is to keep.
+    fn save(&self, record: &Record, is_changing: bool) {
+        let index = record.history.current.package.as_ref().and_then(|hash| self.shelf.index(hash).ok());
+        let saved = Saved { record: record.clone(), index, is_clustered: self.cluster().is_some(), is_changing };
+        let text = serde_json::to_string(&saved).expect("it is text and numbers");
+        self.checkpointer.releases.lock().insert(self.tenant.name.clone(), text);
+    }
+
+    /// Logs why the node cannot take a release, unless that is known already.
+    fn note_trouble(&self, trouble: String) {
+        if self.status.lock().trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
+            self.log(Level::Error, format_args!("{trouble}"));
+        }
     }
 
     fn log_changes(&self, changes: &[String]) {
@@ -192,6 +278,6 @@ impl Releases {
     }
 
     fn log(&self, level: Level, text: std::fmt::Arguments<'_>) {
-        self.runtime.log().line(level, Speaker::Node, text);
+        self.runtime.log().line(level, self.tenant.speaker(), text);
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::actor::address::Address;
-use crate::admin;
+use crate::admin::{self, Operator};
 use crate::application::{Application, Code, FamilyId, Role};
 use crate::registry::Metadata;
 use crate::runtime::Runtime;
@@ -43,7 +43,7 @@ impl Change {
     pub fn new(runtime: &'static Runtime, new: Application, unpins: Unpins, timeout: Duration) -> Self {
         let mut change = Self {
             runtime,
-            old: runtime.application(),
+            old: new.tenant.application(),
             restartable: new.rules.restartable.clone(),
             new: new.into(),
             unpins,
@@ -57,6 +57,10 @@ impl Change {
         };
         change.starts = change.new.rules.actors.iter().filter(is_changed).map(|(key, _)| key.clone()).collect();
         change
+    }
+
+    pub fn operator(&self) -> Operator {
+        Operator { runtime: self.runtime, tenant: self.new.tenant }
     }
 
     pub fn has_new_code(&self, module: &str) -> bool {
@@ -127,7 +131,7 @@ impl Plan {
         };
         // By the address of each role, which the entry keeps in place.
         let mut renewed = FxHashMap::default();
-        for actor in registry.slots().filter_map(|slot| slot.read(read)) {
+        for actor in registry.actors_of(change.new.tenant, read) {
             let Actor { address, role, is_founder, serial, .. } = &actor;
             let role = change.pins.get(serial).unwrap_or(role);
             let (_, new) = renewed.entry((Arc::as_ptr(role), *is_founder)).or_insert_with(|| {

@@ -31,7 +31,7 @@ pub(super) fn manner(release: &Release) -> (Mode, Unpins) {
         (Kind::Upgrade, Some(patch)) if patch.singleton.is_none() => {
             (Mode::BestEffort, Unpins::Module(patch.module.clone()))
         }
-        (Kind::Upgrade | Kind::Start | Kind::Undo, _) => (Mode::BestEffort, Unpins::None),
+        (Kind::Upgrade | Kind::Start | Kind::Undo | Kind::Remove, _) => (Mode::BestEffort, Unpins::None),
     }
 }
 
@@ -43,11 +43,15 @@ pub(super) fn publish(
     propose: impl FnOnce(&mut Record) -> Result<Release>,
 ) -> Result<Report> {
     let shared = releases.cluster().zip(releases.archive());
+    if shared.is_none() {
+        releases.tenant.check_is_running()?;
+    }
     if let Some((cluster, archive)) = shared {
         cluster.catch_up();
         cluster.view().check_standing()?;
         let busy = fleet::catch_up(releases, record)?.leader;
         ensure!(busy.is_none(), "another deploy is under way, through the node {}", busy.unwrap_or_default());
+        releases.tenant.check_is_running()?;
         archive.write(&History { deploying: Some(cluster.id), ..record.history.clone() }, None)?;
     }
     let mut next = record.clone();

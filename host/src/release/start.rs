@@ -4,18 +4,18 @@
 //! changed since then. So a restart brings no old code back, and an edit of the manifest counts.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use parking_lot::Mutex;
 
 use super::archive::{Archive, Record};
 use super::history::{Hash, History, Index, Kind, Release};
 use super::plan::{Change, Unpins};
 use super::shelf::Shelf;
 use super::transition::{Mode, Transition};
-use super::{Releases, Saved, TIMEOUT, commands, store, supervisors};
-use crate::admin::{self, CannotResume, Checkpointer};
+use super::{Releases, Saved, TIMEOUT, Tenants, commands, store, supervisors, tenancy};
+use crate::admin::{self, CannotResume, Checkpointer, Operator};
 use crate::cluster;
 use crate::log::Level;
 use crate::manifest::{Manifest, Package};
@@ -26,6 +26,8 @@ use crate::store::Location;
 pub struct Restored {
     /// The release that the checkpoint has saved, if any.
     pub release: String,
+    /// The same for each tenant, by its name.
+    pub tenants: Vec<(String, String)>,
     pub time: SystemTime,
     /// Whether the manifest is one that the operator has named. If not, it is made from the checkpoint.
     pub has_path: bool,
@@ -42,18 +44,15 @@ pub fn begin(
     let (archive, has_place) = archive_for(runtime, manifest, has_path);
     let shelf = Shelf::new(archive);
     let path = has_path.then(|| read_path(&shelf, manifest)).transpose()?;
-    let releases = Releases {
-        runtime,
-        checkpointer,
-        home: Manifest { module: Default::default(), ..manifest.clone() },
-        shelf,
-        has_place,
-        record: Mutex::new(Record { history: History::new(None), path: None }),
-        status: Mutex::default(),
-        first: Mutex::default(),
-        unsettled: Mutex::default(),
-    };
+    let home = Arc::new(Manifest { module: Default::default(), ..manifest.clone() });
+    let tenants = Tenants::new(runtime, checkpointer, home.clone(), archive_for(runtime, manifest, has_path).0);
+    let blank = Releases::new(Operator::new(runtime), checkpointer, home, shelf, History::new(None));
+    let releases = Releases { tenants: Some(tenants), has_place, ..blank };
+    for (name, text) in restored.iter().flat_map(|restored| &restored.tenants) {
+        tenancy::restore(tenants.get_or_add(name), text)?;
+    }
     let saved = restored.as_ref().map(|restored| read_saved(&releases, &restored.release)).transpose()?.flatten();
+    let saved = saved.map(|saved| saved.record);
     let Some(path) = path else {
         store::open(runtime, manifest, &runtime.application())?;
         let record = saved.unwrap_or_else(|| releases.record.lock().clone());
@@ -99,15 +98,17 @@ pub fn start_actors(releases: &Releases, is_restored: bool) -> Result<()> {
     } else if !is_restored {
         let application = runtime.application();
         runtime.supervisors.lock().clear();
-        supervisors::set_policies(runtime, &application.rules);
+        supervisors::set_policies(runtime, &application);
         let mut keys = application.rules.actors.iter().take_while(|_| !runtime.stop.is_requested());
         // A singleton that cannot take a state is tried again later, by this node or another.
         let start = |key| {
-            admin::start_entry(runtime, key)
+            admin::start_entry(releases.operator(), key)
                 .or_else(|error| if error.is::<CannotResume>() { Ok(()) } else { Err(error) })
         };
         keys.try_for_each(|(key, _)| start(key))?;
     }
+    // Tenants come after the services that they use.
+    releases.settle();
     // A PATH that cannot start must not become the release that the node comes back to.
     match releases.archive() {
         Some(archive @ Archive::Folder(folder)) if folder.exists() => {
@@ -122,7 +123,7 @@ pub fn start_actors(releases: &Releases, is_restored: bool) -> Result<()> {
 /// Also returns whether the operator has chosen the place.
 fn archive_for(runtime: &Runtime, manifest: &Manifest, has_path: bool) -> (Option<Archive>, bool) {
     if let Some(cluster) = runtime.delivery().router.cluster() {
-        return (Some(Archive::Cluster(cluster::Archive(cluster.clone()), Mutex::default())), true);
+        return (Some(Archive::of_cluster(cluster::Archive(cluster.clone()))), true);
     }
     let named = std::env::var_os("WASPNEST_RELEASES").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let named = named.or_else(|| Some(manifest.folder.join(manifest.node.releases.as_ref()?)));
@@ -140,9 +141,9 @@ pub(super) fn read_path(shelf: &Shelf, manifest: &Manifest) -> Result<Index> {
 }
 
 /// Also puts the checkpoint's code on the shelf. What a node has run alone is nothing to a cluster, nor the reverse.
-fn read_saved(releases: &Releases, text: &str) -> Result<Option<Record>> {
-    let application = releases.runtime.application();
-    let of_singletons = application.singletons().filter_map(|(name, _)| releases.runtime.registry().names.lookup(name));
+pub(super) fn read_saved(releases: &Releases, text: &str) -> Result<Option<Saved>> {
+    let application = releases.tenant.application();
+    let of_singletons = application.singletons().filter_map(|(name, _)| admin::holder_here(releases.operator(), name));
     let of_singletons =
         of_singletons.filter_map(|address| Some(releases.runtime.registry().role(address)?.module.clone()));
     for module in application.modules().cloned().chain(of_singletons) {
@@ -151,10 +152,9 @@ fn read_saved(releases: &Releases, text: &str) -> Result<Option<Record>> {
     if text.is_empty() {
         return Ok(None);
     }
-    let Saved { record, index, is_clustered } =
-        serde_json::from_str(text).context("cannot read the checkpoint's release")?;
-    index.iter().for_each(|index| _ = releases.shelf.put_index(index));
-    Ok((is_clustered == releases.cluster().is_some()).then_some(record))
+    let saved: Saved = serde_json::from_str(text).context("cannot read the checkpoint's release")?;
+    saved.index.iter().for_each(|index| _ = releases.shelf.put_index(index));
+    Ok((saved.is_clustered == releases.cluster().is_some() || !releases.tenant.is_operator()).then_some(saved))
 }
 
 fn choose(releases: &Releases, path: Index, saved: Option<Record>) -> Result<Record> {

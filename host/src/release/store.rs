@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use crate::actor::scope;
 use crate::application::Application;
 use crate::durable::Writer;
 use crate::log::{Level, Speaker};
@@ -25,9 +26,14 @@ pub fn needed(runtime: &Runtime, home: &Manifest, application: &Application) -> 
 
 /// Opens the store and starts its writer, if that is needed.
 pub fn open(runtime: &'static Runtime, home: &Manifest, application: &Application) -> Result<()> {
+    if needed(runtime, home, application)?.is_none() {
+        return Ok(());
+    }
+    // Several tenants can need it at once.
+    let _alone = runtime.keys.opening.lock();
     let Some(location) = needed(runtime, home, application)? else { return Ok(()) };
-    let modules: Vec<_> =
-        application.modules().filter(|module| module.is_durable).map(|module| module.name.clone()).collect();
+    let (tenant, durable) = (application.tenant, application.modules().filter(|module| module.is_durable));
+    let modules: Vec<_> = durable.map(|module| tenant.qualify(&module.name).into_owned()).collect();
     let (cluster, lease) = (runtime.delivery().router.cluster(), home.cluster.lease());
     // A frozen node's locks must be gone by the time that its keys move.
     let mut store = Store::open(&location, Access::Node { max_stall: lease * 3 / 4 })?;
@@ -36,11 +42,13 @@ pub fn open(runtime: &'static Runtime, home: &Manifest, application: &Applicatio
         cluster.view().check_same_store(store.id())?;
     }
     // In a cluster, other nodes may have other modules.
-    for stranded in store::modules(&mut store)?.iter().filter(|used| cluster.is_none() && !modules.contains(used)) {
+    let is_stranded =
+        |used: &&String| cluster.is_none() && scope::tenant(used) == &*tenant.name && !modules.contains(used);
+    for stranded in store::modules(&mut store)?.iter().filter(is_stranded) {
         let warning = format_args!(
             "the store has been used by the module {stranded}, which is not durable here: its keys are kept"
         );
-        runtime.log().line(Level::Warn, Speaker::Node, warning);
+        runtime.log().line(Level::Warn, tenant.speaker(), warning);
     }
     let (id, grace) = (store.id().into(), lease / 16);
     let writer = Writer::new(store, &runtime.keys.queue, location.is_shared(), modules, grace);

@@ -10,20 +10,21 @@ use super::report;
 use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind, format};
 use crate::admin::{self, Operator};
-use crate::application::Rules;
+use crate::application::Application;
 use crate::manifest::ActorEntry;
 use crate::runtime::{self, Runtime};
 use crate::supervision::{Child, ChildSpec, Order, Supervisor};
 
 /// Adds the manifest's supervisors, and changes their policies. One that has given up gets a fresh start.
-pub fn set_policies(runtime: &Runtime, rules: &Rules) {
-    for (name, &policy) in &rules.supervisors {
-        let known = runtime.supervisors.lock().get(name).cloned();
+pub fn set_policies(runtime: &Runtime, application: &Application) {
+    for (name, &policy) in &application.rules.supervisors {
+        let name = application.tenant.qualify(name).into_owned();
+        let known = runtime.supervisors.lock().get(&name).cloned();
         let supervisor = known
             .filter(|known| !known.lock().has_given_up())
             .unwrap_or_else(|| Supervisor::new(policy, Address::NOBODY));
         supervisor.lock().set_policy(policy);
-        runtime.supervisors.lock().insert(name.clone(), supervisor);
+        runtime.supervisors.lock().insert(name, supervisor);
     }
 }
 
@@ -47,8 +48,9 @@ fn try_to_supervise(runtime: &'static Runtime, address: Address, entry: &ActorEn
         return Ok(());
     };
     let init = Envelope::new(Kind::Init, Address::NOBODY, 0, format::JSON, &entry.args.to_json());
-    let spec = ChildSpec { role, name: entry.name.as_deref().map(Arc::from), init, lineage: None, serial };
-    let (wanted, restart) = Operator(runtime).supervisor_for(entry);
+    let (tenant, name) = (role.tenant(), entry.name.as_deref().map(|name| role.tenant().qualify(name).into()));
+    let spec = ChildSpec { role, name, init, lineage: None, serial };
+    let (wanted, restart) = Operator { runtime, tenant }.supervisor_for(entry);
     let is_named = |supervisor| runtime.supervisors.lock().values().any(|named| Arc::ptr_eq(named, supervisor));
     if let Some(child) = &child
         && (Arc::ptr_eq(&child.supervisor, &wanted) || !(is_named(&child.supervisor) || is_named(&wanted)))

@@ -5,17 +5,18 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
 
 use super::plan::{Change, Fate, Plan, Step, Unpins};
 use super::report::Outcome;
 use super::{checks, supervisors};
 use crate::actor::failure::Status;
-use crate::admin;
-use crate::application::{Code, Role};
+use crate::actor::scope;
+use crate::admin::{self, Operator};
+use crate::application::{Code, ModuleSpec, Role};
 use crate::registry::Metadata;
 use crate::runtime::{self, SwitchMode};
 use crate::supervision::Child;
@@ -25,6 +26,8 @@ const PROBATION: Duration = Duration::from_millis(500);
 
 /// This many actors restart or stop at a time.
 const AT_ONCE: usize = 64;
+
+const TENANT_START_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -45,6 +48,7 @@ pub struct Transition {
     outcome: Outcome,
     /// The children whose ordered restarts have failed.
     unstarted: Vec<Child>,
+    began_starting: Instant,
 }
 
 impl Transition {
@@ -52,14 +56,14 @@ impl Transition {
     /// before the node's threads have started.
     pub fn begin(change: Change, mode: Mode) -> Self {
         let (runtime, first_serial) = (change.runtime, change.runtime.registry().spawned());
-        let is_postponed = |name: &&String| mode == Mode::AllOrNothing && change.has_new_code(name);
-        let postponed = runtime.keys.modules().iter().filter(is_postponed).cloned().collect();
-        runtime
-            .switch
-            .prepare(if mode == Mode::AllOrNothing { SwitchMode::Undoable } else { SwitchMode::Final }, postponed);
-        checks::enlist(runtime, &Plan::new(&change));
+        let is_postponed =
+            |old: &&Arc<ModuleSpec>| old.is_durable && mode == Mode::AllOrNothing && change.has_new_code(&old.name);
+        let postponed = change.old.modules().filter(is_postponed).map(|old| old.name.clone()).collect();
+        let switch = runtime.switches.of(change.new.tenant);
+        switch.prepare(if mode == Mode::AllOrNothing { SwitchMode::Undoable } else { SwitchMode::Final }, postponed);
+        checks::enlist(runtime, &switch, &Plan::new(&change));
 
-        supervisors::set_policies(runtime, &change.new.rules);
+        supervisors::set_policies(runtime, &change.new);
         let mut meanwhile = (*change.new).clone();
         meanwhile.is_provisional = true;
         for removed in change.old.modules().filter(|module| change.new.module(&module.name).is_err()) {
@@ -69,7 +73,7 @@ impl Transition {
 
         // This one also has the actors that have started during the first.
         let plan = Plan::new(&change);
-        checks::enlist(runtime, &plan);
+        checks::enlist(runtime, &switch, &plan);
         plan.families.values().for_each(|role| change.new.renew_family(role));
         for step in &plan.steps {
             match step.fate {
@@ -81,19 +85,20 @@ impl Transition {
         }
         let pinned = plan.steps.iter().filter(|step| step.role.module.pinned_over.is_some());
         let pins = pinned.map(|step| (step.serial, step.role.clone())).collect();
-        Self { change, mode, plan, first_serial, pins, outcome: Outcome::default(), unstarted: Vec::new() }
+        let (outcome, unstarted) = Default::default();
+        Self { change, mode, plan, first_serial, pins, outcome, unstarted, began_starting: Instant::now() }
     }
 
     /// `commit` runs once nothing else can fail on this node. Follow a success with [`settle`](Self::settle), or with a change
     /// that [`reverse`](Self::reverse) has completed.
     pub fn finish(&mut self, commit: impl FnOnce() -> Result<()>) -> Result<Outcome> {
-        let runtime = self.change.runtime;
+        let Operator { runtime, tenant } = self.change.operator();
         let (verdict, probation) = channel::<()>();
         let outcome = std::thread::scope(|scope| {
             let _ends_the_wait = verdict;
             let timer = std::thread::Builder::new().name("probation".into()).spawn_scoped(scope, move || {
                 if probation.recv_timeout(PROBATION) == Err(RecvTimeoutError::Timeout) {
-                    runtime.switch.end_probation(runtime);
+                    runtime.switches.of(tenant).end_probation(runtime);
                 }
             });
             timer
@@ -102,9 +107,11 @@ impl Transition {
                 .and_then(|()| commit())
                 .map_err(|error| self.undo(error))
         });
-        runtime.switch.finish(runtime);
+        runtime.switches.finish(runtime, tenant);
         self.unstarted.drain(..).for_each(|child| supervisors::leave_to_policy(runtime, &child));
-        runtime.keys.queue.sweep_now();
+        if tenant.application().modules().any(|module| module.is_durable) {
+            runtime.keys.queue.sweep_now();
+        }
         outcome.map(|()| self.conclude())
     }
 
@@ -112,22 +119,24 @@ impl Transition {
         let (change, runtime) = (self.change.clone(), self.change.runtime);
         self.outcome.behind = self.plan.all(|fate| matches!(fate, Fate::Stuck)).len();
         self.note(checks::explain_stuck(runtime, &self.plan))?;
-        let (upgraded, failures) = runtime.switch.run(runtime, change.timeout);
+        let (upgraded, failures) = runtime.switches.of(change.new.tenant).run(runtime, change.timeout);
         self.outcome.upgraded = upgraded + self.plan.all(|fate| matches!(fate, Fate::Deactivate)).len();
         self.outcome.behind += failures.len();
         self.note(checks::explain_failures(runtime, &failures))?;
 
+        self.began_starting = Instant::now();
         for key in self.plan.starts(&change).collect::<Vec<_>>() {
             self.start(key)?;
         }
         for (key, address) in self.plan.founders.clone() {
-            self.note(supervisors::supervise(&change, &key, address).err().map(|error| format!("{error:#}")))?;
+            let supervised = self.check_time(&key).and_then(|()| supervisors::supervise(&change, &key, address));
+            self.note(supervised.err().map(|error| format!("{error:#}")))?;
         }
         for step in self.plan.steps.iter().filter(|step| matches!(step.fate, Fate::Restart)) {
             let pinned = change.pins.get(&step.serial).zip(runtime.registry().supervised_as(step.address));
             pinned.into_iter().for_each(|(role, child)| child.set_role(role.clone()));
         }
-        for some in self.plan.all(|fate| matches!(fate, Fate::Restart)).chunks(AT_ONCE) {
+        for some in self.plan.all(|fate| matches!(fate, Fate::Restart)).chunks(self.at_once()) {
             let (children, causes): (Vec<_>, Vec<_>) =
                 supervisors::restart(runtime, some, change.timeout).into_iter().unzip();
             self.outcome.restarted += some.len() - children.len();
@@ -136,6 +145,9 @@ impl Transition {
         }
         let replaced = self.plan.all(|fate| matches!(fate, Fate::Replace));
         for (key, address) in self.plan.founders.clone().into_iter().filter(|(_, address)| replaced.contains(address)) {
+            if let Err(error) = self.check_time(&key) {
+                return self.note(Some(error.to_string()));
+            }
             supervisors::stop(runtime, &[address], change.timeout);
             self.outcome.stopped += 1;
             self.start(&key)?;
@@ -144,11 +156,23 @@ impl Transition {
     }
 
     fn start(&mut self, key: &str) -> Result<()> {
-        let runtime = self.change.runtime;
-        let started = admin::start_entry(runtime, key);
-        let is_here = !self.change.new.is_singleton(key) || runtime.registry().names.lookup(key).is_some();
+        let operator = self.change.operator();
+        let started = self.check_time(key).and_then(|()| admin::start_entry(operator, key));
+        let is_here = !self.change.new.is_singleton(key) || admin::holder_here(operator, key).is_some();
         self.outcome.started += usize::from(started.is_ok() && is_here);
         self.note(started.err().map(|error| format!("{error:#}")))
+    }
+
+    /// A tenant's transition must end soon whatever its actors do, since a suspension or a removal waits for it.
+    fn check_time(&self, key: &str) -> Result<()> {
+        let is_in_time = self.change.new.tenant.is_operator() || self.began_starting.elapsed() < TENANT_START_TIME;
+        ensure!(is_in_time, "cannot start {key}: a tenant's actors have {TENANT_START_TIME:?} to start, all together");
+        Ok(())
+    }
+
+    /// A tenant's share keeps its actors from crowding others out.
+    fn at_once(&self) -> usize {
+        if self.change.new.tenant.is_operator() { AT_ONCE } else { usize::MAX }
     }
 
     /// A fault fails the transition, or is only a warning.
@@ -162,12 +186,12 @@ impl Transition {
 
     /// Goes back to the old application. Returns `error`, with what could not be undone.
     fn undo(&mut self, error: anyhow::Error) -> anyhow::Error {
-        let runtime = self.change.runtime;
-        let back = Change { old: runtime.application(), new: self.change.old.clone(), ..self.change.clone() };
+        let Operator { runtime, tenant } = self.change.operator();
+        let back = Change { old: tenant.application(), new: self.change.old.clone(), ..self.change.clone() };
         let mut back = Self::begin(self.reverse(back), Mode::BestEffort);
         // Best effort fails at nothing.
         _ = back.advance();
-        runtime.switch.end_probation(runtime);
+        runtime.switches.of(tenant).end_probation(runtime);
         self.unstarted.append(&mut back.unstarted);
         let Outcome { restarted, mut warnings, .. } = back.conclude();
         warnings.extend(
@@ -208,8 +232,9 @@ impl Transition {
     /// Stops what the new application has no place for.
     pub fn settle(mut self) {
         let Change { runtime, timeout, .. } = self.change;
+        let tenant = self.change.new.tenant;
         self.close_revoked_ports();
-        let has_removed_modules = runtime.application().modules().count() > self.change.new.modules().count();
+        let has_removed_modules = tenant.application().modules().count() > self.change.new.modules().count();
         if has_removed_modules || !self.pins.is_empty() {
             // Roles that agree with the application so far must be looked at again.
             self.change.new = Arc::new(self.change.new.successor());
@@ -221,10 +246,13 @@ impl Transition {
         if has_removed_modules || !self.plan.all(is_stop).is_empty() {
             Plan::new(&self.change)
                 .all(is_stop)
-                .rchunks(AT_ONCE)
+                .rchunks(self.at_once())
                 .for_each(|some| supervisors::stop(runtime, some, timeout));
         }
-        runtime.supervisors.lock().retain(|name, _| self.change.new.rules.supervisors.contains_key(name));
+        runtime.supervisors.lock().retain(|name, _| match scope::split(name) {
+            (owner, name) if owner == &*tenant.name => self.change.new.rules.supervisors.contains_key(name),
+            _ => true,
+        });
     }
 
     /// Waits for the durable actors that still have the old code.

@@ -12,6 +12,7 @@ use super::publish::{Options, publish};
 use super::report::Outcome;
 use super::{Releases, checks};
 use crate::actor::address::{Address, Target};
+use crate::actor::scope;
 use crate::admin::{self, Operator};
 use crate::application::{ModuleSpec, Role};
 use crate::runtime::{Runtime, SwitchMode};
@@ -34,10 +35,10 @@ pub fn upgrade(
     all: bool,
     timeout: Duration,
 ) -> Result<String> {
-    let runtime = releases.runtime;
-    let (address, module) = find(runtime, whom, all)?;
+    let (runtime, operator) = (releases.runtime, releases.operator());
+    let (address, module) = find(operator, whom, all)?;
     ensure!(all || !module.is_durable, "all actors of a durable module have the same code: add --all");
-    let code = compile(runtime, source, &module)?;
+    let code = compile(operator, source, &module)?;
     let singleton = address.and_then(|address| singleton_name(runtime, address));
     if let Some(address) = address {
         admin::upgrade(runtime, address, &code, timeout).with_context(|| format!("cannot upgrade {whom}"))?;
@@ -45,7 +46,7 @@ pub fn upgrade(
     let outcomes = match singleton.filter(|_| !all) {
         None if !all => Vec::new(),
         None if module.generation.is_none() => {
-            releases.lock().map(|_no_deploy| vec![upgrade_file(runtime, &module.name, &code, timeout)])?
+            releases.lock().map(|_no_deploy| vec![upgrade_file(operator, &module.name, &code, timeout)])?
         }
         singleton => {
             let is_own_file = all && matches!(source, Code::Module(name) if name == module.name);
@@ -63,32 +64,35 @@ pub fn upgrade(
 }
 
 /// Returns the actor that goes first, unless the target is a module or is durable.
-fn find(runtime: &'static Runtime, whom: Target<'_>, all: bool) -> Result<(Option<Address>, Arc<ModuleSpec>)> {
+fn find(operator: Operator, whom: Target<'_>, all: bool) -> Result<(Option<Address>, Arc<ModuleSpec>)> {
+    let Operator { runtime, tenant } = operator;
     if let Target::Name(name) = whom {
+        ensure!(scope::tenant(name) == &*tenant.name, "{whom} is a tenant's: name it with --tenant");
         if let Some(key) = runtime.delivery().router.key(name)? {
-            return Ok((None, runtime.module(key.module())?));
-        } else if let (true, None, Ok(module)) = (all, runtime.registry().names.lookup(name), runtime.module(name)) {
+            return Ok((None, tenant.module(scope::local(key.module()))?));
+        } else if let (true, None, Ok(module)) =
+            (all, runtime.registry().names.lookup(name), tenant.module(scope::local(name)))
+        {
             return Ok((None, module));
         }
     }
-    Operator(runtime).check_is_here(whom)?;
-    let (address, module) = runtime.delivery().read_here(whom, |actor| (actor.address, actor.role.module.clone()))?;
+    operator.check_is_here(whom)?;
+    let (address, role) = runtime.delivery().read_here(whom, |actor| (actor.address, actor.role.clone()))?;
+    ensure!(role.tenant() == tenant, "{whom} is a tenant's: add --tenant {}", role.tenant().name);
+    let module = role.module.clone();
     Ok(((!module.is_durable).then_some(address), module))
 }
 
 fn singleton_name(runtime: &Runtime, address: Address) -> Option<String> {
-    let key = runtime
-        .registry()
-        .read(address, |actor| actor.role.family.entry().filter(|_| actor.is_founder()).map(String::from))??;
-    runtime.application().is_singleton(&key).then_some(key)
+    let family = runtime.registry().read(address, |actor| actor.is_founder().then(|| actor.role.family.clone()))??;
+    family.entry().filter(|key| family.tenant.application().is_singleton(key)).map(String::from)
 }
 
-fn compile(runtime: &Runtime, source: Code<'_>, current: &ModuleSpec) -> Result<Arc<Module>> {
-    let budget = runtime.application().budgets().memory.clone();
-    let compile = |file: &Path, like: &ModuleSpec| runtime.catalog.compile(file, like.code.stack(), Some(&budget));
+fn compile(Operator { runtime, tenant }: Operator, source: Code<'_>, current: &ModuleSpec) -> Result<Arc<Module>> {
+    let compile = |file: &Path, like: &ModuleSpec| runtime.catalog.compile(tenant, file, like.code.stack());
     match source {
         Code::Module(name) => {
-            let named = runtime.module(name)?;
+            let named = tenant.module(name)?;
             let no_file = || format!("the module {name} has come in a package, and has no file here: name a .wasm");
             compile(named.file.as_deref().with_context(no_file)?, &named)
         }
@@ -107,8 +111,7 @@ struct Patch<'a> {
 impl Patch<'_> {
     fn publish(&self, releases: &Releases, record: &mut Record, timeout: Duration) -> Result<Vec<Outcome>> {
         let propose = |Record { history, path }: &mut Record| {
-            let (current, code) =
-                (releases.runtime.module(self.module)?, releases.shelf.put(self.code.source().into()));
+            let (current, code) = (releases.tenant.module(self.module)?, releases.shelf.put(self.code.source().into()));
             let is_at_path =
                 |file: &std::ffi::OsString| self.is_own_file && current.file.as_deref() == Some(file.as_ref());
             if let Some(path) = path.as_mut().filter(|_| releases.cluster().is_none())
@@ -124,23 +127,27 @@ impl Patch<'_> {
 }
 
 /// Upgrades the actors of a file that the CLI has spawned, which is in no release.
-fn upgrade_file(runtime: &'static Runtime, module: &str, code: &Arc<Module>, timeout: Duration) -> Outcome {
+fn upgrade_file(
+    Operator { runtime, tenant }: Operator,
+    module: &str,
+    code: &Arc<Module>,
+    timeout: Duration,
+) -> Outcome {
     let is_behind =
         |role: &Role| role.module.generation.is_none() && role.module.name == module && !Arc::ptr_eq(role.code(), code);
     let behind = runtime
         .registry()
-        .slots()
-        .filter_map(|slot| slot.read(|actor| is_behind(&actor.role).then(|| (actor.address, actor.role.clone())))?);
-    let mut failures = Vec::new();
-    runtime.switch.prepare(SwitchMode::Final, Vec::new());
-    for (address, role) in behind {
+        .actors_of(tenant, |actor| is_behind(&actor.role).then(|| (actor.address, actor.role.clone())));
+    let (switch, mut failures) = (runtime.switches.of(tenant), Vec::new());
+    switch.prepare(SwitchMode::Final, Vec::new());
+    for (address, role) in behind.flatten() {
         match admin::check_can_cross(role.code(), code) {
-            Ok(()) => runtime.switch.enlist(runtime, address, role.with_module(role.module.pinned_to(code, code))),
+            Ok(()) => switch.enlist(runtime, address, role.with_module(role.module.pinned_to(code, code))),
             Err(failure) => failures.push((address, failure)),
         }
     }
-    let (upgraded, mut failed) = runtime.switch.run(runtime, timeout);
-    runtime.switch.finish(runtime);
+    let (upgraded, mut failed) = switch.run(runtime, timeout);
+    runtime.switches.finish(runtime, tenant);
     failures.append(&mut failed);
     let warnings = Vec::from_iter(checks::explain_failures(runtime, &failures));
     Outcome { upgraded, behind: failures.len(), warnings, ..Outcome::default() }

@@ -8,12 +8,11 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::actor::address::Address;
 use crate::actor::budget::Charge;
 use crate::actor::envelope::{Envelope, Payload};
 use crate::actor::failure::Status;
 use crate::actor::name::is_global;
-use crate::cluster::Peer;
+use crate::delivery::Sender;
 use crate::runtime::Runtime;
 
 /// A topic with this much waiting gets a gap in place of more.
@@ -68,10 +67,10 @@ impl Backlog {
         Some((topic, item))
     }
 
-    pub(super) fn add(&self, runtime: &Runtime, peer: &Peer, from: Address, topic: &str, message: Payload<'_>) {
+    pub(super) fn add(&self, runtime: &Runtime, from: Sender<'_>, topic: &str, message: Payload<'_>) {
         if is_global(topic) && runtime.registry().topics.subscribers(topic).is_some() {
-            let envelope = Envelope::published(from, message.format, message.body);
-            let charge = Charge::new(&peer.budget, envelope.load().weight);
+            let envelope = Envelope::published(from.address, message.format, message.body);
+            let charge = Charge::new(from.budget, envelope.load().weight);
             if !self.push(topic, charge.ok().map(|charge| (envelope, charge))) {
                 let cause = format!("on the topic {topic}: this node is too far behind");
                 runtime.local().count_dead_letters(1, &Status::MAILBOX_FULL.because(cause));

@@ -9,8 +9,11 @@ use crate::actor::budget::Charge;
 use crate::actor::envelope::{Envelope, Kind, Payload, Ticket, format};
 use crate::actor::failure::{Outcome, Reason, Status};
 use crate::actor::grants::{Granted, Grants};
-use crate::actor::mailbox::Refusal;
+use crate::actor::mailbox::{Mailbox, Refusal};
+use crate::actor::scope;
+use crate::application::Tenant;
 use crate::cluster::{Answer, Command, Credit, Frame, Peer, PendingCall};
+use crate::delivery::{Reach, Sender};
 use crate::log::Speaker;
 use crate::runtime::Runtime;
 use crate::sampling;
@@ -25,6 +28,8 @@ const CAUSE_BYTES: usize = 8192;
 pub struct Link<'a> {
     pub runtime: &'static Runtime,
     pub peer: &'a Arc<Peer>,
+    /// On whose behalf the frame was sent.
+    pub tenant: &'static Tenant,
 }
 
 impl Link<'_> {
@@ -42,13 +47,15 @@ impl Link<'_> {
                 peer.collect(to, lane, weight).into_iter().for_each(|sender| delivery.succeed(sender, peer.id()));
             }
             Frame::Request { from, to, format } => {
-                let posted = delivery.post_here(from.caller, Some(from.call), to, Payload { format, body });
+                let posted =
+                    delivery.post_here(self.sender(from.caller), Some(from.call), to, Payload { format, body });
                 self.fail_unless(from, posted.map(|woken| delivery.local.wake(woken)));
             }
             Frame::Answer { to, kind, source, format } => self.take_answer(to, kind, source, Payload { format, body }),
-            Frame::Query { from, about, query } => {
-                self.fail_unless(from, delivery.commands().query_here(from, about, query, body))
-            }
+            Frame::Query { from, about, query } => self.fail_unless(
+                from,
+                delivery.commands().query_here(self.sender(from.caller), from.call, about, query, body),
+            ),
             Frame::Watch { from, whom } => return self.take_watch(from, whom),
             Frame::Watching { to, whom } => {
                 _ = peer.with(|in_flight| in_flight.watches.get_mut(&to).map(|known| *known = whom))
@@ -59,16 +66,27 @@ impl Link<'_> {
                 }
             }
             Frame::Command { from, whom, command, grants } => self.take_command(from, whom, command, grants),
-            Frame::Spawn(spawn) => self.fail_unless(spawn.from, spawns.push(peer, spawn, body)),
+            Frame::Spawn(spawn) => {
+                self.fail_unless(spawn.from, spawns.push(peer, self.sender(spawn.from.caller), spawn, body))
+            }
             Frame::Spawned { to, child } => self.note_child(to, child),
             Frame::EndChild { child, is_late } => self.end_child(child, is_late),
             Frame::ChildEnded { child } => self.forget_child(child),
             Frame::Publish { from, topic, format } => {
-                published.add(self.runtime, peer, from, topic, Payload { format, body })
+                if scope::tenant(topic) == &*self.tenant.name {
+                    published.add(self.runtime, self.sender(from), topic, Payload { format, body });
+                }
             }
             Frame::Flushed => peer.note_flushed(),
+            Frame::ForTenant(_) => return Err(Status::INVALID.because("it named two tenants for one frame")),
         }
         Ok(())
+    }
+
+    /// A tenant pays for what it has waiting here, so that it cannot use up the link's own budget.
+    fn sender(&self, address: Address) -> Sender<'_> {
+        let budget = if self.tenant.is_operator() { &self.peer.budget } else { &self.tenant.budgets.mail };
+        Sender { address, tenant: self.tenant, budget }
     }
 
     fn speaks_for(&self, address: Address) -> bool {
@@ -85,7 +103,11 @@ impl Link<'_> {
     /// At a full mailbox the message waits in line, and its credit is not paid back until it is in.
     fn take_message(&self, from: Address, lane: u32, to: Target<'_>, message: Payload<'_>) -> Outcome {
         let (delivery, credit) = (self.runtime.delivery(), Credit::new(lane, message.body));
-        if message.format == format::NUDGE && message.body.is_empty() && from == self.peer.id() {
+        if message.format == format::NUDGE
+            && message.body.is_empty()
+            && from == self.peer.id()
+            && self.tenant.is_operator()
+        {
             delivery.nudge_here(to);
             self.peer.pay(from, credit);
             return Ok(());
@@ -94,16 +116,21 @@ impl Link<'_> {
         // The other node has sent more than its credit allows, if this is set.
         let mut overdraft = None;
         let mut admitted = Vec::new();
-        let posted =
-            delivery.with_mailbox_here(to, |mailbox, receiver| match mailbox.post(receiver, envelope.clone()) {
-                Err(Refusal::Full) => {
-                    let cost = Charge::new(&self.peer.budget, credit.weight as usize);
-                    let cost = cost.map_err(|failure| Refusal::Budget(overdraft.insert(failure).clone()))?;
-                    let waiting = Envelope { id: credit.id(), ..envelope.clone() };
-                    mailbox.join_line(receiver, waiting, cost, &mut admitted).map(|(_, woken)| (Some(receiver), woken))
-                }
-                posted => posted.map(|woken| (None, woken)),
-            });
+        let (sender, waiting) = (self.sender(from), || Envelope { id: credit.id(), ..envelope.clone() });
+        let post = |mailbox: &Mailbox<_>, receiver| match mailbox.post(receiver, envelope.clone()) {
+            Err(Refusal::Full) => {
+                let cost = Charge::new(sender.budget, credit.weight as usize);
+                let cost = cost.map_err(|failure| Refusal::Budget(overdraft.insert(failure).clone()))?;
+                mailbox.join_line(receiver, waiting(), cost, &mut admitted).map(|(_, woken)| (Some(receiver), woken))
+            }
+            posted => posted.map(|woken| (None, woken)),
+        };
+        let posted = sender.reach(delivery.registry(), to).and_then(|reach| match reach {
+            Reach::Full => delivery.with_mailbox_here(to, post),
+            Reach::Service => delivery
+                .post_to_service(sender, waiting(), to, true)
+                .map(|(service, position, woken)| (position.map(|_| service), woken)),
+        });
         match posted.map(|(line_at, woken)| (line_at, delivery.local.wake(woken))) {
             Ok((Some(receiver), ())) => delivery.tell_admitted(receiver, &mut admitted),
             Ok((None, ())) => self.peer.pay(from, credit),
@@ -114,7 +141,7 @@ impl Link<'_> {
                 self.peer.pay(from, credit);
             }
         }
-        overdraft.map_or(Ok(()), Err)
+        overdraft.filter(|_| self.tenant.is_operator()).map_or(Ok(()), Err)
     }
 
     fn take_answer(&self, to: Ticket, kind: Answer, source: Address, Payload { format, body }: Payload<'_>) {
@@ -140,18 +167,24 @@ impl Link<'_> {
 
     fn take_watch(&self, from: Ticket, whom: Target<'_>) -> Outcome {
         let (delivery, peer) = (self.runtime.delivery(), self.peer);
-        let charge = Charge::new(&peer.budget, WATCH_BYTES)?;
+        let source = if let Target::Address(address) = whom { address } else { Address::NOBODY };
+        let charge = match Charge::new(self.sender(from.caller).budget, WATCH_BYTES) {
+            Err(failure) if !self.tenant.is_operator() => {
+                let notice = Frame::Answer { to: from, kind: Answer::Notice, source, format: Reason::NodeDown.code() };
+                peer.tell(&notice, failure.text().as_bytes());
+                return Ok(());
+            }
+            charge => charge?,
+        };
         let entry = (Address::NOBODY, charge);
         if peer.with(|in_flight| in_flight.watchers.insert(from, entry)).flatten().is_some() {
             return Err(Status::INVALID.because("it set one watch twice"));
         }
-        let watched = delivery.follow_name(whom, |address| {
-            // The link's entry comes first, because the notice is sent only if that is there.
-            peer.with(|in_flight| in_flight.watchers.get_mut(&from).map(|entry| entry.0 = address));
-            delivery.registry().add_watcher(address, from).then_some(address)
-        });
+        // The link's entry comes first, because the notice is sent only if that is there.
+        let note =
+            |address| _ = peer.with(|in_flight| in_flight.watchers.get_mut(&from).map(|entry| entry.0 = address));
+        let watched = delivery.commands().watch_here(self.sender(from.caller), from.call, whom, note);
         if watched.is_err() {
-            let source = if let Target::Address(address) = whom { address } else { Address::NOBODY };
             delivery
                 .local
                 .wake(delivery.answer(from.caller, Envelope::notice(source, from.call, &Reason::Absent.because(""))));
@@ -164,8 +197,11 @@ impl Link<'_> {
     /// `grants` has the `kill` patterns of the sender and of each of its ancestors.
     fn take_command(&self, from: Address, whom: Target<'_>, command: Command, grants: Vec<Vec<String>>) {
         let layer = |kill| ("NAME".into(), Granted { kill, ..Granted::default() });
-        let grants = Grants(grants.into_iter().map(layer).collect());
-        if let Err(failure) = self.runtime.delivery().commands().command_here(from, &grants, whom, command) {
+        // Only an operator needs no grant.
+        let lacking = (grants.is_empty() && from != from.origin_of()).then(Vec::new);
+        let grants = Grants(grants.into_iter().chain(lacking).map(layer).collect());
+        if let Err(failure) = self.runtime.delivery().commands().command_here(self.sender(from), &grants, whom, command)
+        {
             self.runtime
                 .local()
                 .warn_of_loss(Speaker::Cluster, format_args!("{from} cannot end or signal {whom}: {failure}"));

@@ -13,6 +13,8 @@ use self::backlog::Backlog;
 use self::spawns::SpawnQueue;
 use crate::actor::envelope::Envelope;
 use crate::actor::failure::{Failure, Outcome, Reason};
+use crate::actor::scope;
+use crate::application::Tenant;
 use crate::cluster::{Frame, Handler, InFlight, Peer};
 use crate::delivery::Due;
 use crate::log::{Level, Speaker};
@@ -22,24 +24,36 @@ use crate::runtime::Runtime;
 /// a thread of its own.
 pub struct Remote {
     runtime: &'static Runtime,
+    /// Stands for each tenant that this node does not know. It has no actors, and so reaches none.
+    stranger: &'static Tenant,
     pub spawns: SpawnQueue,
     pub published: Backlog,
 }
 
 impl Remote {
     pub fn new(runtime: &'static Runtime) -> &'static Self {
-        Box::leak(Box::new(Self { runtime, spawns: SpawnQueue::default(), published: Backlog::default() }))
+        Box::leak(Box::new(Self {
+            runtime,
+            stranger: runtime.tenants.stranger(),
+            spawns: SpawnQueue::default(),
+            published: Backlog::default(),
+        }))
     }
 
     fn deny(&self, name: &str, cause: &Failure) {
-        let is_singleton = self.runtime.application().is_singleton(name);
-        self.runtime.services.naming.deny(self.runtime.delivery(), name, cause, is_singleton);
+        self.runtime.services.naming.deny(self.runtime.delivery(), name, cause, self.is_singleton(name));
+    }
+
+    fn is_singleton(&self, name: &str) -> bool {
+        let (tenant, name) = scope::split(name);
+        self.runtime.tenants.get(tenant).is_some_and(|tenant| tenant.application().is_singleton(name))
     }
 }
 
 impl Handler for Remote {
-    fn receive(&self, peer: &Arc<Peer>, frame: Frame<'_>, body: &[u8]) -> Outcome {
-        inbound::Link { runtime: self.runtime, peer }.receive(frame, body, &self.spawns, &self.published)
+    fn receive(&self, peer: &Arc<Peer>, tenant: &str, frame: Frame<'_>, body: &[u8]) -> Outcome {
+        let tenant = self.runtime.tenants.get(tenant).unwrap_or(self.stranger);
+        inbound::Link { runtime: self.runtime, peer, tenant }.receive(frame, body, &self.spawns, &self.published)
     }
 
     fn lose(&self, peer: &Peer, in_flight: InFlight, cause: &Failure) {
@@ -86,9 +100,9 @@ impl Handler for Remote {
     }
 
     fn isolate(&self, cause: &Failure) {
-        let (application, naming) = (self.runtime.application(), &self.runtime.services.naming);
+        let naming = &self.runtime.services.naming;
         for name in self.wanted() {
-            if application.is_singleton(&name) || naming.is_urgent(self.runtime.delivery(), &name) {
+            if self.is_singleton(&name) || naming.is_urgent(self.runtime.delivery(), &name) {
                 self.deny(&name, cause);
             }
         }

@@ -8,12 +8,14 @@ use parking_lot::{Condvar, Mutex};
 use crate::actor::budget::Charge;
 use crate::actor::envelope::Payload;
 use crate::actor::failure::{Outcome, Reason};
-use crate::application::Role;
+use crate::application::{Role, Tenant};
 use crate::cluster::{Frame, Peer, Spawn};
+use crate::delivery::Sender;
 use crate::runtime::{self, ACTOR_BYTES, NewActor, Runtime};
 
 struct Queued {
     peer: Arc<Peer>,
+    tenant: &'static Tenant,
     spawn: Spawn,
     args: Box<[u8]>,
     _charge: Charge,
@@ -26,9 +28,15 @@ pub struct SpawnQueue {
 }
 
 impl SpawnQueue {
-    pub(super) fn push(&self, peer: &Arc<Peer>, spawn: Spawn, args: &[u8]) -> Outcome {
-        let _charge = Charge::new(&peer.budget, ACTOR_BYTES + spawn.text_bytes() + args.len())?;
-        self.queue.lock().push_back(Queued { peer: peer.clone(), spawn, args: args.into(), _charge });
+    pub(super) fn push(&self, peer: &Arc<Peer>, from: Sender<'_>, spawn: Spawn, args: &[u8]) -> Outcome {
+        let _charge = Charge::new(from.budget, ACTOR_BYTES + spawn.text_bytes() + args.len())?;
+        self.queue.lock().push_back(Queued {
+            peer: peer.clone(),
+            tenant: from.tenant,
+            spawn,
+            args: args.into(),
+            _charge,
+        });
         self.has_more.notify_one();
         Ok(())
     }
@@ -49,17 +57,16 @@ impl SpawnQueue {
     }
 }
 
-fn start(runtime: &'static Runtime, Queued { peer, spawn, args, .. }: &Queued) -> Outcome {
-    let application = runtime.application();
-    let module = application.module(&spawn.module)?;
+fn start(runtime: &'static Runtime, Queued { peer, tenant, spawn, args, .. }: &Queued) -> Outcome {
+    let module = tenant.module(&spawn.module)?;
     let (role, descent) = match &spawn.heritage {
         Some(heritage) => {
-            let role = runtime.branches.role_of_child(&module, heritage, application.budgets())?;
+            let role = runtime.branches.role_of_child(&module, heritage, tenant)?;
             let descent = role.family.lineage.add_child()?;
             (role, Some(descent))
         }
         // An operator's actor founds a family.
-        None => (Role::founder(module, None, application.budgets()), None),
+        None => (Role::founder(module, None, tenant), None),
     };
     let (name, args, parent) = (spawn.name.as_deref(), Payload { format: spawn.format, body: args }, spawn.from.caller);
     let _no_pause = runtime.pause.hold_off();

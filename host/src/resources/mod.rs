@@ -11,6 +11,7 @@ mod services;
 mod sockets;
 mod subscriptions;
 mod timers;
+mod visitors;
 mod watches;
 
 use std::sync::Arc;
@@ -55,7 +56,7 @@ impl<T: Token> Owner<T> {
 
     #[inline]
     pub fn sender(&self) -> Sender<'_> {
-        Sender { address: self.address, budget: &self.role.family.mail }
+        Sender { address: self.address, tenant: self.role.tenant(), budget: &self.role.family.mail }
     }
 
     #[inline]
@@ -163,6 +164,9 @@ impl Resources {
     #[inline(always)]
     pub fn receive<T: Token>(&mut self, owner: &mut Owner<T>, envelope: &mut Envelope) -> Option<u64> {
         match envelope.kind {
+            Kind::Message | Kind::Request if envelope.visitor().is_some() => {
+                self.requests.accept_visitor(owner, envelope)
+            }
             Kind::Message => Some(0),
             Kind::Request => self.requests.accept(owner, envelope.ticket()),
             Kind::Reply | Kind::Failure => self.calls.answer(owner, CallId(envelope.id)),

@@ -6,7 +6,6 @@ use super::{Owner, Resource, Token};
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::{CallId, Envelope};
 use crate::actor::failure::{Failure, Outcome, Status};
-use crate::actor::name;
 use crate::delivery::ClaimImage;
 use crate::stored::stored;
 
@@ -27,24 +26,20 @@ impl Names {
 
     /// Takes a name. The call ends once the actor has it, or cannot have it.
     pub fn register<T: Token>(&mut self, owner: &mut Owner<T>, name: &str, call: CallId) -> Outcome {
-        name::check(name)?;
+        let name = &owner.role.tenant().new_name(name)?;
         let reply = Envelope::done(owner.address, call);
         if owner.delivery().resolve_here(Target::Name(name)) == Some(owner.address) {
             owner.post(reply);
             return Ok(());
         }
         self.settle_bill(owner, 1)?;
-        let taken = owner.services.naming.register(
-            owner.delivery(),
-            &name.into(),
-            owner.address,
-            reply,
-            &owner.role.family.mail,
-        );
+        let taken = owner.services.naming.register(owner.delivery(), name, owner.address, reply, &owner.role.family);
         taken.inspect_err(|_| _ = self.settle_bill(owner, 0))
     }
 
-    pub fn unregister<T: Token>(&mut self, owner: &mut Owner<T>, name: &str, is_singleton: bool) -> Outcome {
+    pub fn unregister<T: Token>(&mut self, owner: &mut Owner<T>, name: &str) -> Outcome {
+        let is_singleton = owner.role.tenant().application().is_singleton(name);
+        let name = &owner.role.tenant().qualify(name);
         if owner.delivery().registry().names.lookup(name) != Some(owner.address) {
             return Err(Status::INVALID.because("this actor does not have that name"));
         } else if is_singleton {
@@ -109,7 +104,8 @@ impl Resource for Names {
             let name = Arc::from(name);
             registry.add_name(owner.address, Arc::clone(&name));
             if !has_passed_on {
-                registry.names.register(&name, owner.address, Address::NOBODY)?;
+                let pay = || owner.role.tenant().charge_name(&name, true);
+                registry.names.register(&name, owner.address, Address::NOBODY, pay)?;
                 owner.services.naming.import(owner.delivery(), &name, owner.address, claim, &owner.role.family.mail);
             }
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Owner, Resource, Token};
 use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Outcome, Status};
-use crate::actor::name;
+use crate::actor::{name, scope};
 use crate::stored::stored;
 
 /// What a subscription costs: the longest topic, its entries in tables, and its gap.
@@ -19,6 +19,7 @@ pub struct Subscriptions(Option<Box<BTreeSet<Arc<str>>>>);
 impl Subscriptions {
     pub fn subscribe<T: Token>(&mut self, owner: &mut Owner<T>, topic: &str) -> Outcome {
         name::check(topic)?;
+        let topic = &*owner.role.tenant().qualify(topic);
         let (topics, max) = (self.0.get_or_insert_default(), owner.role.limits.subscriptions);
         if topics.contains(topic) {
             return Ok(());
@@ -33,6 +34,7 @@ impl Subscriptions {
     }
 
     pub fn unsubscribe<T: Token>(&mut self, owner: &mut Owner<T>, topic: &str) -> Outcome {
+        let topic = &*owner.role.tenant().qualify(topic);
         if !self.0.as_mut().is_some_and(|topics| topics.remove(topic)) {
             return Err(Status::INVALID.because("this actor has not subscribed to that topic"));
         }
@@ -64,7 +66,11 @@ impl Resource for Subscriptions {
     type Image = SubscriptionsImage;
 
     fn receive<T: Token>(&mut self, _: &mut Owner<T>, envelope: &mut Envelope) -> Option<u64> {
-        (envelope.kind == Kind::Gap).then_some(0)
+        if envelope.kind != Kind::Gap {
+            return None;
+        }
+        *envelope = Envelope::gap(envelope.source, scope::local(&String::from_utf8_lossy(&envelope.body)));
+        Some(0)
     }
 
     fn release<T: Token>(&mut self, owner: &mut Owner<T>) {

@@ -1,5 +1,5 @@
 //! The node's last crashes. When the list is full, the family with the most gives up its oldest, so a family that crashes
-//! without end pushes out only its own.
+//! without end pushes out only its own. A tenant counts as one family.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -22,6 +22,8 @@ pub struct Crash {
     pub number: u64,
     pub time: String,
     pub address: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
     pub name: Option<String>,
     pub module: String,
     pub module_hash: String,
@@ -46,14 +48,15 @@ struct Kept {
 impl Crashes {
     pub(super) fn add(&self, context: &Context, exit: &Exit) {
         let (role, in_hand) = (&context.owner.role, exit.in_hand.as_deref());
-        let name = context.runtime.registry().read(context.address(), |actor| actor.names().first().cloned());
+        let name = context.runtime.registry().read(context.address(), |actor| actor.name().map(String::from));
         let time = UNIX_EPOCH + Duration::from_nanos(clock::wall_time());
         let source = in_hand.and_then(|in_hand| in_hand.source).filter(|&source| source != Address::NOBODY);
         let crash = Crash {
             number: 0,
             time: humantime::format_rfc3339_millis(time).to_string(),
             address: context.address().to_string(),
-            name: name.flatten().as_deref().map(String::from),
+            tenant: role.tenant().name.to_string(),
+            name: name.flatten(),
             module: role.module.name.clone(),
             module_hash: role.code().hash().into(),
             cause: format!("{:.4096}", exit.to_string()),
@@ -62,7 +65,7 @@ impl Crashes {
             source: source.map(|source| source.to_string()),
             backtrace: exit.backtrace.clone(),
         };
-        self.0.lock().add(role.family.id, crash);
+        self.0.lock().add(role.family.party(), crash);
     }
 
     /// The oldest comes first.

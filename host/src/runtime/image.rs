@@ -9,6 +9,7 @@ use super::Runtime;
 use super::context::{Context, Footprint, Kin};
 use super::spawn::ACTOR_BYTES;
 use super::token::{NoInstance, RunToken};
+use crate::actor::address::Address;
 use crate::actor::budget::Charge;
 use crate::actor::envelope::Ticket;
 use crate::actor::failure::Reason;
@@ -18,7 +19,7 @@ use crate::checkpoint::Image;
 use crate::lifecycle::Lifecycle;
 use crate::registry::{Links, Metadata};
 use crate::resources::Resources;
-use crate::sandbox::Snapshot;
+use crate::sandbox::{Snapshot, SnapshotImage};
 use crate::supervision::{Child, Subtree, Supervisor};
 
 /// What an actor shares with others. A checkpoint stores each of these once, and an image refers to them by index.
@@ -48,8 +49,11 @@ pub fn references(token: &mut RunToken) -> References {
     }
 }
 
-/// Hands `sink` the actor's memory, and returns all else but its references.
-pub fn export(token: &mut RunToken, sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Image> {
+/// Hands `sink` the actor's memory, and returns what its image needs to read that back.
+pub fn export_memory(
+    token: &mut RunToken,
+    sink: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<Option<SnapshotImage>> {
     let snapshot = match token {
         RunToken::Awake(instance) => instance.live().map(|live| live.export(sink)),
         RunToken::Asleep(sleeper) => match &sleeper.why {
@@ -57,9 +61,44 @@ pub fn export(token: &mut RunToken, sink: impl FnMut(&[u8]) -> io::Result<()>) -
             NoInstance::Unborn | NoInstance::Native(_) => None,
         },
     };
+    snapshot.transpose()
+}
+
+/// Returns all of an actor but its memory and its references. If its memory cannot be saved, a restore ends it.
+pub fn export(token: &mut RunToken) -> Image {
+    let can_be_saved = token.can_be_saved();
     let context = token.context();
-    let (address, registry, router) =
-        (context.address(), context.runtime.registry(), &context.runtime.delivery().router);
+    // The cluster can move an envelope from a resource to the mailbox meanwhile. In this order it is saved twice at worst,
+    // which does no harm, and is never missed.
+    let resources = context.resources.export(&context.owner);
+    let cause = (!can_be_saved).then_some("a checkpoint cannot hold the actors of its module");
+    Image {
+        lifecycle: context.lifecycle.export(),
+        resources,
+        memory_size: context.footprint.memory,
+        table_elements: context.footprint.table_elements,
+        ..export_slot(context.runtime, context.address(), cause)
+    }
+}
+
+/// For a tenant's actor that the pause has stopped in the middle of a callback. A restore ends it, and so tells its
+/// supervisor, its watchers and its children.
+pub fn export_interrupted(runtime: &Runtime, address: Address) -> Option<(References, Image)> {
+    let references = runtime.registry().read(address, |actor| References {
+        role: actor.role.clone(),
+        supervised_as: actor.supervised_as(),
+        subtree: actor.subtree.clone(),
+        supervisor: None,
+        descent: None,
+        lineage: None,
+    })?;
+    let slot = export_slot(runtime, address, Some("it was in the middle of a callback at the checkpoint"));
+    Some((references, Image { lifecycle: Lifecycle::running().export(), ..slot }))
+}
+
+/// What other threads can reach of an actor. With a `cause`, it is saved as killed.
+fn export_slot(runtime: &Runtime, address: Address, cause: Option<&str>) -> Image {
+    let (registry, router) = (runtime.registry(), &runtime.delivery().router);
     // A checkpoint has no links to other nodes, and no thread waits for an answer after a restore.
     let is_actor_here = |watcher: &Ticket| watcher.caller != registry.origin() && router.is_local(watcher.caller);
     let linked = registry.read(address, |actor| {
@@ -74,19 +113,9 @@ pub fn export(token: &mut RunToken, sink: impl FnMut(&[u8]) -> io::Result<()>) -
             ..Image::default()
         }
     });
-    // The cluster can move an envelope from a resource to the mailbox meanwhile. In this order it is saved twice at worst,
-    // which does no harm, and is never missed.
-    let resources = context.resources.export(&context.owner);
-    Ok(Image {
-        address,
-        lifecycle: context.lifecycle.export(),
-        resources,
-        mailbox: registry.slot(address).mailbox.export(),
-        memory_size: context.footprint.memory,
-        table_elements: context.footprint.table_elements,
-        snapshot: snapshot.transpose()?,
-        ..linked.unwrap_or_default()
-    })
+    let mut mailbox = registry.slot(address).mailbox.export();
+    mailbox.kill = mailbox.kill.or(cause.map(|cause| (Reason::Killed.code(), cause.into())));
+    Image { address, mailbox, ..linked.unwrap_or_default() }
 }
 
 /// Puts an actor back at its old address, hibernated. The node's threads have yet to start.
@@ -115,7 +144,14 @@ pub fn import(runtime: &'static Runtime, image: Image, references: References) -
     context.kin = Kin { descent: descent.as_ref().map(Lineage::replace_child), lineage, supervisor };
     let first_name = image.resources.names.first().map(|first| first.name.clone());
     let label = || format!("for {}", first_name.unwrap_or_else(|| address.to_string()));
-    context.resources = Resources::import(&mut context.owner, image.resources).with_context(label)?;
+    match Resources::import(&mut context.owner, image.resources) {
+        Ok(resources) => context.resources = resources,
+        // A tenant's port that is taken must not keep the node from starting.
+        Err(failure) if !context.owner.role.tenant().is_operator() => {
+            runtime.local().kill(address, Reason::Failed.because(format!("it cannot be restored: {failure}")));
+        }
+        Err(failure) => return Err(failure).with_context(label),
+    }
     context.show_phase();
     let why = image.snapshot.map_or(NoInstance::Unborn, |snapshot| NoInstance::Hibernated(Snapshot::import(snapshot)));
     RunToken::asleep(context, why).park();

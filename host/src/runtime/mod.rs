@@ -29,10 +29,9 @@ mod upgrade;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crossbeam_utils::CachePadded;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use self::context::Context;
 pub use self::crashes::Crash;
@@ -40,7 +39,7 @@ use self::crashes::Crashes;
 pub use self::durable::{Keys, deactivate, rebalance};
 use self::files::FileReads;
 pub use self::hibernation::AwakeList;
-pub use self::image::{References, export, import, references};
+pub use self::image::{References, export, export_interrupted, export_memory, import, references};
 pub use self::native::{Handler, add_native};
 pub use self::pause::{Pause, Paused, Urgency};
 pub use self::renewal::renew;
@@ -48,15 +47,15 @@ pub use self::restarts::{resume_restarts, review_restart};
 pub use self::simulation::Simulation;
 pub use self::spawn::{ACTOR_BYTES, NewActor, spawn};
 use self::stop::Stop;
-pub use self::switch::{Mode as SwitchMode, Switch};
+pub use self::switch::{Mode as SwitchMode, Switch, Switches};
 pub use self::token::RunToken;
 pub use self::tracing::{Sighting, Trace, Tracers};
 pub use self::trial::try_out;
 pub use self::upgrade::{Goal, Overdue, UpgradeOrder, UpgradeOrders};
 use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind};
-use crate::actor::failure::{Outcome, Reason};
-use crate::application::{Application, Branches, Catalog, Generation, ModuleSpec};
+use crate::actor::failure::Reason;
+use crate::application::{Application, Branches, Catalog, Tenant, Tenants};
 use crate::clock;
 use crate::delivery::{Delivery, Due, Local};
 use crate::log::Log;
@@ -74,17 +73,15 @@ pub struct Runtime {
     pub services: Services<RunToken>,
     pub settings: Settings,
     pub catalog: Catalog,
-    application: RwLock<Arc<Application>>,
-    /// That of `application`, which each start reads.
-    generation: AtomicU64,
-    /// The supervisors that have a table in the manifest.
+    pub tenants: Tenants,
+    /// The supervisors that have a table in a manifest, by their qualified names.
     pub supervisors: Mutex<BTreeMap<String, Arc<Supervisor>>>,
     pub branches: Branches,
     pub awake: AwakeList,
     pub keys: Keys,
     pub pause: CachePadded<Pause>,
     pub upgrades: UpgradeOrders,
-    pub switch: Switch,
+    pub switches: Switches,
     /// The states that actors which have yet to start take over from another node, in place of `init`.
     pub handed_over: Mutex<BTreeMap<Address, Vec<u8>>>,
     pub tracers: Tracers,
@@ -119,7 +116,7 @@ impl Runtime {
         services: Services<RunToken>,
         settings: Settings,
         catalog: Catalog,
-        application: Application,
+        tenants: Tenants,
         simulation: Option<Simulation>,
     ) -> &'static Self {
         let runtime: &'static Self = Box::leak(Box::new(Self {
@@ -129,13 +126,12 @@ impl Runtime {
             services,
             settings,
             catalog,
-            generation: application.generation.0.into(),
-            application: RwLock::new(Arc::new(application)),
+            tenants,
             supervisors: Mutex::default(),
             branches: Branches::default(),
             pause: CachePadded::default(),
             upgrades: UpgradeOrders::default(),
-            switch: Switch::default(),
+            switches: Switches::default(),
             handed_over: Mutex::default(),
             tracers: Tracers::default(),
             crashes: Crashes::default(),
@@ -166,27 +162,29 @@ impl Runtime {
         &self.local().log
     }
 
+    /// The operator's application.
     pub fn application(&self) -> Arc<Application> {
-        self.application.read().clone()
+        self.tenants.operator.application()
     }
 
-    /// The current version of one of the application's modules.
-    pub fn module(&self, name: &str) -> Outcome<Arc<ModuleSpec>> {
-        self.application.read().module(name)
-    }
-
-    #[inline]
-    fn generation(&self) -> Generation {
-        Generation(self.generation.load(SeqCst))
-    }
-
-    /// Makes this the application that every later start gets its role from. Living actors keep theirs until [`renew`].
+    /// Makes this the application that every later start of its owner's gets its role from. Living actors keep theirs until
+    /// [`renew`].
     pub fn set_application(&self, application: Arc<Application>) {
-        let mut current = self.application.write();
-        self.generation.store(application.generation.0, SeqCst);
-        let _freed_outside_the_lock = std::mem::replace(&mut *current, application.clone());
-        drop(current);
+        application.tenant.set_application(application.clone());
         self.keys.set_modules(self, &application);
+    }
+
+    /// Call this before a tenant gets its first actor. From then on, the workers' time is divided.
+    pub fn add_tenant(&self, name: &str) -> &'static Tenant {
+        self.tenants.operator.share.set(self.settings.share.0, usize::MAX);
+        self.local().scheduler.divide_time();
+        self.tenants.get_or_add(name)
+    }
+
+    /// Gives an actor its next turn, or the next slice of its callback, ahead of all others. This can miss an actor that is
+    /// between two queues.
+    pub fn expedite(&self, address: Address) {
+        self.local().scheduler.expedite(|token| token.address() == address, |job| job == address.0);
     }
 
     /// The envelopes that have been handed to guests.

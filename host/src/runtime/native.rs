@@ -33,11 +33,11 @@ pub fn add_native(runtime: &'static Runtime, name: &str, handler: Handler) -> Re
     let (application, stack) = (runtime.application(), ModuleEntry::default().stack().0);
     let source = Source { file: Path::new(""), bytes: NO_CODE.into(), stack, limits: None, budget: None };
     let (code, limits) = (runtime.catalog.sandbox.load(source)?, application.limits());
-    let module = runtime.catalog.add("native", code, limits.clone());
+    let module = runtime.catalog.add(application.tenant, "native", code, limits.clone());
     let (sender, turns) = channel();
     let thread = std::thread::Builder::new().name("native".into()).spawn(move || serve(runtime, &turns, handler))?;
     let new = NewActor {
-        role: Role::founder(module.into(), None, application.budgets()),
+        role: Role::founder(module.into(), None, application.tenant),
         name: Some(name),
         args: Payload { format: format::RAW, body: &[] },
         starter: None,

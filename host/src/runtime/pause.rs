@@ -3,6 +3,8 @@
 //!
 //! An actor in a long callback keeps its token until that ends, and all others would wait for it. So a polite pause first
 //! takes the tokens of only those actors, as their callbacks end, while the rest of the node runs.
+//!
+//! A tenant's callback is waited for only briefly. It is then held where it is, and its actor counts as interrupted.
 
 use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
@@ -22,6 +24,10 @@ const PATIENCE: Duration = Duration::from_millis(20);
 
 /// New long callbacks can begin while earlier ones are waited for. After this many polite tries, all wait for them.
 const POLITE_TRIES: usize = 2;
+
+/// How long tenants' callbacks have to end: in each polite try while all others run, and in an immediate pause.
+const TENANT_PATIENCE: Duration = Duration::from_millis(250);
+const LAST_TENANT_PATIENCE: Duration = Duration::from_secs(1);
 
 const POLL: Duration = Duration::from_micros(200);
 
@@ -104,6 +110,8 @@ impl Drop for Reaping<'_> {
 pub struct Paused<'a> {
     runtime: &'a Runtime,
     pub actors: FxHashMap<Address, RunToken>,
+    /// The tenants' actors that are held in the middle of a callback.
+    pub interrupted: Vec<Address>,
     /// When the node last began to wait as a whole.
     pub began: Instant,
     spawning: Option<RwLockWriteGuard<'a, ()>>,
@@ -111,15 +119,15 @@ pub struct Paused<'a> {
 
 impl Drop for Paused<'_> {
     fn drop(&mut self) {
-        self.runtime.pause.switch(false, None);
-        self.release_all_but(&FxHashSet::default());
+        self.end_for_all_but(&FxHashSet::default());
     }
 }
 
 impl<'a> Paused<'a> {
     /// Fails if a callback is still running after it has been waited for for `timeout`.
     pub fn begin(runtime: &'a Runtime, timeout: Duration, urgency: Urgency) -> Result<Self> {
-        let mut paused = Self { runtime, actors: FxHashMap::default(), began: Instant::now(), spawning: None };
+        let (actors, interrupted, spawning) = Default::default();
+        let mut paused = Self { runtime, actors, interrupted, began: Instant::now(), spawning };
         let still_running = |culprits: Vec<Address>| {
             let mut labels =
                 culprits.into_iter().filter_map(|address| runtime.registry().read(address, Metadata::label));
@@ -128,26 +136,72 @@ impl<'a> Paused<'a> {
         };
         let mut stragglers = FxHashSet::default();
         for _ in 0..if urgency == Urgency::Polite { POLITE_TRIES } else { 0 } {
-            let Err(running) = paused.take_all(PATIENCE.min(timeout), timeout) else { return Ok(paused) };
+            let Err(running) = paused.take_all(PATIENCE.min(timeout), timeout, Duration::MAX) else {
+                return Ok(paused);
+            };
             stragglers.extend(running.into_iter().filter(|&address| runs_long(runtime, address)));
             paused.take_only(&stragglers, timeout).map_err(still_running)?;
         }
-        paused.take_all(timeout, timeout).map_err(still_running)?;
+        let for_tenants =
+            if urgency == Urgency::Polite { Duration::ZERO } else { LAST_TENANT_PATIENCE.min(timeout / 2) };
+        paused.take_all(timeout, timeout, for_tenants).map_err(still_running)?;
         Ok(paused)
     }
 
+    /// Lets the node go on, and keeps only the tokens of these actors.
+    pub fn end_for_all_but(&mut self, kept: &FxHashSet<Address>) {
+        self.runtime.pause.switch(false, None);
+        self.hold_tenants(false);
+        self.release_all_but(kept);
+        self.spawning = None;
+    }
+
+    /// Lets one more actor go on, after [`end_for_all_but`](Self::end_for_all_but).
+    pub fn release(&mut self, address: Address) {
+        self.actors.remove(&address).into_iter().for_each(RunToken::park);
+    }
+
+    fn hold_tenants(&self, is_held: bool) {
+        let scheduler = &self.runtime.local().scheduler;
+        self.runtime.tenants.all().into_iter().for_each(|tenant| scheduler.hold(&tenant.share, is_held));
+    }
+
+    /// A tenant's actors may get no turn in which to hand their tokens in: it can be suspended, or out of threads.
+    fn collect_from_tenants(&mut self) {
+        let (registry, local) = (self.runtime.registry(), self.runtime.local());
+        local.release_throttled();
+        let queued = local.scheduler.extract(|token| token.context().durable.is_none());
+        self.actors.extend(queued.into_iter().map(|mut token| (token.address(), token)));
+        self.interrupted =
+            local.scheduler.held().into_iter().map(Address).filter(|&held| registry.is_ordinary(held)).collect();
+    }
+
     /// Gives up after `patience` for a long callback, and after `timeout` for any. It then returns the actors that still
-    /// run, those in a long callback first.
-    fn take_all(&mut self, patience: Duration, timeout: Duration) -> Result<(), Vec<Address>> {
+    /// run, those in a long callback first. Tenants' callbacks are held after `for_tenants`.
+    fn take_all(
+        &mut self,
+        patience: Duration,
+        timeout: Duration,
+        mut for_tenants: Duration,
+    ) -> Result<(), Vec<Address>> {
         let runtime = self.runtime;
         (self.spawning, self.began) = (Some(runtime.pause.spawning.write()), Instant::now());
         runtime.pause.switch(true, None);
         loop {
             let waited = self.began.elapsed();
+            if waited >= for_tenants {
+                self.hold_tenants(true);
+                for_tenants = Duration::MAX;
+            }
+            if runtime.local().scheduler.is_time_divided() {
+                self.collect_from_tenants();
+            }
             let mut running = self.collect(ordinary_actors(runtime));
-            if self.actors.len() == runtime.registry().living_ordinary() && runtime.pause.reaping.load(SeqCst) == 0 {
+            let at_rest = self.actors.len() + self.interrupted.len();
+            if at_rest == runtime.registry().living_ordinary() && runtime.pause.reaping.load(SeqCst) == 0 {
                 return Ok(());
             }
+            running.retain(|address| !self.interrupted.contains(address));
             running.sort_by_cached_key(|&address| !runs_long(runtime, address));
             match running.first() {
                 Some(&first) if waited > timeout || (waited > patience && runs_long(runtime, first)) => {
@@ -165,8 +219,10 @@ impl<'a> Paused<'a> {
         self.spawning = None;
         loop {
             let waited = self.began.elapsed();
-            let running =
-                self.collect(wanted.iter().copied().filter(|&address| self.runtime.registry().is_alive(address)));
+            let (registry, waits_for_tenants) = (self.runtime.registry(), waited < TENANT_PATIENCE.min(timeout));
+            let is_awaited = |actor: &Metadata| waits_for_tenants || actor.role.tenant().is_operator();
+            let running = self
+                .collect(wanted.iter().copied().filter(|&address| registry.read(address, is_awaited) == Some(true)));
             match running {
                 _ if running.is_empty() => return Ok(()),
                 _ if waited > timeout => return Err(running),

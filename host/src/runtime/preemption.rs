@@ -55,7 +55,8 @@ pub(super) fn tick(context: &mut Context) -> Result<(), Exit> {
     }
     check_for_kill(context)?;
     context.book_time();
-    scheduler.step_aside(runtime, &mut context.worker);
+    let (share, id) = (&context.owner.role.tenant().share, context.address().0);
+    scheduler.step_aside(runtime, &mut context.worker, share, id);
     check_for_kill(context)
 }
 

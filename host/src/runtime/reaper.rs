@@ -80,7 +80,7 @@ fn free(mut context: Context, exit: &Exit, heir: Option<Address>) -> Freed {
     callers.extend(queued.iter().filter(|envelope| envelope.kind == Kind::Request).map(Envelope::ticket));
     callers.extend(in_line.into_iter().map(|(waiting, _)| waiting.ticket()));
     callers.extend(runtime.upgrades.remove(address).map(|order| order.ticket));
-    member::note_end(runtime, address);
+    member::note_end(runtime, metadata.role.tenant(), address);
     runtime.delivery().commands().report_end(metadata.parent, address);
     registry.free(&metadata);
     let lost_messages =

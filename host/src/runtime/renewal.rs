@@ -37,11 +37,12 @@ pub(super) fn before_start(context: &mut Context) -> Result<(), Exit> {
 
 fn take_role(context: &mut Context, code: Code) -> Option<()> {
     let runtime = context.runtime;
-    if context.owner.role.agrees_with(runtime.generation()) {
+    let tenant = context.owner.role.tenant();
+    if context.owner.role.agrees_with(tenant.generation()) {
         return Some(());
     }
     let is_founder = runtime.registry().read(context.address(), Metadata::is_founder)?;
-    let role = runtime.application().renew(&context.owner.role, is_founder, code)?;
+    let role = tenant.application().renew(&context.owner.role, is_founder, code)?;
     if !Arc::ptr_eq(role.code(), context.owner.role.code()) {
         context.owner.charge.shrink(context.owner.role.code().instance_bytes());
         context.owner.charge.grow_regardless(role.code().instance_bytes());

@@ -7,7 +7,7 @@ use crate::actor::address::Address;
 use crate::actor::failure::{Exit, Reason};
 use crate::clock;
 use crate::delivery::Naming;
-use crate::log::{Level, Speaker};
+use crate::log::Level;
 use crate::registry::{Deadline, Metadata};
 use crate::supervision::{Action, Child, Machine, Moment, PaidSpec, Supervisor};
 
@@ -54,6 +54,7 @@ fn drive(
 ) {
     let mut machine = supervisor.lock();
     let moment = Moment { now: clock::now(), is_node_stopping: runtime.stop.is_stopping_actors() };
+    let tenant = machine.any_spec().map_or(runtime.tenants.operator, |spec| spec.0.role.tenant());
     for action in event(&mut machine, moment) {
         match action {
             Action::Replace { key, old } => {
@@ -74,8 +75,8 @@ fn drive(
             Action::WakeAt { address, at } => runtime.local().set_deadline(address, Deadline::Restart, at),
             Action::Kill(address, exit) => runtime.local().kill(address, exit),
             Action::GiveUp { cause, is_critical } => {
-                runtime.log().line(Level::Error, Speaker::Node, format_args!("a supervisor gives up: {cause}"));
-                if is_critical {
+                runtime.log().line(Level::Error, tenant.speaker(), format_args!("a supervisor gives up: {cause}"));
+                if is_critical && tenant.is_operator() {
                     runtime.stop.request(Some(format!("a critical supervisor gave up: {cause}")));
                 }
             }

@@ -10,7 +10,6 @@ use crate::actor::budget::Charge;
 use crate::actor::envelope::{Envelope, Kind, Payload, Ticket};
 use crate::actor::failure::{Failure, Outcome, Reason, Status};
 use crate::actor::lineage::{Descent, Lineage};
-use crate::actor::name;
 use crate::actor::restart::Restart;
 use crate::application::Role;
 use crate::delivery::Naming;
@@ -55,11 +54,10 @@ pub(super) fn create(runtime: &'static Runtime, new: NewActor<'_>) -> Outcome<Co
             Status::INVALID.because(format!("nobody spawns a durable actor: send to {module}/KEY, and it is there"))
         );
     }
-    let name = name.map(|name| name::check(name).map(|()| Arc::from(name))).transpose()?;
+    let name = name.map(|name| role.tenant().new_name(name)).transpose()?;
     let charge = Charge::new(&role.family.memory, price(&role, name.is_some()))?;
     let (registry, max) = (runtime.registry(), runtime.settings.actors);
-    let (address, serial) =
-        registry.open(role.clone(), parent, None, max.0).ok_or_else(|| Failure::limit("node.actors", max))?;
+    let (address, serial) = registry.open(role.clone(), parent, None, max.0)?;
     let mut context = Context::new(runtime, address, role, charge, Lifecycle::unborn(starter));
     context.resources.names = Names::paid_for(name.iter().len());
 
@@ -67,7 +65,7 @@ pub(super) fn create(runtime: &'static Runtime, new: NewActor<'_>) -> Outcome<Co
     let introduce = || {
         match &name {
             Some(name) => {
-                runtime.services.naming.register(runtime.delivery(), name, address, init.clone(), &role.family.mail)?
+                runtime.services.naming.register(runtime.delivery(), name, address, init.clone(), &role.family)?
             }
             None => give_arguments(runtime, address, &init)?,
         }
@@ -108,7 +106,7 @@ pub(super) fn create_successor(
 ) -> Option<Address> {
     let (ChildSpec { role, name, lineage, serial, .. }, parent) = (spec, spec.init.source);
     let registry = runtime.registry();
-    let (address, _) = registry.open(role.clone(), parent, Some(*serial), usize::MAX)?;
+    let (address, _) = registry.open(role.clone(), parent, Some(*serial), usize::MAX).ok()?;
     let charge = Charge::regardless(&role.family.memory, price(role, name.is_some()));
     let mut context = Context::new(runtime, address, role.clone(), charge, Lifecycle::unborn(None));
     context.kin.descent = lineage.as_ref().map(Lineage::replace_child);

@@ -9,6 +9,7 @@ use super::context::Context;
 use super::durable;
 use crate::actor::address::Address;
 use crate::actor::failure::Exit;
+use crate::application::Tenant;
 use crate::registry::State;
 use crate::sandbox::{Instance, Snapshot};
 
@@ -56,6 +57,18 @@ impl RunToken {
 
     pub fn address(&mut self) -> Address {
         self.context().address()
+    }
+
+    pub fn tenant(&mut self) -> &'static Tenant {
+        self.context().owner.role.tenant()
+    }
+
+    pub fn is_durable(&mut self) -> bool {
+        self.context().durable.is_some()
+    }
+
+    pub fn has_stop(&mut self) -> bool {
+        self.context().owner.role.code().has_stop()
     }
 
     /// Whether the actor owes no answer, and is not in the middle of a handler.

@@ -8,7 +8,7 @@ use super::context::Context;
 use crate::actor::address::Address;
 use crate::actor::budget::Charge;
 use crate::actor::failure::{Exit, Outcome, Reason, Status};
-use crate::application::{ModuleSpec, Role};
+use crate::application::{ModuleSpec, Role, Tenant};
 use crate::lifecycle::Lifecycle;
 use crate::outbox::Outbox;
 use crate::sandbox::Instance;
@@ -58,13 +58,16 @@ pub struct TrialFailure {
 /// Runs `work` in a new instance that is no actor's, on a thread that is no worker.
 pub fn try_out<T>(
     runtime: &'static Runtime,
+    tenant: &'static Tenant,
     module: &Arc<ModuleSpec>,
     work: impl FnOnce(&mut Instance<Context>) -> Result<T, Exit>,
 ) -> Result<T, TrialFailure> {
-    let role = Role::founder(module.clone(), None, runtime.application().budgets());
+    let role = Role::founder(module.clone(), None, tenant);
     let at_once = |exit| TrialFailure { exit, was_hindered: false };
     let context = context_for(runtime, Address::NOBODY, &role)
         .map_err(|failure| at_once(Reason::Limit.because(failure.text())))?;
-    let mut instance = Instance::new(role.code(), context).map_err(|dead| at_once(dead.1))?;
-    work(&mut instance).map_err(|exit| TrialFailure { exit, was_hindered: instance.host().outbox.has_refused() })
+    runtime.local().scheduler.watched(|| {
+        let mut instance = Instance::new(role.code(), context).map_err(|dead| at_once(dead.1))?;
+        work(&mut instance).map_err(|exit| TrialFailure { exit, was_hindered: instance.host().outbox.has_refused() })
+    })
 }

@@ -356,7 +356,7 @@ fn use_state(context: &mut Context, state: SavedState) -> Verdict {
 /// Has the actor look, ahead of its mail, at an upgrade that it has had to put off.
 fn look_for_orders(context: &Context) {
     let (runtime, address) = (context.runtime, context.address());
-    if runtime.upgrades.get(address).is_some() || member::is_member(runtime, address) {
+    if runtime.upgrades.get(address).is_some() || member::is_member(context) {
         upgrade::notify(runtime, address);
     }
 }

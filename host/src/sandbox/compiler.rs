@@ -45,6 +45,13 @@ pub struct CompileLimits {
     pub memory: Size,
     /// Processor time, which is rounded up to whole seconds.
     pub time: Time,
+    pub is_for_tenant: bool,
+}
+
+impl CompileLimits {
+    fn refusal(self, key: &str, value: impl std::fmt::Display) -> Failure {
+        Failure::limit(&format!("{}.{key}", if self.is_for_tenant { "budgets" } else { "node" }), value)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,10 +95,10 @@ pub fn compile(file: &Path, source: &[u8], stack: usize, limits: Option<CompileL
             bail!("compiling it takes too much memory: the node's container can spare only {}", Size(free))
         }
         (Some(limits), _) if is_out_of_memory => {
-            bail!("compiling it takes too much memory: {}", Failure::limit("node.compile_memory", limits.memory))
+            bail!("compiling it takes too much memory: {}", limits.refusal("compile_memory", limits.memory))
         }
         (Some(limits), _) if stderr_text.ends_with(OUT_OF_TIME) => {
-            bail!("compiling it takes too long: {}", Failure::limit("node.compile_time", limits.time))
+            bail!("compiling it takes too long: {}", limits.refusal("compile_time", limits.time))
         }
         _ if status.is_some_and(|status| status.signal() == Some(Signal::KILL.as_raw())) => {
             bail!("the compiler was killed, most likely because the system is out of memory")

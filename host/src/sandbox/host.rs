@@ -19,7 +19,18 @@ pub struct Wait {
 pub trait Host: Harmless + Send + Sized + 'static {
     /// The imports that can have an effect outside the instance. A new import belongs in one of these traits, unless it
     /// is certain to be [`Harmless`].
-    type Effects: Mail + Actors + Watches + Names + Topics + Timers + Sockets + Files + Upgrades + Storage + Metrics;
+    type Effects: Mail
+        + Actors
+        + Watches
+        + Names
+        + Topics
+        + Timers
+        + Sockets
+        + Files
+        + Upgrades
+        + Storage
+        + Metrics
+        + Tenants;
 
     /// The only way to those imports. It fails while an upgrade tries new code out, so no import needs a check of its
     /// own.
@@ -50,6 +61,10 @@ pub trait Actors {
     fn kill(&mut self, whom: Target<'_>) -> Outcome;
     fn stop(&mut self, whom: Target<'_>) -> Outcome;
     fn signal(&mut self, whom: Target<'_>, number: u32) -> Outcome;
+}
+
+pub trait Tenants {
+    fn tenant_of(&mut self, whom: Address) -> Outcome<String>;
 }
 
 pub trait Watches {

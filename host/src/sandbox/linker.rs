@@ -4,13 +4,15 @@ use wasmtime::{AsContextMut, Caller, Engine, Extern, Linker, Result};
 
 use super::guest::{Guest, handle_tick};
 use super::host::{
-    Actors, Files, Host, Mail, Metrics, Names, Sockets, Storage, Timers, Topics, Upgrades, Wait, Watches,
+    Actors, Files, Host, Mail, Metrics, Names, Sockets, Storage, Tenants, Timers, Topics, Upgrades, Wait, Watches,
 };
 use super::memory::View;
 use super::ticks::ticks;
 use crate::actor::address::Address;
 use crate::actor::failure::{Exit, Failure, Outcome, Reason, Status};
 use crate::series::MAX_LABELS;
+
+type Call<'a, H> = Caller<'a, Guest<H>>;
 
 /// Defines imports that can have an effect. Each body sees the host's effects and the guest's memory, and gives an
 /// `Outcome`, which is turned into a status or an id.
@@ -128,13 +130,16 @@ pub fn linker<H: Host>(engine: &Engine) -> Result<Linker<Guest<H>>> {
         let name = enter(&mut caller)?.1.host.effects().and_then(Storage::name);
         return_text(&mut caller, result, name)
     })?;
+    linker.func_wrap("waspnest:actor/tenants", "of", |mut caller: Call<'_, H>, whom: u64, result: u32| {
+        let tenant = enter(&mut caller)?.1.host.effects().and_then(|host| host.tenant_of(Address(whom)));
+        return_text(&mut caller, result, tenant)
+    })?;
     define_harmless(&mut linker)?;
     Ok(linker)
 }
 
 /// The imports that work in any instance.
 fn define_harmless<H: Host>(linker: &mut Linker<Guest<H>>) -> Result<()> {
-    type Call<'a, H> = Caller<'a, Guest<H>>;
     let [mail, actors, cluster, system] =
         ["mail", "actors", "cluster", "system"].map(|interface| format!("waspnest:actor/{interface}"));
     linker

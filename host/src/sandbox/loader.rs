@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use sha2::{Digest, Sha256};
 use wasmtime::{Engine, ProfilingStrategy};
 
@@ -20,6 +20,9 @@ use super::module::{Link, Module, link};
 use super::prepare::Facts;
 use super::{engine, ticks};
 use crate::actor::budget::Budget;
+
+/// For the operator, and for all tenants. A tenant's deploys take turns, so each has at most one.
+const MAX_COMPILERS: [usize; 2] = [1, 4];
 
 /// A module's hash, and the size of its stack.
 type Identity = ([u8; 32], usize);
@@ -43,8 +46,9 @@ pub struct Sandbox {
     /// One engine for each stack size.
     engines: RwLock<HashMap<usize, Engine>>,
     modules: Mutex<HashMap<Identity, Weak<Module>>>,
-    /// One compiler runs at a time, so its limit on memory holds for the node.
-    compiling: Mutex<()>,
+    /// How many compilers run for the operator, and for tenants. Their number bounds the memory that they take.
+    compilers: Mutex<[usize; 2]>,
+    has_free_compiler: Condvar,
 }
 
 impl Sandbox {
@@ -55,7 +59,8 @@ impl Sandbox {
             arena: Arena::default(),
             engines: RwLock::default(),
             modules: Mutex::default(),
-            compiling: Mutex::default(),
+            compilers: Mutex::default(),
+            has_free_compiler: Condvar::new(),
         }
     }
 
@@ -71,8 +76,8 @@ impl Sandbox {
         let cached = entry.as_ref().and_then(Entry::read).and_then(|artifact| map_code(&engine, &artifact).ok());
         let (facts, code) = cached.map_or_else(
             || {
-                let _alone = self.compiling.lock();
-                let artifact = compiler::compile(file, &source, stack, limits)?;
+                let is_for_tenant = limits.is_some_and(|limits| limits.is_for_tenant);
+                let artifact = self.in_turn(is_for_tenant, || compiler::compile(file, &source, stack, limits))?;
                 _ = entry.map(|entry| entry.write(&artifact));
                 map_code(&engine, &artifact)
             },
@@ -88,6 +93,17 @@ impl Sandbox {
             *known = Arc::downgrade(&module);
             module
         }))
+    }
+
+    /// The operator's code waits for no tenant's.
+    fn in_turn<T>(&self, is_for_tenant: bool, compile: impl FnOnce() -> T) -> T {
+        let (kind, mut running) = (usize::from(is_for_tenant), self.compilers.lock());
+        self.has_free_compiler.wait_while(&mut running, |running| running[kind] == MAX_COMPILERS[kind]);
+        running[kind] += 1;
+        let compiled = MutexGuard::unlocked(&mut running, compile);
+        running[kind] -= 1;
+        self.has_free_compiler.notify_all();
+        compiled
     }
 
     /// The number of modules whose code is in memory.

@@ -1,27 +1,28 @@
-//! The run queues, and the loop of a worker.
+//! The loop of a worker.
 //!
 //! A job that a turn wakes runs next on the same worker, while its message is in the cache. Nothing
 //! starves: such a chain ends after [`CHAIN`], the local and the global queue take turns, a worker
 //! with neither steals, and jobs that were set aside get every other [`SLICE`].
+//!
+//! Once the time is divided between groups, a chain stays within one group, and its time is booked to that group.
 
-use std::collections::VecDeque;
+use std::cell::Cell;
 use std::io;
+use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::Duration;
 
-use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
 
+use super::SLICE;
+use super::queues::Queues;
+use super::shares::{Runnable, Share};
 use super::sleep::Sleep;
-use super::spares::{Handover, Reserve};
+use super::spares::{Aside, Handover, Reserve};
 use super::weights::Weight;
 use super::worker::WorkerContext;
-use crate::clock::{MICROSECOND, MILLISECOND};
-
-/// The watchdog's period. A job may be set aside once it has run for a whole one.
-pub const SLICE: u64 = 2 * MILLISECOND;
+use crate::clock::{self, MICROSECOND};
 
 const CHAIN: u64 = 50 * MICROSECOND;
 
@@ -50,42 +51,42 @@ pub trait Job: Sized + Send + 'static {
     fn turn(self, world: &Self::World, worker: &mut WorkerContext<Self>) -> Option<Self>;
 }
 
-struct Worker<J> {
-    queue: Mutex<VecDeque<J>>,
-    /// The queue's length, which can be read without the lock.
-    len: AtomicUsize,
-    weight: Weight,
+thread_local! {
+    /// Up to when this thread's time has been booked to a group.
+    static BOOKED_UNTIL: Cell<u64> = const { Cell::new(0) };
 }
 
 pub struct Scheduler<J> {
-    global: SegQueue<J>,
-    workers: Box<[CachePadded<Worker<J>>]>,
-    /// Threads in the middle of a long job.
-    aside: SegQueue<Handover>,
-    most_aside: usize,
+    queues: Queues<J>,
+    weights: Box<[Weight]>,
+    /// How many threads are in the middle of a long job, and have no worker.
+    aside: AtomicUsize,
+    max_aside: usize,
+    /// How many jobs run on threads that are no workers, and need the watchdog too.
+    watched: AtomicUsize,
     reserve: Reserve,
     idle: CachePadded<Sleep>,
     watchdog: Sleep,
 }
 
 impl<J> Scheduler<J> {
-    pub fn new(weights: impl Iterator<Item = Weight>, most_aside: usize) -> Self {
-        let new_worker =
-            |weight| CachePadded::new(Worker { queue: Mutex::default(), len: AtomicUsize::new(0), weight });
+    pub fn new(weights: Box<[Weight]>, max_aside: usize, share_of: fn(&mut J) -> &'static Share) -> Self {
+        let (aside, watched, reserve, idle, watchdog) = Default::default();
         Self {
-            global: SegQueue::new(),
-            workers: weights.map(new_worker).collect(),
-            aside: SegQueue::new(),
-            most_aside,
-            reserve: Reserve::default(),
-            idle: CachePadded::default(),
-            watchdog: Sleep::default(),
+            queues: Queues::new(weights.len(), share_of),
+            weights,
+            aside,
+            max_aside,
+            watched,
+            reserve,
+            idle,
+            watchdog,
         }
     }
 
     /// Queues a job from any thread.
     pub fn submit(&self, job: J) {
-        self.global.push(job);
+        self.queues.push(None, job);
         self.idle.wake_one();
     }
 
@@ -98,29 +99,73 @@ impl<J> Scheduler<J> {
     }
 
     fn enqueue(&self, index: usize, job: J) {
-        self.with_queue(index, |queue| queue.push_back(job));
+        self.queues.push(Some(index), job);
         self.idle.wake_one();
     }
 
-    fn with_queue<T>(&self, index: usize, act: impl FnOnce(&mut VecDeque<J>) -> T) -> T {
-        let worker = &self.workers[index];
-        let mut queue = worker.queue.lock();
-        let result = act(&mut queue);
-        worker.len.store(queue.len(), Relaxed);
+    /// From now on, the workers' time is divided by the jobs' shares.
+    pub fn divide_time(&self) {
+        self.queues.divide();
+    }
+
+    pub fn is_time_divided(&self) -> bool {
+        self.queues.is_divided()
+    }
+
+    /// A frozen group's jobs wait, unless they are expedited. The time must be divided.
+    pub fn freeze(&self, share: &'static Share, is_frozen: bool) {
+        self.queues.with_shares(|shares| shares.freeze(share, is_frozen));
+        self.idle.wake_one();
+    }
+
+    /// While a group is held, each of its long jobs stops at its next slice. The time must be divided.
+    pub fn hold(&self, share: &'static Share, is_held: bool) {
+        self.queues.with_shares(|shares| shares.hold(share, is_held));
+        self.idle.wake_one();
+    }
+
+    /// The ids of the long jobs that [`hold`](Self::hold) has stopped.
+    pub fn held(&self) -> Vec<u64> {
+        self.queues.with_shares(|shares| shares.held().collect())
+    }
+
+    /// Takes the waiting jobs that `is_wanted` picks out of the queues. It can miss one, so repeat it until it has worked.
+    pub fn extract(&self, is_wanted: impl FnMut(&mut J) -> bool) -> Vec<J> {
+        let found = self.queues.extract(is_wanted, |_| false);
+        self.idle.wake_one();
+        found
+            .into_iter()
+            .filter_map(|runnable| if let Runnable::Job(job) = runnable { Some(job) } else { None })
+            .collect()
+    }
+
+    /// Like [`extract`](Self::extract), and gives those jobs their next turn before all others. A long job that is set
+    /// aside is picked by its id.
+    pub fn expedite(&self, is_wanted: impl FnMut(&mut J) -> bool, is_wanted_aside: impl Fn(u64) -> bool) {
+        self.queues.push_urgent(self.queues.extract(is_wanted, is_wanted_aside));
+        self.idle.wake_one();
+    }
+
+    /// Keeps the watchdog ticking while this thread, which is no worker, runs `work`.
+    pub fn watched<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.watched.fetch_add(1, Relaxed);
+        self.watchdog.wake_one();
+        let result = work();
+        self.watched.fetch_sub(1, Relaxed);
         result
     }
 }
 
 impl<J: Job> Scheduler<J> {
     pub fn start(&self, world: &'static J::World) -> io::Result<()> {
-        (0..self.workers.len()).try_for_each(|index| self.engage(world).map(|thread| thread.give(index)))
+        (0..self.workers()).try_for_each(|index| self.engage(world).map(|thread| thread.give(index)))
     }
 
     /// Runs one turn of a job on this thread. The scheduler must have one worker, and not have been started.
     pub fn run_here(&self, world: &J::World, job: J) {
         let mut worker = WorkerContext::default();
         worker.take(0);
-        job.turn(world, &mut worker).into_iter().chain(worker.next.take()).for_each(|job| self.global.push(job));
+        job.turn(world, &mut worker).into_iter().chain(worker.next.take()).for_each(|job| self.queues.push(None, job));
     }
 
     /// Takes all waiting jobs. Like [`run_here`](Self::run_here), this is for a scheduler of one worker that has not
@@ -130,17 +175,17 @@ impl<J: Job> Scheduler<J> {
     }
 
     pub fn workers(&self) -> usize {
-        self.workers.len()
+        self.weights.len()
     }
 
     /// The length of a worker's own queue.
     pub fn queued(&self, index: usize) -> usize {
-        self.workers[index].len.load(Relaxed)
+        self.queues.len_of(index)
     }
 
     #[inline]
     pub fn weight(&self, worker: &WorkerContext<J>) -> Weight {
-        self.workers[worker.index()].weight
+        self.weights[worker.index()]
     }
 
     /// A long turn calls this to let other workers take the job that was to follow it, and any others.
@@ -154,29 +199,42 @@ impl<J: Job> Scheduler<J> {
     /// Wakes a worker if jobs wait. A worker that slept elsewhere has absorbed the wake-ups of all the jobs that came
     /// meanwhile.
     fn wake_if_work_waits(&self) {
-        if self.idle.sleepers() > 0 && self.has_work() {
+        if self.idle.sleepers() > 0 && self.queues.has_work() {
             self.idle.wake_one();
         }
     }
 
-    /// If other jobs wait, hands the worker to a spare thread, and blocks until this job's next slice. If
-    /// no thread is available, the job keeps its worker.
-    pub fn step_aside(&self, world: &'static J::World, worker: &mut WorkerContext<J>) {
-        if !self.has_work() || self.idle.sleepers() > 0 || self.aside.len() >= self.most_aside {
+    /// If other jobs should go first, hands the worker to a spare thread, and blocks until the next slice of the job with
+    /// this share and id. If no thread is available, the job keeps its worker.
+    pub fn step_aside(&self, world: &'static J::World, worker: &mut WorkerContext<J>, share: &'static Share, job: u64) {
+        let (mut is_first, mut is_held) = (false, false);
+        if self.queues.is_divided() {
+            let time = unbooked_time();
+            (is_first, is_held) =
+                self.queues.with_shares(|shares| (shares.charge(share, time, true), shares.is_held(share)));
+        }
+        let is_in_the_way =
+            (!is_first || self.queues.has_urgent()) && self.queues.has_work() && self.idle.sleepers() == 0;
+        // Urgent jobs have a few threads in reserve.
+        let max_aside = self.max_aside + usize::from(self.queues.has_urgent()) * self.workers();
+        if !is_held && (!is_in_the_way || self.aside.load(Relaxed) >= max_aside) {
             return;
         }
         let Ok(spare) = self.engage(world) else { return };
         let (handover, receiver) = Handover::new();
-        self.aside.push(handover);
+        self.aside.fetch_add(1, Relaxed);
+        self.queues.set_aside(share, Aside { handover, job });
         spare.give(worker.index());
         worker.stepped_aside = true;
         self.idle.wake_one();
         worker.take(receiver.recv().expect("a worker hands its index to each thread that it takes from the queue"));
+        self.aside.fetch_sub(1, Relaxed);
+        BOOKED_UNTIL.set(worker.now);
     }
 
     /// Calls `tick` once a slice, for as long as any worker is awake.
     pub fn watch(&self, tick: impl Fn()) -> ! {
-        let is_busy = || self.idle.sleepers() < self.workers.len();
+        let is_busy = || self.idle.sleepers() < self.workers() || self.watched.load(Relaxed) > 0;
         let mut idle_ticks = 0;
         loop {
             std::thread::sleep(Duration::from_nanos(SLICE));
@@ -214,36 +272,64 @@ impl<J: Job> Scheduler<J> {
             }
             J::tend(world, worker.now);
             global_first = !global_first;
-            let owes_a_slice = worker.now >= since + SLICE && !self.aside.is_empty();
-            if !owes_a_slice && let Some(job) = self.find(worker.index(), global_first) {
-                self.chain(world, &mut worker, job);
-                if std::mem::take(&mut worker.stepped_aside) {
-                    since = worker.now;
-                }
-            } else if let Some(thread) = self.aside.pop() {
-                return thread.give(worker.index());
-            } else {
-                if !self.gather(world, worker.index(), &mut found) {
-                    let has_work = || self.has_work();
-                    if !J::host(world, |wait, waker| self.idle.sleep_elsewhere_unless(has_work, wait, waker)) {
-                        self.idle.sleep_unless(has_work);
+            let owes_a_slice = worker.now >= since + SLICE && self.queues.has_aside();
+            match self.pick(worker.index(), global_first, owes_a_slice) {
+                Some(Runnable::Job(job)) => {
+                    if self.queues.is_divided() {
+                        self.chain_in_group(world, &mut worker, job);
+                    } else {
+                        self.chain(world, &mut worker, job);
                     }
-                    self.watchdog.wake_one();
+                    if std::mem::take(&mut worker.stepped_aside) {
+                        since = worker.now;
+                    }
                 }
-                worker.take(worker.index());
-                gathered = worker.now;
+                Some(Runnable::Aside(aside)) => return aside.handover.give(worker.index()),
+                None => {
+                    if !self.gather(world, worker.index(), &mut found) {
+                        let has_work = || self.queues.has_work();
+                        if !J::host(world, |wait, waker| self.idle.sleep_elsewhere_unless(has_work, wait, waker)) {
+                            self.idle.sleep_unless(has_work);
+                        }
+                        self.watchdog.wake_one();
+                    }
+                    worker.take(worker.index());
+                    gathered = worker.now;
+                }
             }
         }
     }
 
+    #[inline]
+    fn pick(&self, index: usize, global_first: bool, owes_a_slice: bool) -> Option<Runnable<J>> {
+        let job = || match self.queues.is_divided() {
+            _ if owes_a_slice => None,
+            false => self.find(index, global_first).map(Runnable::Job),
+            true => self.pick_by_share(index),
+        };
+        self.queues.pop_urgent().or_else(job).or_else(|| self.queues.pop_aside().map(Runnable::Aside))
+    }
+
+    #[inline(never)]
+    fn pick_by_share(&self, index: usize) -> Option<Runnable<J>> {
+        self.queues.regroup(index);
+        let runnable = self.queues.with_shares(|shares| shares.pop())?;
+        self.wake_if_work_waits();
+        Some(runnable)
+    }
+
+    #[inline]
+    fn find(&self, index: usize, global_first: bool) -> Option<J> {
+        let (job, has_stolen_more) = self.queues.pop(index, global_first)?;
+        if has_stolen_more {
+            self.idle.wake_one();
+        }
+        Some(job)
+    }
+
     fn gather(&self, world: &J::World, index: usize, found: &mut Vec<J>) -> bool {
         let again = J::gather(world, found);
-        if !found.is_empty()
-            && self.with_queue(index, |queue| {
-                queue.extend(found.drain(..));
-                queue.len()
-            }) > 1
-        {
+        if !found.is_empty() && self.queues.push_all(index, found) {
             self.idle.wake_one();
         }
         again
@@ -253,6 +339,7 @@ impl<J: Job> Scheduler<J> {
     #[inline(never)]
     fn chain(&self, world: &J::World, worker: &mut WorkerContext<J>, mut job: J) {
         let began = worker.now;
+        let is_undisturbed = |index| !self.queues.has_work_for(index) && !self.queues.is_divided();
         loop {
             let again = job.turn(world, worker);
             job = match (again, worker.next.take()) {
@@ -262,7 +349,7 @@ impl<J: Job> Scheduler<J> {
                     self.enqueue(worker.index(), again);
                     next
                 }
-                (Some(only), None) | (None, Some(only)) if !self.has_work_for(worker.index()) => only,
+                (Some(only), None) | (None, Some(only)) if is_undisturbed(worker.index()) => only,
                 (again, next) => {
                     return next.into_iter().chain(again).for_each(|job| self.enqueue(worker.index(), job));
                 }
@@ -270,33 +357,30 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    fn find(&self, index: usize, global_first: bool) -> Option<J> {
-        let global = || if self.global.is_empty() { None } else { self.global.pop() };
-        let local = || self.with_queue(index, VecDeque::pop_front);
-        let own = if global_first { global().or_else(local) } else { local().or_else(global) };
-        own.or_else(|| self.steal(index))
-    }
-
-    /// Takes the older half of another worker's queue.
-    fn steal(&self, thief: usize) -> Option<J> {
-        let others = (1..self.workers.len()).map(|step| (thief + step) % self.workers.len());
-        others.filter(|&victim| self.workers[victim].len.load(Relaxed) > 0).find_map(|victim| {
-            let mut stolen: VecDeque<_> =
-                self.with_queue(victim, |queue| queue.drain(..queue.len().div_ceil(2)).collect());
-            let first = stolen.pop_front()?;
-            if !stolen.is_empty() {
-                self.with_queue(thief, |queue| queue.append(&mut stolen));
-                self.idle.wake_one();
+    /// Like [`chain`](Self::chain), once the time is divided.
+    #[inline(never)]
+    fn chain_in_group(&self, world: &J::World, worker: &mut WorkerContext<J>, mut job: J) {
+        let (share, began) = ((self.queues.share_of)(&mut job), clock::now());
+        BOOKED_UNTIL.set(began);
+        let rest = loop {
+            let again = job.turn(world, worker);
+            let may_go_on = worker.now < began + CHAIN && !share.is_frozen();
+            match worker.next.take_if(|next| may_go_on && ptr::eq((self.queues.share_of)(next), share)) {
+                Some(next) => job = next,
+                None => break worker.next.take().into_iter().chain(again),
             }
-            Some(first)
-        })
+            again.into_iter().for_each(|again| self.enqueue(worker.index(), again));
+        };
+        let (time, is_long) = (unbooked_time(), worker.stepped_aside);
+        self.queues.with_shares(|shares| shares.charge(share, time, is_long));
+        // This worker is about to pick again, and then wakes another if there is more.
+        rest.for_each(|job| self.queues.push(None, job));
     }
+}
 
-    fn has_work_for(&self, index: usize) -> bool {
-        self.workers[index].len.load(Relaxed) > 0 || !self.global.is_empty() || !self.aside.is_empty()
-    }
-
-    fn has_work(&self) -> bool {
-        (0..self.workers.len()).any(|index| self.has_work_for(index))
-    }
+/// Returns the time since this thread's time was last booked, which counts as booked from now on.
+fn unbooked_time() -> u64 {
+    let now = clock::now();
+    // A job that began before the time was divided has no such moment.
+    Some(BOOKED_UNTIL.replace(now)).filter(|&then| then > 0).map_or(0, |then| now.saturating_sub(then))
 }

@@ -29,6 +29,13 @@ impl Handover {
     }
 }
 
+/// A thread that waits to go on with a long job.
+pub struct Aside {
+    pub handover: Handover,
+    /// The id of that job.
+    pub job: u64,
+}
+
 /// A stack of spare threads. The last in is the first out, so threads that are not needed time out and end.
 #[derive(Default)]
 pub struct Reserve(Mutex<Vec<(Weak<()>, Handover)>>);

@@ -104,6 +104,13 @@ impl Changes {
         self.state.is_none() && self.has_only_state()
     }
 
+    /// How many rows these write or delete, but for those of a deleted actor.
+    pub fn rows(&self) -> usize {
+        let Self { is_deleted, state, entries, reminders, letters, verdicts, records } = self;
+        let lists = entries.len() + reminders.len() + letters.len() + verdicts.len() + records.len();
+        usize::from(*is_deleted) + usize::from(state.is_some()) + lists
+    }
+
     pub fn has_only_state(&self) -> bool {
         let Self { is_deleted, state: _, entries, reminders, letters, verdicts, records } = self;
         !is_deleted

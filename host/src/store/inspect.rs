@@ -13,7 +13,7 @@ use crate::actor::key::Key;
 const PAGE_ROWS: i64 = 1000;
 
 /// A reminder or durable message that has used up its tries.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Parked {
     pub id: i64,
     pub actor: String,

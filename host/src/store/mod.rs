@@ -12,6 +12,7 @@ mod reads;
 mod schema;
 mod sql;
 mod sqlite;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -28,6 +29,7 @@ pub use self::inspect::{Parked, drop_parked, first_keys, keys, modules, parked, 
 pub use self::location::Location;
 pub use self::reads::{Found, Page, Range, Read, StoredActor, read};
 use self::sql::{Connection, Rows, Statement};
+pub use self::tenants::{Usage, measure, purge};
 pub use self::work::{Cursor, Fetched, Retry, Verdict, Work, find_due, purge_records};
 
 /// Milliseconds since 1970.

@@ -201,6 +201,10 @@ impl<S: Spec> Machine<S> {
         self.children.get_mut(&key).map(|child| &mut child.spec)
     }
 
+    pub fn any_spec(&self) -> Option<&S> {
+        self.children.values().next().map(|child| &child.spec)
+    }
+
     /// The child is not to be restarted again. Returns its latest actor.
     pub fn dismiss(&mut self, key: ChildKey) -> Option<Address> {
         let child = self.children.get_mut(&key)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Mailbox, Rare};
 use crate::actor::address::Address;
 use crate::actor::budget::{Budget, Charge};
-use crate::actor::envelope::{Body, Envelope, INLINE_BYTES, Kind, Mark};
+use crate::actor::envelope::{Body, Envelope, INLINE_BYTES, Kind, Mark, Stamp};
 use crate::actor::failure::Reason;
 use crate::stored::{Index, SharedBytes, stored};
 
@@ -36,23 +36,30 @@ stored! {
         pub is_published: bool,
         /// Subscribers share a published body, so it gets a number. Only the first envelope with that number holds it.
         pub body_number: Option<Index>,
+        /// The tenant that has sent it to a service.
+        pub visitor: Option<String>,
     }
 }
 
 impl From<&Envelope> for EnvelopeImage {
-    fn from(&Envelope { kind, source, id, format, is_published, ref body, .. }: &Envelope) -> Self {
-        let body = SharedBytes(if let Body::Shared(bytes) = body { bytes.clone() } else { body[..].into() });
-        Self { kind: kind as u8, source, id, format, body, is_published, body_number: None }
+    fn from(envelope @ &Envelope { kind, source, id, format, is_published, ref body, .. }: &Envelope) -> Self {
+        let visitor = envelope.visitor().map(ToString::to_string);
+        let body = SharedBytes(if let Body::Shared(bytes, _) = body { bytes.clone() } else { body[..].into() });
+        Self { kind: kind as u8, source, id, format, body, is_published, body_number: None, visitor }
     }
 }
 
 impl EnvelopeImage {
     /// Returns `None` for a kind that is not known.
     pub fn into_envelope(self) -> Option<Envelope> {
-        let Self { kind, source, id, format, body: SharedBytes(bytes), is_published, .. } = self;
+        let Self { kind, source, id, format, body: SharedBytes(bytes), is_published, visitor, .. } = self;
         let kind = STORED_KINDS.into_iter().find(|&known| known as u8 == kind)?;
-        let body = if bytes.len() > INLINE_BYTES { Body::Shared(bytes) } else { Body::from(&*bytes) };
-        Some(Envelope { kind, source, id, format, body, is_published, mark: Mark::NONE })
+        let body = if bytes.len() > INLINE_BYTES { Body::Shared(bytes, None) } else { Body::from(&*bytes) };
+        let envelope = Envelope { kind, source, id, format, body, is_published, mark: Mark::NONE };
+        Some(match visitor {
+            Some(tenant) => envelope.stamped(Stamp { tenant: tenant.into(), _cost: None }),
+            None => envelope,
+        })
     }
 }
 
@@ -68,9 +75,10 @@ impl<T> Mailbox<T> {
             .chain(&rare.held)
             .chain(&open.queue)
             .filter(|envelope| STORED_KINDS.contains(&envelope.kind));
+        let line = rare.line.iter().map(|(position, (envelope, _))| (position, envelope));
         MailboxImage {
             mail: mail.map(EnvelopeImage::from).collect(),
-            line: rare.line.iter().map(|(&position, (envelope, _))| (position, envelope.into())).collect(),
+            line: line.chain(rare.visitors.lines()).map(|(&position, envelope)| (position, envelope.into())).collect(),
             last_position: open.last_position,
             signals: rare.signals.iter().copied().collect(),
             kill: rare.kill.as_ref().map(|exit| (exit.reason.code(), exit.text.clone())),
@@ -86,7 +94,10 @@ impl<T> Mailbox<T> {
         (open.last_position, open.stop_asked) = (image.last_position, image.stop_asked);
         for envelope in image.mail {
             match envelope.into_envelope()? {
-                other if other.kind != Kind::Gap => open.push(other),
+                other if other.kind != Kind::Gap => {
+                    open.count_visitor_in(&other);
+                    open.push(other);
+                }
                 gap if open.rare.as_ref().is_some_and(|rare| rare.gaps.contains(&*gap.body)) => {}
                 gap => open.push_gap(gap),
             }
@@ -98,8 +109,12 @@ impl<T> Mailbox<T> {
         }
         for (position, envelope) in image.line {
             let envelope = envelope.into_envelope()?;
-            let cost = Charge::regardless(budget, envelope.load().weight);
-            rare.line.insert(position, (envelope, cost));
+            if envelope.visitor().is_some() {
+                rare.visitors.join_line(position, envelope);
+            } else {
+                let cost = Charge::regardless(budget, envelope.load().weight);
+                rare.line.insert(position, (envelope, cost));
+            }
         }
         open.rare = (!rare.is_empty()).then(|| Box::new(rare));
         Some(())

@@ -1,6 +1,6 @@
 //! Messages that wait for room, at their senders' cost. They enter the queue in the order that they came.
 
-use super::{Mailbox, Open, Refusal, Woken};
+use super::{Mailbox, Open, Rare, Refusal, Woken};
 use crate::actor::address::Address;
 use crate::actor::budget::Charge;
 use crate::actor::envelope::{Body, Envelope, Kind, Ticket};
@@ -46,7 +46,8 @@ impl<T> Mailbox<T> {
     /// Takes a message out of line, and returns false if it has already left. The new head of the line is considered
     /// when the actor next takes mail. A mailbox with a line always has mail to take.
     pub fn leave_line(&self, to: Address, position: u64) -> bool {
-        self.with(to, |open| Ok(open.rare.as_mut().and_then(|rare| rare.line.remove(&position)).is_some())) == Ok(true)
+        let leave = |rare: &mut Box<Rare>| rare.line.remove(&position).is_some() || rare.visitors.leave_line(position);
+        self.with(to, |open| Ok(open.rare.as_mut().is_some_and(leave))) == Ok(true)
     }
 }
 

@@ -17,10 +17,10 @@ impl<T> Mailbox<T> {
     pub fn close(&self) -> Leftovers {
         let Some(open) = self.0.lock().take() else { return Leftovers::default() };
         let rare = open.rare.unwrap_or_default();
-        Leftovers {
-            queued: rare.held.into_iter().chain(open.queue).collect(),
-            in_line: rare.line.into_values().filter(|(waiting, _)| waiting.kind == Kind::Message).collect(),
-        }
+        let visitors = rare.visitors.into_lines().map(|waiting| (waiting, Charge::none(open.charge.budget())));
+        let line = rare.line.into_values().filter(|(waiting, _)| waiting.kind == Kind::Message);
+        let in_line = line.chain(visitors).collect();
+        Leftovers { queued: rare.held.into_iter().chain(open.queue).collect(), in_line }
     }
 
     /// Takes the messages and requests from an actor that holds its mail, for a successor on another node.
@@ -28,11 +28,14 @@ impl<T> Mailbox<T> {
         let take = |open: &mut Open<T>| {
             let rare = open.rare.get_or_insert_default();
             let (held, line) = (std::mem::take(&mut rare.held), std::mem::take(&mut rare.line));
+            let visitors = std::mem::take(&mut rare.visitors);
             let (mut mail, others): (Vec<_>, Vec<_>) =
                 held.into_iter().chain(open.queue.drain(..)).partition(|envelope| envelope.kind.is_bounded());
             open.queue.extend(others);
             mail.iter().for_each(|envelope| open.count_out(envelope.load(), 1));
             mail.extend(line.into_values().map(|(waiting, _)| waiting).filter(|waiting| waiting.kind == Kind::Message));
+            mail.extend(visitors.into_lines());
+            open.visiting = 0;
             Ok(mail)
         };
         self.with(of, take).unwrap_or_default()
@@ -43,7 +46,8 @@ impl<T> Mailbox<T> {
     pub fn inherit(&self, to: Address, mail: &mut Vec<Envelope>) {
         _ = self.with(to, |open| {
             mail.retain(|envelope| {
-                let fits = envelope.kind.is_bounded() && open.make_room(envelope.load()).is_ok();
+                let fits = envelope.visitor().is_some()
+                    || (envelope.kind.is_bounded() && open.make_room(envelope.load()).is_ok());
                 if fits {
                     open.put_ahead(envelope.clone());
                 }
@@ -73,6 +77,7 @@ impl<T> Mailbox<T> {
 impl<T> Open<T> {
     fn put_ahead(&mut self, envelope: Envelope) {
         self.count_in(envelope.load());
+        self.count_visitor_in(&envelope);
         self.rare.get_or_insert_default().held.push_back(envelope);
     }
 }

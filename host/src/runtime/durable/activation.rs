@@ -11,7 +11,7 @@ use crate::actor::budget::Charge;
 use crate::actor::envelope::{CallId, Payload, Ticket, format};
 use crate::actor::failure::{Outcome, Status};
 use crate::actor::key::Key;
-use crate::application::Role;
+use crate::application::{Role, StoreQuota};
 use crate::clock;
 use crate::durable::{Agenda, Done, Handle, Intake, Item, Job, Journal, Scan};
 use crate::net::SocketId;
@@ -90,13 +90,15 @@ pub struct Activation {
     /// How many activations in a row, this one too, have yet to take anything from the intake.
     pub(super) fruitless: u32,
     pub(super) starting: Option<Arc<()>>,
+    quota: Option<&'static StoreQuota>,
 }
 
 impl Activation {
-    pub(super) fn new(key: Key, address: Address, role: &Role, is_shared: bool, starting: Arc<()>) -> Self {
+    pub(super) fn new(key: Key, address: Address, role: &Role, is_shared: bool) -> Self {
+        let quota = Some(role.tenant()).filter(|tenant| !tenant.is_operator()).map(|tenant| &tenant.store);
         Self {
             handle: Handle::new(key, address),
-            journal: Journal::new(Charge::none(&role.family.memory)),
+            journal: Journal::new(Charge::none(&role.family.memory), quota),
             agenda: Agenda::default(),
             intake: Intake::new(Charge::none(&role.family.mail)),
             stage: Stage::New,
@@ -109,7 +111,8 @@ impl Activation {
             stop_deadline: None,
             abort: None,
             fruitless: 1,
-            starting: Some(starting),
+            starting: Some(role.tenant().starting.clone()),
+            quota,
         }
     }
 
@@ -159,7 +162,11 @@ impl Activation {
         if commit.is_some() || !reads.is_empty() {
             let (askers, reads) = reads.into_iter().unzip();
             self.askers = Some(askers);
-            runtime.keys.queue.push(Job { handle: self.handle.clone(), commit, bytes: bytes.unwrap_or(0), reads });
+            let job = Job { handle: self.handle.clone(), commit, bytes: bytes.unwrap_or(0), reads };
+            match self.quota {
+                Some(quota) => runtime.keys.queue.push_at(quota.schedule(job.operations(), job.bytes), job),
+                None => runtime.keys.queue.push(job),
+            }
         }
     }
 

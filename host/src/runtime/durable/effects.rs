@@ -7,7 +7,7 @@
 use std::net::SocketAddr;
 
 use super::activation::Presence;
-use crate::actor::address::{Address, Target};
+use crate::actor::address::{Address, OwnedTarget, Target};
 use crate::actor::envelope::{Body, CallId, Envelope, Kind, Payload, Ticket};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::cluster::Command;
@@ -24,35 +24,14 @@ pub(super) const IN_LINE: CallId = CallId(u64::MAX);
 /// The caller of a reminder or durable message, whose id is then the call's.
 pub(super) const STORE: Address = Address::NOBODY;
 
-pub enum Receiver {
-    Address(Address),
-    Name(Box<str>),
-}
-
-impl Receiver {
-    fn new(target: Target<'_>) -> Self {
-        match target {
-            Target::Address(address) => Self::Address(address),
-            Target::Name(name) => Self::Name(name.into()),
-        }
-    }
-
-    fn target(&self) -> Target<'_> {
-        match self {
-            Self::Address(address) => Target::Address(*address),
-            Self::Name(name) => Target::Name(name),
-        }
-    }
-}
-
 pub enum Effect {
     /// With a call, its sender waits until it is in the mailbox.
-    Message(Receiver, Option<CallId>, u32, Body),
-    Request(Receiver, CallId, u32, Body),
+    Message(OwnedTarget, Option<CallId>, u32, Body),
+    Request(OwnedTarget, CallId, u32, Body),
     /// A reply or a failure, for this caller.
     Answer(Address, Envelope),
     Publication(Box<str>, u32, Body),
-    Command(Receiver, Command),
+    Command(OwnedTarget, Command),
     /// The bytes have their framing already.
     Write(SocketId, Option<SocketAddr>, Vec<u8>),
     ShutDown(SocketId),
@@ -61,7 +40,7 @@ pub enum Effect {
 
 impl Effect {
     fn bytes(&self) -> usize {
-        let name = |receiver: &Receiver| if let Receiver::Name(name) = receiver { name.len() } else { 0 };
+        let name = |receiver: &OwnedTarget| if let OwnedTarget::Name(name) = receiver { name.len() } else { 0 };
         size_of::<Self>()
             + match self {
                 Self::Message(to, .., body) | Self::Request(to, .., body) => name(to) + body.len(),
@@ -103,13 +82,13 @@ impl Deferred<'_> {
         self.0.outbox.hold(bytes, effect)
     }
 
-    fn hold_for(&mut self, to: Target<'_>, effect: impl FnOnce(Receiver) -> Effect) -> Outcome {
+    fn hold_for(&mut self, to: Target<'_>, effect: impl FnOnce(OwnedTarget) -> Effect) -> Outcome {
         let delivery = self.0.runtime.delivery();
         delivery.locate(to).inspect_err(|failure| delivery.local.count_refused(1, failure))?;
-        self.hold(effect(Receiver::new(to)))
+        self.hold(effect(OwnedTarget::from(to)))
     }
 
-    fn hold_call(&mut self, to: Target<'_>, wait: Wait, effect: impl FnOnce(Receiver, CallId) -> Effect) -> Outcome {
+    fn hold_call(&mut self, to: Target<'_>, wait: Wait, effect: impl FnOnce(OwnedTarget, CallId) -> Effect) -> Outcome {
         let Context { resources, owner, .. } = &mut *self.0;
         let call = resources.calls.start(owner, wait, |_, call| Ok((Awaiting::Reply, call)))?;
         self.hold_for(to, |to| effect(to, call)).inspect_err(|_| self.0.resources.calls.forget(&mut self.0.owner, call))
@@ -172,7 +151,7 @@ impl Deferred<'_> {
 
     pub fn command(mut self, whom: Target<'_>, command: Command) -> Outcome {
         self.0.runtime.delivery().locate(whom)?;
-        self.hold(Effect::Command(Receiver::new(whom), command))
+        self.hold(Effect::Command(OwnedTarget::from(whom), command))
     }
 
     #[inline(never)]
@@ -249,7 +228,7 @@ pub(super) fn perform(context: &mut Context, effect: Effect) {
             };
             // A receiver that has ended is no fault of the node's stop.
             if posted.as_ref().is_err_and(|failure| failure.status() != Status::NO_SUCH_ACTOR) {
-                runtime.keys.note_lost_message();
+                runtime.keys.note_lost_message(owner.role.tenant().is_operator());
             }
             posted.map(|(_, woken)| delivery.local.wake(woken))
         }

@@ -9,6 +9,7 @@ use crate::actor::envelope::{Envelope, Kind, Payload, Ticket};
 use crate::actor::failure::{Exit, Failure, Outcome, Reason, Status};
 use crate::actor::key::Key;
 use crate::actor::mailbox::Leftovers;
+use crate::actor::scope;
 use crate::delivery::Sender;
 use crate::lifecycle::Phase;
 use crate::runtime::context::Context;
@@ -172,17 +173,18 @@ fn pass_to_successor(
 /// Fails the mail that no successor has taken. Without a `refusal`, the key has moved, and the mail can follow it.
 fn dispose_of(runtime: &Runtime, key: &Key, mail: Leftovers, refusal: Option<Failure>) {
     let (delivery, origin) = (runtime.delivery(), runtime.registry().origin());
+    let is_operators = scope::tenant(key.module()) == scope::OPERATOR;
     for envelope in mail.queued {
         let Some(failure) = refusal.clone().or_else(|| forward(runtime, key, &envelope)) else { continue };
         if envelope.kind == Kind::Request {
             delivery.fail(envelope.ticket(), origin, &failure);
         } else {
-            runtime.keys.note_lost_message();
+            runtime.keys.note_lost_message(is_operators);
             delivery.local.count_dead_letters(1, &failure);
         }
     }
     for (waiting, _) in mail.in_line {
-        runtime.keys.note_lost_message();
+        runtime.keys.note_lost_message(is_operators);
         delivery.fail(waiting.ticket(), origin, &refusal.clone().unwrap_or_else(|| Failure::moved(key)));
     }
 }

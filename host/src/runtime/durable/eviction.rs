@@ -4,18 +4,17 @@
 //! An actor stays for as long as anything waits for it in memory, such as an open call, a socket or a subscription.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::turn::activation;
 use crate::actor::address::Address;
-use crate::actor::budget::Budget;
 use crate::actor::envelope::{Envelope, Kind};
-use crate::application::Role;
+use crate::application::{Family, Role, Tenant};
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::delivery::Due;
 use crate::durable::Item;
+use crate::registry::Metadata;
 use crate::runtime::Runtime;
 
 /// How many actors one search for a victim looks at.
@@ -58,31 +57,31 @@ impl ActiveList {
     }
 }
 
-/// Call this before an activation. `memory` is the budget that it will draw on.
-pub(super) fn make_room(runtime: &Runtime, memory: Option<Arc<Budget>>) {
+/// Call this before an activation. `family` is the one that it will join.
+pub(super) fn make_room(runtime: &Runtime, family: &Family) {
     let max_active = runtime.settings.active.0.min(runtime.settings.actors.0 / 4 * 3);
     let is_short = || {
         let is_crowded = runtime.registry().living() >= runtime.settings.actors.0 / 8 * 7;
         runtime.keys.active.len() >= max_active
             || is_crowded
-            || memory.as_ref().is_some_and(|memory| memory.is_nearly_spent())
+            || family.memory.is_nearly_spent()
+            || family.tenant.budgets.is_nearly_full()
     };
     // Two go for each that comes, so a shortage ends.
-    (0..2).all(|_| is_short() && evict_one(runtime));
+    (0..2).all(|_| is_short() && evict_one(runtime, family.tenant));
 }
 
-/// Evicts an actor that has not run lately. Returns false if it finds none.
-pub(super) fn evict_one(runtime: &Runtime) -> bool {
+/// Evicts an actor that has not run lately. Returns false if it finds none. A tenant makes room only among its own.
+pub(super) fn evict_one(runtime: &Runtime, tenant: &Tenant) -> bool {
     let list = &runtime.keys.active;
     let looks = (2 * list.len()).min(MAX_LOOKS);
     for look in 0..looks {
         let Some((address, seen)) = list.pop() else { break };
-        if !runtime.registry().is_alive(address) {
-            return true;
-        }
+        let may_evict = |actor: &Metadata| tenant.is_operator() || actor.role.tenant() == tenant;
+        let Some(may_evict) = runtime.registry().read(address, may_evict) else { return true };
         let last_ran = runtime.registry().slot(address).meters.last_ran.get();
         // The second half of the search takes any actor that is idle just now.
-        if (last_ran <= seen || look >= looks / 2) && try_evict(runtime, address, true) {
+        if may_evict && (last_ran <= seen || look >= looks / 2) && try_evict(runtime, address, true) {
             return true;
         }
         list.put_back(runtime, (address, last_ran), REVIEW_AFTER);
@@ -141,8 +140,8 @@ pub fn deactivate(runtime: &Runtime, is_chosen: impl Fn(&str, &Role) -> bool) ->
     chosen
 }
 
-/// Deactivates the actors whose keys are now another node's, or nobody's. Returns how many there are.
-pub fn rebalance(runtime: &Runtime) -> usize {
+/// Deactivates the actors whose keys are now another node's, or nobody's. Returns their addresses.
+pub fn rebalance(runtime: &Runtime) -> Vec<Address> {
     let router = &runtime.delivery().router;
-    deactivate(runtime, |name, _| router.key(name).ok().flatten().is_none_or(|key| !router.owns(&key))).len()
+    deactivate(runtime, |name, _| router.key(name).ok().flatten().is_none_or(|key| !router.owns(&key)))
 }

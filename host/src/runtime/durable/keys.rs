@@ -15,7 +15,8 @@ use crate::actor::envelope::{Envelope, Kind};
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::key::{Key, Shard};
 use crate::actor::mailbox::Leftovers;
-use crate::application::{Application, Code, Role};
+use crate::actor::scope;
+use crate::application::{Application, Code, Role, Tenant};
 use crate::delivery::Activator;
 use crate::durable::{self, Queue};
 use crate::lifecycle::Lifecycle;
@@ -26,21 +27,21 @@ use crate::runtime::token::{NoInstance, RunToken};
 use crate::runtime::{ACTOR_BYTES, Runtime};
 use crate::store::Location;
 
-/// Stored work activates no more actors while this many have yet to start.
+/// Stored work activates no more of a tenant's actors while this many have yet to start.
 const MAX_STARTING: usize = 512;
 
 pub struct Keys {
-    /// The role of each durable module's actors. They are one family.
+    /// The role of each durable module's actors, by its qualified name. They are one family.
     roles: RwLock<BTreeMap<String, Arc<Role>>>,
     /// Where the store is, and its id. A node that has never had a durable module has none.
     location: RwLock<Option<(Location, String)>>,
+    /// Whoever opens the store holds this.
+    pub opening: Mutex<()>,
     pub queue: Queue,
     writer: Mutex<Option<JoinHandle<()>>>,
     pub(super) active: ActiveList,
     /// A key's name passes from one activation to the next under the lock of its shard.
     shards: Box<[Mutex<()>]>,
-    /// Each activation has a clone of this until it has started.
-    starting: Arc<()>,
     is_closed: AtomicBool,
     /// The messages to or from durable actors that have been lost while no key could be activated.
     unhandled: AtomicUsize,
@@ -50,26 +51,32 @@ pub struct Keys {
 
 impl Default for Keys {
     fn default() -> Self {
-        let (roles, location, queue, writer, active, starting, is_closed, unhandled, is_crashing) = Default::default();
+        let (roles, location, opening, queue, writer, active, is_closed, unhandled, is_crashing) = Default::default();
         let shards = (0..=Shard::MAX).map(|_| Mutex::default()).collect();
-        Self { roles, location, queue, writer, active, shards, starting, is_closed, unhandled, is_crashing }
+        Self { roles, location, opening, queue, writer, active, shards, is_closed, unhandled, is_crashing }
     }
 }
 
 impl Keys {
-    /// Makes these the durable modules, at the versions that keys are activated with.
+    /// Makes these the durable modules of the application's owner, at the versions that keys are activated with.
     pub(in crate::runtime) fn set_modules(&self, runtime: &Runtime, application: &Application) {
-        let old = self.roles.read().clone();
+        let (tenant, router) = (application.tenant, &runtime.delivery().router);
+        let mut roles = self.roles.write();
+        let old: BTreeMap<_, _> = roles.extract_if(.., |_, role| role.tenant() == tenant).collect();
         let durable = application.modules().filter(|module| module.is_durable).map(|module| {
-            let renewed = old.get(&module.name).and_then(|role| application.renew(role, true, Code::Unpinned));
-            let role = renewed.unwrap_or_else(|| Role::founder(module.clone(), None, application.budgets()));
+            let name = tenant.qualify(&module.name).into_owned();
+            let renewed = old.get(&name).and_then(|role| application.renew(role, true, Code::Unpinned));
+            let role = renewed.unwrap_or_else(|| Role::founder(module.clone(), None, tenant));
             application.renew_family(&role);
-            (module.name.clone(), role)
+            (name, role)
         });
         let new: BTreeMap<_, _> = durable.collect();
-        let (router, has_other_names) = (&runtime.delivery().router, !new.keys().eq(old.keys()));
-        *self.roles.write() = new;
-        router.set_durable(self.modules().into_iter().collect());
+        let has_other_names = !new.keys().eq(old.keys());
+        roles.extend(new);
+        if has_other_names {
+            router.set_durable(roles.keys().cloned().collect());
+        }
+        drop(roles);
         self.await_activations();
         if let Some(cluster) = router.cluster().filter(|_| has_other_names) {
             cluster.catch_up();
@@ -105,8 +112,9 @@ impl Keys {
         self.shards.iter().for_each(|shard| drop(shard.lock()));
     }
 
-    pub(super) fn note_lost_message(&self) {
-        self.unhandled.fetch_add(self.is_closed.load(Relaxed).into(), Relaxed);
+    /// What a tenant loses does not fail the stop, so only the operator's messages count.
+    pub(super) fn note_lost_message(&self, is_operators: bool) {
+        self.unhandled.fetch_add((is_operators && self.is_closed.load(Relaxed)).into(), Relaxed);
     }
 
     /// How many accepted messages have been lost because no key could be activated.
@@ -145,20 +153,24 @@ impl Keys {
         }
         let role = self.roles.read().get(key.module()).cloned();
         let role = role.ok_or_else(|| Failure::no_such_actor(Target::Name(key.name())))?;
+        if role.tenant().share.is_frozen() {
+            role.tenant().check_is_running()?;
+        }
         let price = ACTOR_BYTES + role.code().instance_bytes();
         let charge = Charge::new(&role.family.memory, price)?;
         let (registry, max) = (runtime.registry(), runtime.settings.actors);
-        let (address, _) = registry
-            .open(role.clone(), Address::NOBODY, None, max.0)
-            .ok_or_else(|| Failure::limit("node.actors", max))?;
+        let (address, _) = registry.open(role.clone(), Address::NOBODY, None, max.0)?;
         let is_shared = self.location.read().as_ref().is_some_and(|(location, _)| location.is_shared());
-        let activation = Activation::new(key.clone(), address, &role, is_shared, self.starting.clone());
+        let activation = Activation::new(key.clone(), address, &role, is_shared);
         let outbox = Outbox::holding(Charge::none(&role.family.mail));
         let mut context = Context::new(runtime, address, role, charge, Lifecycle::unborn(None));
         (context.durable, context.outbox) = (Some(Box::new(activation)), outbox);
         registry.slot(address).mailbox.inherit_all(address, std::mem::take(mail));
         registry.add_name(address, key.name().clone());
-        registry.names.register(key.name(), address, Address::NOBODY).expect("no other actor can take a key's name");
+        registry
+            .names
+            .register(key.name(), address, Address::NOBODY, || Ok(None))
+            .expect("no other actor can take a key's name");
         self.active.add(runtime, address);
         Ok(RunToken::asleep(context, NoInstance::Unborn))
     }
@@ -167,10 +179,8 @@ impl Keys {
 impl Activator for &'static Runtime {
     fn activate(&self, key: &Key) -> Outcome<Address> {
         let runtime = *self;
-        eviction::make_room(
-            runtime,
-            runtime.keys.roles.read().get(key.module()).map(|role| role.family.memory.clone()),
-        );
+        let family = runtime.keys.roles.read().get(key.module()).map(|role| role.family.clone());
+        family.inspect(|family| eviction::make_room(runtime, family));
         let _lock = runtime.keys.lock(key);
         if let Some(address) = runtime.registry().names.lookup(key.name()) {
             return Ok(address);
@@ -200,11 +210,14 @@ impl durable::Node for Runtime {
         self.delivery().router.owns(key)
     }
 
-    fn has_room(&self) -> bool {
-        Arc::strong_count(&self.keys.starting) <= MAX_STARTING && !self.stop.is_requested()
+    fn has_room(&self, module: &str) -> bool {
+        let has_room =
+            |tenant: &Tenant| Arc::strong_count(&tenant.starting) <= MAX_STARTING && !tenant.share.is_frozen();
+        self.tenants.get(scope::tenant(module)).is_some_and(has_room) && !self.stop.is_requested()
     }
 
-    fn log(&self, level: Level, text: std::fmt::Arguments<'_>) {
-        Runtime::log(self).line(level, Speaker::Node, text);
+    fn log(&self, level: Level, about: Option<&Key>, text: std::fmt::Arguments<'_>) {
+        let tenant = about.and_then(|key| self.tenants.get(scope::tenant(key.module())));
+        Runtime::log(self).line(level, tenant.map_or(Speaker::Node, Tenant::speaker), text);
     }
 }

@@ -193,13 +193,16 @@ fn is_ready_to_start(context: &mut Context) -> bool {
     }
     *next_look = now + MEMORY_PAUSE;
     let role = &context.owner.role;
-    if context.runtime.switch.postpones(&role.module.name) {
+    if context.runtime.switches.find(role.tenant()).is_some_and(|switch| switch.postpones(&role.module.name)) {
         set_alarm(context, now + MEMORY_PAUSE);
         return false;
     }
     let fits = |times| context.owner.charge.could_grow(role.code().initial_memory().saturating_mul(times));
     // The guest needs room to grow too, unless there is nobody left to evict for that.
-    if now - since >= role.limits.call_timeout.0 / 2 || fits(4) || (!eviction::evict_one(context.runtime) && fits(1)) {
+    if now - since >= role.limits.call_timeout.0 / 2
+        || fits(4)
+        || (!eviction::evict_one(context.runtime, role.tenant()) && fits(1))
+    {
         return true;
     }
     set_alarm(context, now + MEMORY_PAUSE);

@@ -1,5 +1,6 @@
 //! Starting, supervising and ending other actors.
 
+use super::targets;
 use crate::actor::address::{Address, Target};
 use crate::actor::envelope::Payload;
 use crate::actor::failure::{Failure, Outcome, Status};
@@ -59,7 +60,8 @@ impl<'a> Request<'a> {
 
     fn spawn_here(self, parent: &mut Context, wait: Wait) -> Outcome {
         let Context { runtime, owner, resources, kin, .. } = parent;
-        let (role, me) = (owner.role.of_child(&runtime.module(self.module)?), owner.address);
+        let module = owner.role.tenant().module(self.module)?;
+        let (role, me) = (owner.role.of_child(&module), owner.address);
         let child = resources.calls.start(owner, wait, |owner, call| {
             let descent = Some(kin.count_child(&owner.role)?);
             let supervise = |restart| {
@@ -89,8 +91,8 @@ impl<'a> Request<'a> {
                 is_linked,
                 heritage: Some(runtime.branches.heritage_of(&owner.role, runtime.registry().origin())),
             };
-            let (name, _descent) =
-                (name.filter(|name| is_global(name)).map(String::from), Some(kin.count_child(&owner.role)?));
+            let name = name.map(|name| owner.role.tenant().qualify(name).into_owned()).filter(|name| is_global(name));
+            let _descent = Some(kin.count_child(&owner.role)?);
             let child = RemoteChild { parent: owner.address, name, is_linked, _descent };
             Ok((runtime.delivery().commands().spawn_on(peer, owner.sender(), spawn, args.body, child)?, ()))
         })
@@ -98,6 +100,8 @@ impl<'a> Request<'a> {
 }
 
 fn command(context: &mut Context, whom: Target<'_>, command: Command) -> Outcome {
+    let mut name = String::new();
+    let whom = targets::resolve(context, whom, &mut name);
     if !context.outbox.is_direct() {
         return Deferred(context).command(whom, command);
     }

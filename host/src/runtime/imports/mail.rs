@@ -1,5 +1,6 @@
 //! Messages, requests, their answers, and publications.
 
+use super::targets;
 use crate::actor::address::Target;
 use crate::actor::envelope::{Envelope, Kind, Payload};
 use crate::actor::failure::{Failure, Outcome, Status};
@@ -22,6 +23,8 @@ pub(super) fn check_size(role: &Role, payload: Payload<'_>) -> Outcome {
 impl Mail for Context {
     #[inline(always)]
     fn send(&mut self, to: Target<'_>, message: Payload<'_>) -> Outcome {
+        let mut name = String::new();
+        let to = targets::resolve(self, to, &mut name);
         check_size(&self.owner.role, message)?;
         if !self.outbox.is_direct() {
             return Deferred(self).send(to, message);
@@ -32,6 +35,8 @@ impl Mail for Context {
     }
 
     fn send_when_room(&mut self, to: Target<'_>, message: Payload<'_>, wait: Wait) -> Outcome {
+        let mut name = String::new();
+        let to = targets::resolve(self, to, &mut name);
         check_size(&self.owner.role, message)?;
         if !self.outbox.is_direct() {
             return Deferred(self).send_when_room(to, message, wait);
@@ -47,6 +52,8 @@ impl Mail for Context {
 
     #[inline(always)]
     fn call(&mut self, to: Target<'_>, request: Payload<'_>, wait: Wait, options: u32) -> Outcome {
+        let mut name = String::new();
+        let to = targets::resolve(self, to, &mut name);
         let delivery = self.runtime.delivery();
         if options & !EXCLUSIVE != 0 {
             return Err(Status::INVALID.because("an option of this call is not known"));
@@ -110,6 +117,7 @@ impl Topics for Context {
     fn publish(&mut self, topic: &str, message: Payload<'_>) -> Outcome {
         check_size(&self.owner.role, message)?;
         name::check(topic)?;
+        let topic = &self.owner.role.tenant().qualify(topic);
         if !self.outbox.is_direct() {
             return Deferred(self).publish(topic, message);
         }

@@ -9,3 +9,4 @@ mod metrics;
 mod resources;
 mod sockets;
 mod storage;
+mod targets;

@@ -1,16 +1,19 @@
-//! Watches, names, timers, files, and the old code's part in an upgrade.
+//! Watches, names, timers, files, tenants, and the old code's part in an upgrade.
 
-use crate::actor::address::Target;
+use super::targets;
+use crate::actor::address::{Address, Target};
 use crate::actor::envelope::CallId;
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::cluster::Query;
 use crate::delivery::{Awaiting, OnLoss, TimerId};
 use crate::runtime::context::Context;
 use crate::runtime::files::Read;
-use crate::sandbox::host::{Files, Names, Timers, Upgrades, Wait, Watches};
+use crate::sandbox::host::{Files, Names, Tenants, Timers, Upgrades, Wait, Watches};
 
 impl Watches for Context {
     fn watch(&mut self, whom: Target<'_>, tag: u64) -> Outcome<u64> {
+        let mut name = String::new();
+        let whom = targets::resolve(self, whom, &mut name);
         self.resources.watches.start(&mut self.owner, whom, tag).map(u64::from)
     }
 
@@ -35,12 +38,13 @@ impl Names for Context {
 
     fn unregister(&mut self, name: &str) -> Outcome {
         check_may_have_names(self)?;
-        self.resources.names.unregister(&mut self.owner, name, self.runtime.application().is_singleton(name))
+        self.resources.names.unregister(&mut self.owner, name)
     }
 
     fn on_loss(&mut self, name: &str, action: u32, tag: u64) -> Outcome {
         check_may_have_names(self)?;
         let (services, address) = (self.owner.services, self.address());
+        let name = &self.owner.role.tenant().qualify(name);
         let set = |action| services.naming.set_on_loss(&services.delivery, name, address, action);
         match action {
             1 => {
@@ -55,8 +59,10 @@ impl Names for Context {
     }
 
     fn lookup(&mut self, name: &str, wait: Wait) -> Outcome {
+        let mut qualified = String::new();
+        let about = targets::resolve(self, Target::Name(name), &mut qualified);
         self.resources.calls.start(&mut self.owner, wait, |owner, call| {
-            Ok((owner.delivery().commands().query(owner.sender(), call, Target::Name(name), Query::Address, &[])?, ()))
+            Ok((owner.delivery().commands().query(owner.sender(), call, about, Query::Address, &[])?, ()))
         })
     }
 }
@@ -76,13 +82,24 @@ impl Timers for Context {
 impl Files for Context {
     fn read_file(&mut self, path: &str, offset: u64, max_bytes: u32, wait: Wait) -> Outcome {
         let runtime = self.runtime;
-        let read = Read::new(runtime.application().folder(), &self.owner.role, path, offset, max_bytes)?;
+        let read =
+            Read::new(self.owner.role.tenant().application().folder(), &self.owner.role, path, offset, max_bytes)?;
         self.resources.calls.start(&mut self.owner, wait, |owner, call| {
             Ok((
                 Awaiting::Reply,
-                runtime.file_reads.start(runtime, owner.role.family.id, owner.sender().ticket(call), read)?,
+                runtime.file_reads.start(runtime, owner.role.family.party(), owner.sender().ticket(call), read)?,
             ))
         })
+    }
+}
+
+impl Tenants for Context {
+    fn tenant_of(&mut self, whom: Address) -> Outcome<String> {
+        let of_living = || self.runtime.registry().read(whom, |actor| actor.role.tenant().name.clone());
+        let tenant = self.resources.requests.tenant_of(whom).cloned().or_else(of_living);
+        let known = tenant.filter(|tenant| !tenant.is_empty() && self.owner.role.tenant().is_operator());
+        let unknown = || Status::NO_SUCH_ACTOR.because(format!("{whom} is not known as an actor of a tenant"));
+        known.map(|tenant| tenant.to_string()).ok_or_else(unknown)
     }
 }
 

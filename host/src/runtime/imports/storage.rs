@@ -64,7 +64,7 @@ impl Storage for Context {
 
     fn send_durably(&mut self, to: &str, message: Payload<'_>) -> Outcome {
         check_size(&self.owner.role, message)?;
-        let receiver = self.runtime.delivery().router.key(to)?;
+        let receiver = self.runtime.delivery().router.key(&self.owner.role.tenant().qualify(to))?;
         let (activation, limits) = durable(self)?;
         let to = receiver.ok_or_else(|| {
             Status::NO_SUCH_ACTOR.because(format!("{to:.255} is not `MODULE/KEY` of a durable module"))

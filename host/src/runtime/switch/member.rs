@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Kept, Mode, Round, Step};
+use super::{Kept, Mode, Round, Step, Switch};
 use crate::actor::address::Address;
 use crate::actor::failure::{Exit, Failure, Status};
+use crate::application::Tenant;
 use crate::lifecycle::{Phase, SavedState};
 use crate::runtime::context::Context;
 use crate::runtime::{Runtime, trial, upgrade};
@@ -26,9 +27,13 @@ pub enum Verdict {
     Unchanged { was_hibernated: bool },
 }
 
+fn switch_of(context: &Context) -> Option<Arc<Switch>> {
+    context.runtime.switches.find(context.owner.role.tenant())
+}
+
 pub fn review(context: &Context, is_hibernated: bool) -> Wanted {
-    let (switch, address) = (&context.runtime.switch, context.address());
-    let Some(mut round) = switch.lock() else { return Wanted::Nothing };
+    let Some(switch) = switch_of(context) else { return Wanted::Nothing };
+    let (mut round, address) = (switch.round.lock(), context.address());
     let has_begun = round.has_begun;
     let phase = context.lifecycle.phase();
     let Some(member) = round.members.get_mut(&address) else { return Wanted::Nothing };
@@ -53,13 +58,14 @@ pub fn review(context: &Context, is_hibernated: bool) -> Wanted {
     }
 }
 
-pub fn is_member(runtime: &Runtime, address: Address) -> bool {
-    runtime.switch.lock().is_some_and(|round| round.members.contains_key(&address))
+pub fn is_member(context: &Context) -> bool {
+    switch_of(context).is_some_and(|switch| switch.round.lock().members.contains_key(&context.address()))
 }
 
 /// The old code has saved its state, or refused to.
 pub fn try_new_code(context: &mut Context, state: SavedState) -> Verdict {
-    let (switch, address) = (&context.runtime.switch, context.address());
+    let Some(switch) = switch_of(context) else { return Verdict::Unchanged { was_hibernated: false } };
+    let address = context.address();
     let saving = |round: &Round| {
         round
             .members
@@ -67,7 +73,7 @@ pub fn try_new_code(context: &mut Context, state: SavedState) -> Verdict {
             .filter(|member| member.step == Step::Saving)
             .map(|member| (member.role.clone(), member.kept.clone()))
     };
-    let Some((role, kept)) = switch.lock().and_then(|round| saving(&round)) else {
+    let Some((role, kept)) = saving(&switch.round.lock()) else {
         return Verdict::Unchanged { was_hibernated: false };
     };
     let is_untouched = kept.as_ref().is_some_and(|kept| kept.envelopes == context.meters().messages.get());
@@ -79,10 +85,10 @@ pub fn try_new_code(context: &mut Context, state: SavedState) -> Verdict {
         tried = trial::in_turn(context, &role, "the old code", |old| old.take_state(&state)).map(|old| (old, state));
     }
 
-    let Some(mut round) = switch.lock().filter(|round| saving(round).is_some_and(|(now, _)| Arc::ptr_eq(&now, &role)))
-    else {
+    let mut round = switch.round.lock();
+    if saving(&round).is_none_or(|(now, _)| !Arc::ptr_eq(&now, &role)) {
         return Verdict::Unchanged { was_hibernated: false };
-    };
+    }
     let is_rehearsal = round.mode == Mode::Rehearsal;
     match (tried, round.members.get_mut(&address)) {
         (Ok((new, state)), Some(member)) if !is_rehearsal => {
@@ -109,8 +115,8 @@ fn conclude(round: &mut Round, address: Address, failure: Option<Failure>) -> bo
 
 /// The actor has started or resumed. Returns whether it may hibernate again.
 pub fn note_start(context: &Context) -> bool {
-    let (switch, address) = (&context.runtime.switch, context.address());
-    let Some(mut round) = switch.lock() else { return false };
+    let Some(switch) = switch_of(context) else { return false };
+    let (mut round, address) = (switch.round.lock(), context.address());
     let is_held = round.is_on_probation && round.mode == Mode::Undoable;
     let Some(member) = round.members.get_mut(&address).filter(|member| member.step == Step::Resuming) else {
         return false;
@@ -129,29 +135,28 @@ pub fn note_start(context: &Context) -> bool {
 /// The guest has ended. If the new code's `resume` has failed, this returns an instance of the old code, which has the
 /// actor's context.
 pub fn fall_back(context: &mut Context, exit: &Exit) -> Option<Box<Instance<Context>>> {
-    let (runtime, address) = (context.runtime, context.address());
+    let (runtime, address, switch) = (context.runtime, context.address(), switch_of(context)?);
     let resuming =
         |round: &Round| round.members.get(&address).filter(|member| member.step == Step::Resuming)?.kept.clone();
-    let Kept { role, state, .. } = resuming(&*runtime.switch.lock()?)?;
+    let Kept { role, state, .. } = resuming(&switch.round.lock())?;
     if !exit.reason.is_failure() || runtime.registry().slot(address).mailbox.pending_kill().is_some() {
         return None;
     }
     let old = trial::in_turn(context, &role, "the old code", |old| old.take_state(&state));
     let old = old.ok().map(|old| upgrade::change_code(context, role, None, old));
     let failure = Status::FAILED.because(format!("the new code's `resume` {exit}"));
-    runtime
-        .switch
-        .lock()
-        .filter(|round| resuming(round).is_some())
-        .map(|mut round| conclude(&mut round, address, Some(failure)));
-    runtime.switch.changed.notify_one();
+    let mut round = switch.round.lock();
+    if resuming(&round).is_some() {
+        conclude(&mut round, address, Some(failure));
+    }
+    switch.changed.notify_one();
     old
 }
 
 /// The actor has ended, and its mailbox is closed.
 #[inline]
-pub fn note_end(runtime: &Runtime, address: Address) {
-    if runtime.switch.lock().is_some_and(|mut round| round.remove(address).is_some()) {
-        runtime.switch.changed.notify_one();
+pub fn note_end(runtime: &Runtime, tenant: &Tenant, address: Address) {
+    if let Some(switch) = runtime.switches.find(tenant).filter(|switch| switch.round.lock().remove(address).is_some()) {
+        switch.changed.notify_one();
     }
 }

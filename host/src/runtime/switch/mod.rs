@@ -10,17 +10,18 @@
 
 pub(super) mod member;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Overdue, Runtime, upgrade};
 use crate::actor::address::Address;
 use crate::actor::failure::Failure;
-use crate::application::Role;
+use crate::application::{Role, Tenant};
 
 /// This many actors are woken at a time, so that others never queue behind more.
 const AT_ONCE: usize = 16;
@@ -38,10 +39,40 @@ pub enum Mode {
     Final,
 }
 
+/// The switches that are under way. Each tenant has its own, so none waits for another's actors.
+#[derive(Default)]
+pub struct Switches {
+    by_tenant: RwLock<BTreeMap<Arc<str>, Arc<Switch>>>,
+    /// It lets starts and deaths skip the lock.
+    is_any_on: AtomicBool,
+}
+
+impl Switches {
+    /// The tenant's switch, which is on from now until [`finish`](Self::finish).
+    pub fn of(&self, tenant: &Tenant) -> Arc<Switch> {
+        let mut all = self.by_tenant.write();
+        self.is_any_on.store(true, SeqCst);
+        all.entry(tenant.name.clone()).or_default().clone()
+    }
+
+    #[inline]
+    pub(super) fn find(&self, tenant: &Tenant) -> Option<Arc<Switch>> {
+        self.is_any_on.load(SeqCst).then(|| self.by_tenant.read().get(&tenant.name).cloned())?
+    }
+
+    /// Call this after the last round.
+    pub fn finish(&self, runtime: &Runtime, tenant: &Tenant) {
+        let switch = self.of(tenant);
+        switch.end_probation(runtime);
+        *switch.round.lock() = Round::default();
+        let mut all = self.by_tenant.write();
+        all.remove(&tenant.name);
+        self.is_any_on.store(!all.is_empty(), SeqCst);
+    }
+}
+
 #[derive(Default)]
 pub struct Switch {
-    /// It lets starts and deaths skip the lock.
-    is_on: AtomicBool,
     round: Mutex<Round>,
     changed: Condvar,
 }
@@ -102,7 +133,6 @@ impl Switch {
     /// Starts a round. The actors that an earlier one has left on probation stay so, and can be enlisted again.
     pub fn prepare(&self, mode: Mode, postponed: Vec<String>) {
         let mut round = self.round.lock();
-        self.is_on.store(true, SeqCst);
         (round.mode, round.has_begun, round.upgraded) = (mode, mode == Mode::Rehearsal, 0);
         round.is_on_probation |= mode == Mode::Undoable;
         round.postponed.extend(postponed);
@@ -180,19 +210,7 @@ impl Switch {
         self.notify(runtime, &mut round, &waiting);
     }
 
-    /// Call this after the last round.
-    pub fn finish(&self, runtime: &Runtime) {
-        self.end_probation(runtime);
-        *self.round.lock() = Round::default();
-        self.is_on.store(false, SeqCst);
-    }
-
     pub(super) fn postpones(&self, module: &str) -> bool {
-        self.lock().is_some_and(|round| round.postponed.iter().any(|postponed| postponed == module))
-    }
-
-    #[inline]
-    fn lock(&self) -> Option<MutexGuard<'_, Round>> {
-        self.is_on.load(SeqCst).then(|| self.round.lock())
+        self.round.lock().postponed.iter().any(|postponed| postponed == module)
     }
 }

@@ -14,6 +14,11 @@ pub trait Calls {
     async fn note(&mut self, text: String);
     async fn notes(&self) -> Vec<String>;
     async fn caller(&self) -> Address;
+    /// Yields, and then gives the tenant of its caller.
+    async fn tenant(this: This<Self>) -> Result<String>;
+    async fn ask_tenant(&self, service: CallsRef) -> Result<String>;
+    async fn note_tenant(&mut self);
+    async fn send_tenant(&self, service: CallsRef) -> Result<()>;
     async fn defer(&mut self, reply: Reply<u64>);
     async fn deferred(&self) -> usize;
     async fn release(&mut self, value: u64);
@@ -97,6 +102,23 @@ impl Calls for Probe {
 
     async fn nest(&self, to: Target, levels: usize) -> Result<usize> {
         flat::DeepRef::at(to).depth(flat::Nest(levels)).await
+    }
+
+    async fn tenant(_: This<Self>) -> Result<String> {
+        task::yield_now().await;
+        waspnest_sdk::sender_tenant()
+    }
+
+    async fn ask_tenant(&self, service: CallsRef) -> Result<String> {
+        service.tenant().await
+    }
+
+    async fn note_tenant(&mut self) {
+        self.notes.extend(waspnest_sdk::sender_tenant());
+    }
+
+    async fn send_tenant(&self, service: CallsRef) -> Result<()> {
+        service.note_tenant().send().await
     }
 
     async fn note(&mut self, text: String) {

@@ -3,6 +3,8 @@
 //! A dedicated thread does the writing, so a reader that is slow or gone holds up no worker. Lines that do not fit in
 //! its queue are dropped and counted.
 
+mod channel;
+
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -14,7 +16,9 @@ use clap::ValueEnum;
 use serde::Deserialize;
 use serde_json::json;
 
+pub use self::channel::Channel;
 use crate::actor::address::Address;
+use crate::actor::scope;
 use crate::clock::SECOND;
 
 const QUEUED_LINES: usize = 4096;
@@ -41,10 +45,22 @@ pub enum Format {
 pub enum Speaker {
     Node,
     Cluster,
+    /// The host, about this tenant.
+    Tenant(&'static Channel),
     /// The host, about this actor.
     About(Label),
     /// This actor's own code.
     Guest(Label),
+}
+
+impl Speaker {
+    fn channel(&self) -> Option<&'static Channel> {
+        match self {
+            Self::Node | Self::Cluster => None,
+            Self::Tenant(channel) => Some(channel),
+            Self::About(Label(actor)) | Self::Guest(Label(actor)) => actor.channel,
+        }
+    }
 }
 
 /// Who an actor is in the log. No actor's label can be mistaken for the host's.
@@ -57,18 +73,27 @@ struct Identity {
     address: Address,
     module: String,
     module_hash: String,
+    /// That of the actor's tenant.
+    channel: Option<&'static Channel>,
 }
 
 impl Label {
     /// Uses the name without the address only if the name is plain ASCII, and is not one of the host's labels.
-    pub fn new(name: Option<&str>, address: Address, module: &str, module_hash: &str) -> Self {
+    pub fn new(
+        name: Option<&str>,
+        address: Address,
+        module: &str,
+        hash: &str,
+        channel: Option<&'static Channel>,
+    ) -> Self {
         let is_plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b']');
         let is_reserved = |name: &str| ["node", "cluster"].iter().any(|host| name.eq_ignore_ascii_case(host));
         let text = match name {
             Some(name) if is_plain(name) && !is_reserved(name) => name.into(),
             _ => format!("{}{address}", name.unwrap_or(module).replace(']', "\\]")),
         };
-        Self(Box::new(Identity { text, address, module: module.into(), module_hash: module_hash.into() }))
+        let text = channel.map_or(text.clone(), |channel| scope::qualify(&channel.tenant, &text).into());
+        Self(Box::new(Identity { text, address, module: module.into(), module_hash: hash.into(), channel }))
     }
 }
 
@@ -98,11 +123,28 @@ impl Log {
     }
 
     pub fn line(&self, level: Level, speaker: Speaker, text: impl Display) {
-        if self.shows(level)
-            && self.queue.try_send(Item::Line(SystemTime::now(), level, speaker, text.to_string())).is_err()
-        {
-            self.dropped.fetch_add(1, Relaxed);
+        if !self.shows(level) {
+            return;
         }
+        let Some(channel) = speaker.channel() else {
+            self.push(level, speaker, text);
+            return;
+        };
+        let is_queued = match channel.admit(matches!(speaker, Speaker::Guest(_))) {
+            Allowed::Yes => self.push(level, speaker, text),
+            Allowed::NoMore => {
+                self.push(Level::Warn, Speaker::Tenant(channel), "over the tenant's `log_rate`: lines are dropped")
+            }
+            Allowed::No => return,
+        };
+        if !is_queued {
+            channel.note_written(None);
+        }
+    }
+
+    fn push(&self, level: Level, speaker: Speaker, text: impl Display) -> bool {
+        let sent = self.queue.try_send(Item::Line(SystemTime::now(), level, speaker, text.to_string()));
+        sent.inspect_err(|_| _ = self.dropped.fetch_add(1, Relaxed)).is_ok()
     }
 
     /// Waits a moment for the lines so far to be written.
@@ -116,7 +158,10 @@ impl Log {
 
 fn write_all(items: &Receiver<Item>, format: Format, node: Address, dropped: &AtomicU64) {
     let write = |time, level, speaker: &Speaker, text: &str| {
+        let channel = speaker.channel();
+        let tenants_node = channel.map(|channel| scope::qualify(&channel.tenant, "node")).unwrap_or_default();
         let (source, who, actor) = match speaker {
+            Speaker::Tenant(_) => ("host", &*tenants_node, None),
             Speaker::Node => ("host", "node", None),
             Speaker::Cluster => ("host", "cluster", None),
             Speaker::About(Label(actor)) => ("host", &*actor.text, Some(actor)),
@@ -129,6 +174,9 @@ fn write_all(items: &Receiver<Item>, format: Format, node: Address, dropped: &At
             Format::Json => {
                 let mut line = json!({"time": time, "level": level, "actor": who, "text": text, "source": source});
                 line["node"] = node.to_string().into();
+                if let Some(channel) = channel {
+                    line["tenant"] = (*channel.tenant).into();
+                }
                 if let Some(actor) = actor {
                     line["address"] = actor.address.to_string().into();
                     line["module"] = actor.module.as_str().into();
@@ -137,7 +185,9 @@ fn write_all(items: &Receiver<Item>, format: Format, node: Address, dropped: &At
                 plain_json(&line.to_string())
             }
         };
-        _ = io::stderr().write_all((line + "\n").as_bytes());
+        let line = line + "\n";
+        _ = io::stderr().write_all(line.as_bytes());
+        channel.inspect(|channel| channel.note_written(Some(line)));
     };
     for item in items {
         match item {

@@ -1,0 +1,85 @@
+//! The rules for the operator's `[tenant.NAME]` tables, and for a tenant's own manifest.
+
+use std::collections::HashSet;
+use std::path::{Component, Path};
+
+use super::fault::{Fault, Location, unknown};
+use super::tenant::is_token;
+use super::{Manifest, TenantEntry};
+use crate::actor::grants::plain;
+use crate::actor::scope;
+
+const MAX_SHARE: usize = 10_000;
+
+/// Each of a tenant's `[[actor]]`s is started on its own, and each of its durable modules is listed in the node's lease.
+const MAX_ACTORS: usize = 1000;
+const MAX_MODULE_NAME_BYTES: usize = 64;
+
+pub(super) fn check_tables(manifest: &Manifest, root: Location<'_>) -> Result<(), Fault> {
+    let mut tokens = HashSet::new();
+    for (name, entry) in &manifest.tenant {
+        let (location, TenantEntry { share, token, token_sha256, services, .. }) = (root.at("tenant").at(name), entry);
+        scope::check_tenant(name).or_else(|fault| location.ensure(false, fault))?;
+        let range = format_args!("`share` must be from 1 to {MAX_SHARE}");
+        location.at("share").ensure((1..=MAX_SHARE).contains(&share.0), range)?;
+        location.at("token").ensure(token.as_deref().is_none_or(is_token), "`token` must be ASCII, without spaces")?;
+        let is_hash = |hash: &str| hex::decode(hash).is_ok_and(|bytes| bytes.len() == 32) && token.is_none();
+        let fault = "`token_sha256` has 64 hexadecimal digits, and stands in place of `token`";
+        location.at("token_sha256").ensure(token_sha256.as_deref().is_none_or(is_hash), fault)?;
+        let is_own = entry.without_token().token_sha256.is_none_or(|hash| tokens.insert(hash));
+        location.at("token").ensure(is_own, "two tenants have the same token")?;
+        let actors = || manifest.actor.iter().filter_map(|actor| actor.name.as_deref());
+        for service in services {
+            location
+                .at("services")
+                .ensure(actors().any(|name| name == service), unknown("actor", service, actors()))?;
+        }
+        let budgets = [("store_rate", entry.budgets.store_rate), ("threads", entry.budgets.threads)];
+        for (key, count) in budgets.into_iter().chain([("service_mail", entry.budgets.service_mail)]) {
+            location.at("budgets").at(key).ensure(count.0 > 0, format_args!("`{key}` must be at least 1"))?;
+        }
+    }
+    Ok(())
+}
+
+/// What no ceiling can allow.
+pub(super) fn check_own(manifest: &Manifest, root: Location<'_>) -> Result<(), Fault> {
+    root.at("tenant").ensure(manifest.tenant.is_empty(), "a tenant cannot have tenants")?;
+    let too_many = format_args!("a tenant's manifest has at most {MAX_ACTORS} [[actor]] tables");
+    root.at("actor").ensure(manifest.actor.len() <= MAX_ACTORS, too_many)?;
+    for (name, policy) in &manifest.supervisor {
+        let fault = "a tenant's supervisor cannot be `critical`, since that would stop the node";
+        root.at("supervisor").at(name).at("critical").ensure(!policy.critical, fault)?;
+    }
+    for (name, entry) in &manifest.module {
+        let location = root.at("module").at(name);
+        let is_fit = name.len() <= MAX_MODULE_NAME_BYTES && !name.contains(char::is_control);
+        let fault =
+            format_args!("a module's name has at most {MAX_MODULE_NAME_BYTES} bytes, and no control characters");
+        location.ensure(is_fit, fault)?;
+        let fault = "a tenant's `crate` is never built, since cargo would run its build scripts: deploy what `waspnest pack` makes";
+        location.at("crate").ensure(entry.source.is_none(), fault)?;
+        let is_own = entry.file.as_deref().is_none_or(|file| is_within(&manifest.folder, file));
+        location.at("file").ensure(is_own, "a tenant's `file` must be in the folder of its manifest")?;
+        check_folders(manifest, &entry.grants.read, location)?;
+    }
+    let mut actors = manifest.actor.iter().enumerate();
+    actors.try_for_each(|(index, entry)| check_folders(manifest, &entry.grants.read, root.at("actor").item(index)))
+}
+
+/// The ceiling decides about absolute folders.
+fn check_folders(manifest: &Manifest, folders: &[impl AsRef<Path>], table: Location<'_>) -> Result<(), Fault> {
+    for folder in folders.iter().map(AsRef::as_ref).filter(|folder| folder.is_relative()) {
+        let (base, mut parts) = (manifest.data_folder(), plain(folder).components());
+        let is_own = parts.all(|part| matches!(part, Component::Normal(_))) && is_within(base, &base.join(folder));
+        let fault = format_args!("`{}` is not a folder in the tenant's package", folder.display());
+        table.at("grants").at("read").ensure(is_own && base.join(folder).is_dir(), fault)?;
+    }
+    Ok(())
+}
+
+/// Whether `path` exists, and is in `folder` once all links are followed.
+pub(super) fn is_within(folder: &Path, path: &Path) -> bool {
+    let real = |path: &Path| Path::new(".").join(path).canonicalize().ok();
+    real(folder).zip(real(path)).is_some_and(|(folder, path)| path.starts_with(folder))
+}
