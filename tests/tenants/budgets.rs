@@ -45,7 +45,7 @@ fn packages_and_compiling_are_bounded() {
     node.write("big.wat", format!("(module) ;; {}", "x".repeat(3 << 20)));
     assert_has(node.error("deploy --tenant a big.wat"), "`budgets.package_size` (2.0 MiB)");
     // No cache has this module.
-    node.write("new.wat", crate::wat::module("", "") + &format!(";; {}", node.path("").display()));
+    node.write("new.wat", crate::wat::module(&"(func)".repeat(5000), "") + &format!(";; {}", node.path("").display()));
     assert_has(node.error("deploy --tenant a new.wat"), "`budgets.compile_memory`");
     node.ok("deploy --tenant b new.wat");
 }

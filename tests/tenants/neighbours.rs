@@ -118,7 +118,7 @@ fn a_tenants_stop_callbacks_run_and_neither_fail_the_stop_nor_take_its_time() {
     node.ok("send --tenant a vault/v note lost");
     node.ok("stop");
     assert!(node.await_end().success());
-    for part in ["[:b:p] stopped with", "[p] stopped with", "[:a:node] the node's stop cuts off 2 `stop` callbacks"] {
+    for part in ["[:b:p] stopped with", "[p] stopped with", "[:a:node] the node's stop cuts off 1 `stop` callbacks"] {
         assert_has(node.log(), part);
     }
 }

@@ -42,14 +42,15 @@ fn a_service_learns_its_callers_tenant_and_cannot_be_ended_or_replaced() {
 fn one_tenant_cannot_fill_a_services_mailbox_for_the_others() {
     let node = start_with_service("limits.mailbox = 2");
     let holding = hold(&node, "p");
-    assert_says(call(&node, "a", "own send_until_refused p"), r#"[3,"MailboxFull"#);
+    assert_says(call(&node, "a", "own flood p 1"), r#"[3,"MailboxFull"#);
     let (streaming, asking) = (node.begin("call --tenant b own stream p 50"), node.begin("call p notes"));
     node.await_actor("p", "mailbox", json!(7));
     node.call("gate release 1");
     for pending in [holding, streaming, asking] {
         pending.text();
     }
-    wait_until("all numbers", || [json!([3, 50]), json!([50, 3])].contains(&node.call("p streams")));
+    node.await_call("p streams", json!([50]));
+    assert_eq!(node.call("p notes"), json!(["x", "x", "x"]));
 }
 
 #[test]
