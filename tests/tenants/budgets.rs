@@ -44,6 +44,9 @@ fn packages_and_compiling_are_bounded() {
     );
     node.write("big.wat", format!("(module) ;; {}", "x".repeat(3 << 20)));
     assert_has(node.error("deploy --tenant a big.wat"), "`budgets.package_size` (2.0 MiB)");
+    std::fs::create_dir_all(node.path("a/data")).unwrap();
+    (0..512).for_each(|file| node.write(&format!("a/data/{file}"), ""));
+    assert_has(begin_deploy(&node, "a", &probes_of("", "grants.read = ['data']")).error(), "`budgets.package_size`");
     // No cache has this module.
     node.write("new.wat", crate::wat::module(&"(func)".repeat(5000), "") + &format!(";; {}", node.path("").display()));
     assert_has(node.error("deploy --tenant a new.wat"), "`budgets.compile_memory`");

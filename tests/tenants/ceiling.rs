@@ -7,6 +7,7 @@ fn what_is_over_the_ceiling_is_refused_by_name() {
     let node = start(
         "limits.memory = '8 MiB'\ngrants = { connect = ['127.0.0.1:9000-9009'], variables = ['APP_*'], spawn = ['*'] }",
     );
+    let nest = format!("{{{}a = ", "a.".repeat(70));
     for (asked, cause) in [
         (
             "limits.memory = '9 MiB'",
@@ -18,6 +19,9 @@ fn what_is_over_the_ceiling_is_refused_by_name() {
         ("[[actor]]\nmodule = 'probe'\ngrants.variables = ['*']", "`grants.variables = [\"*\"]`"),
         ("grants.read = ['/etc']", "`grants.read = [\"/etc\"]`"),
         ("grants.read = ['/no/such/folder']", "`grants.read = [\"/no/such/folder\"]`"),
+        (&format!("grants.kill = {:?}", ["x"; 500]), "have at most 16.0 KiB together"),
+        (&format!("# {}", "x".repeat(256 << 10)), "a tenant's manifest has at most 256.0 KiB"),
+        (&format!("[[actor]]\nmodule = 'probe'\nargs = [{}1{}]", nest.repeat(70), "}".repeat(70)), "nested more than"),
         ("[tenant.c]", "a tenant cannot have tenants"),
         ("[supervisor.s]\ncritical = true\n[[actor]]\nmodule = 'probe'\nsupervisor = 's'", "cannot be `critical`"),
     ] {
@@ -40,6 +44,17 @@ fn a_lower_ceiling_takes_grants_away_and_a_higher_one_gives_them_back() {
     change_terms(&node, "['OTHER']", "['APP_*']");
     wait_until("the grant to come back", || sees("p") && sees("child"));
     assert_eq!(call(&node, "a", "child notes"), json!(["kept"]));
+}
+
+#[test]
+fn an_empty_list_allows_nothing_and_a_lower_ceiling_leaves_what_it_covers() {
+    let node = start("grants.spawn = []");
+    assert_has(begin_deploy(&node, "a", &probes_of("p", "")).error(), "`grants.spawn = [\"*\"]`");
+    change_terms(&node, "grants.spawn = []", "grants.spawn = ['*', 'probe']");
+    deploy(&node, "a", &probes_of("p", "[module.other]\nfile = 'probe.wasm'"));
+    change_terms(&node, "['*', 'probe']", "['probe']");
+    wait_until("the grant to go", || call(&node, "a", "p spawn_many other 1")[0] == 0);
+    assert_eq!(call(&node, "a", "p spawn_many probe 1"), json!([1, "ok"]));
 }
 
 #[test]
@@ -67,6 +82,8 @@ fn a_tenants_manifest_builds_nothing_and_reads_no_variable_and_no_file_outside_i
         let error = begin_deploy(&node, "a", &probes_of("", asked)).error();
         assert!(error.contains(cause) && error.contains("waspnest.toml:") && !error.contains("hidden"), "{error}");
     }
+    node.write("upload.wasp", "[module.m]\nfile = 'private/key.wat'");
+    assert_has(node.error("deploy --tenant a upload.wasp"), "upload.wasp is no package");
     assert!(!node.path("a/built").exists() && !node.path("a/target").exists());
     deploy(&node, "a", &probes_of("${SECRET:-p}", "grants.read = ['data']"));
     assert_eq!(call(&node, "a", "p read data/own.txt"), json!([3, "own"]));
@@ -112,6 +129,10 @@ fn an_empty_table_runs_a_package_or_modules_and_lets_them_spawn_and_kill() {
     assert_eq!(call(&node, "a", "counter add 2"), 2);
     node.ok(&format!("deploy --tenant b {} {}", guest("counter"), guest("probe")));
     assert_eq!((call(&node, "b", "counter add 3"), call(&node, "b", "probe notes")), (json!(3), json!([])));
+    assert_has(node.ok(&format!("deploy --tenant a {}", guest("probe"))), "- module counter");
+    assert_eq!(call(&node, "a", ":a:probe notes"), json!([]));
+    assert_has(refusal(&node, "b", ":a:probe notes"), "no such actor");
+    assert_has(node.error("call :c:probe notes"), "no tenant c");
     let manifest = probes_of("p other", "grants.kill = ['*']").replace(PATIENT, "");
     deploy(&node, "b", &manifest);
     call(&node, "b", "p spawn_child probe child null false");
@@ -128,7 +149,8 @@ fn a_fault_in_a_tenants_table_is_named() {
         ("[tenant.a]\nservices = ['q']", "unknown actor `q`"),
         ("[tenant.a]\ntoken = 'two words'", "without spaces"),
         ("[tenant.a]\ntoken = 'x'\n[tenant.b]\ntoken = 'x'", "the same token"),
+        ("[tenant.a]\ntoken = '${WASPNEST_HTTP_TOKEN}'", "the operator's token"),
     ] {
-        assert_has(prepare("p", table).error("run"), cause);
+        assert_has(prepare("p", table).with("WASPNEST_HTTP_TOKEN", "own").error("run"), cause);
     }
 }

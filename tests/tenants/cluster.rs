@@ -41,6 +41,7 @@ fn a_deploy_a_suspension_and_a_removal_reach_every_node_and_one_that_joins_later
     one.ok("deploy");
 
     two.ok("tenant suspend a");
+    one.ok(&format!("kill {} --tenant a", address(&two, "a", "far")));
     let three = join(&nats, Some(&postgres), &tables);
     [&one, &three].iter().for_each(|node| assert_has(refusal(node, "a", "p notes"), "suspended"));
     assert_eq!(call(&three, "b", "p notes"), json!([]));
@@ -53,6 +54,17 @@ fn a_deploy_a_suspension_and_a_removal_reach_every_node_and_one_that_joins_later
     for key in 0..8 {
         assert_eq!(["a", "b"].map(|tenant| call(&one, tenant, &format!("account/{key} add 1 --timeout 1min"))), [1, 2]);
     }
+}
+
+#[test]
+fn tenants_durable_modules_cannot_outgrow_the_lease() {
+    let (nats, postgres, name) = (Server::nats(""), Server::postgres(""), "t".repeat(64));
+    let node = join(&nats, Some(&postgres), &(table(&name) + "budgets = { modules = 1100, package_size = '1 GiB' }"));
+    std::fs::create_dir(node.path("many")).unwrap();
+    node.write("many/m.wat", "(module)");
+    let module = |number| format!("[module.{number:064}]\nfile = 'm.wat'\ndurable = true\n");
+    node.write("many/waspnest.toml", String::from_iter((0..1010).map(module)));
+    assert_has(node.error(&format!("deploy --tenant {name} many")), "durable modules have at most 128.0 KiB");
 }
 
 #[test]

@@ -61,6 +61,10 @@ fn a_removal_ends_every_actor_and_frees_all_that_the_tenant_held() {
     for words in ["p spawn_child probe free null true", "p hoard_timers 5", "account/x add 1"] {
         call(&node, "a", words);
     }
+    // The other tenant's copy of the code is its own.
+    deploy(&node, "b", &probes_of("", ""));
+    assert!(usage(&node, "b")["memory_bytes"].as_u64() > Some(100_000));
+    refusal(&node, "a", "free panic oops");
     node.ok("send --tenant a q spin");
     node.ok("checkpoint state");
     node.ok("tenant suspend a");
@@ -68,6 +72,7 @@ fn a_removal_ends_every_actor_and_frees_all_that_the_tenant_held() {
     assert_eq!((node.stat("actors"), node.stat("timers")), (2, 0));
     wait_until("its memory to be free", || usage(&node, "a")["memory_bytes"] == 0);
     assert_has(node.error("rollback --tenant a"), "no earlier release");
+    assert!(!node.ok("crashes --tenant a").contains("oops"));
     // The checkpoint still has the actors.
     let node = restart(node, "KILL");
     assert_has(refusal(&node, "a", "p notes"), "no such actor");
@@ -75,11 +80,34 @@ fn a_removal_ends_every_actor_and_frees_all_that_the_tenant_held() {
 }
 
 #[test]
+fn the_data_of_a_tenant_that_does_not_run_is_measured_and_backed_up() {
+    let node = start("");
+    deploy(&node, "a", DURABLE);
+    call(&node, "a", "account/x add 3");
+    node.ok("tenant suspend a");
+    let node = restart(node, "TERM");
+    wait_until("the store to be measured", || usage(&node, "a")["stored_rows"] == 1);
+    assert_eq!(node.ok("store keys account --tenant a"), "x");
+    node.ok("store backup copy.db");
+    node.ok("tenant resume a");
+    assert_eq!(call(&node, "a", "account/x add 1"), 4);
+}
+
+#[test]
+fn an_empty_manifest_removes_no_tenant() {
+    let node = place();
+    node.write("waspnest.toml", table("a"));
+    let node = node.run("");
+    node.write("waspnest.toml", "");
+    assert_has(node.error("deploy"), "to remove every tenant, write a comment");
+}
+
+#[test]
 fn a_tenant_without_a_table_does_not_run_and_loses_nothing_stored() {
     let node = start("");
     deploy(&node, "a", &probes_of("p", DURABLE));
     call(&node, "a", "account/x add 3");
-    assert_has(change_terms(&node, "[tenant.a]", "[tenant.other]"), "- tenant a");
+    assert_has(change_terms(&node, "[tenant.a]", "[tenant.other]"), "- tenant a, and all its actors");
     node.await_stat("actors", 2);
     assert_has(refusal(&node, "a", "p notes"), "no [tenant.a]");
     change_terms(&node, "[tenant.other]", "[tenant.a]");

@@ -48,6 +48,14 @@ impl Granted {
         self.read.extend_from_slice(&more.read);
     }
 
+    /// About how much memory its entries take: their text, and 32 bytes for each.
+    pub fn bytes(&self) -> usize {
+        let names = [&self.spawn, &self.spawn_remote, &self.kill, &self.variables].into_iter().flatten();
+        let endpoints = self.listen.iter().chain(&self.connect).map(|pattern| pattern.to_string().len());
+        let folders = self.read.iter().map(|folder| folder.as_os_str().len());
+        names.map(String::len).chain(endpoints).chain(folders).map(|length| length + 32).sum()
+    }
+
     /// The outermost granted folder that `file` starts with.
     fn folder_of(&self, file: &Path) -> Option<&Path> {
         let around = self.read.iter().filter(|folder| plain(file).starts_with(plain(folder)));

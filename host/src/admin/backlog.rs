@@ -1,6 +1,6 @@
 //! Lets the actors that a stop waits for pass those that are only busy.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::operator::SEARCH_REST;
 use crate::runtime::{RunToken, Runtime};
@@ -20,11 +20,18 @@ pub(super) struct Backlog<'a> {
     runtime: &'a Runtime,
     last: Search,
     rests_until: Instant,
+    calm_since: Option<Instant>,
 }
 
 impl<'a> Backlog<'a> {
     pub fn new(runtime: &'a Runtime) -> Self {
-        Self { runtime, last: Search::default(), rests_until: Instant::now() }
+        Self { runtime, last: Search::default(), rests_until: Instant::now(), calm_since: None }
+    }
+
+    /// Returns for how long every look has found nothing to wait for.
+    pub fn note_look(&mut self, is_calm: bool) -> Duration {
+        self.calm_since = is_calm.then(|| self.calm_since.unwrap_or_else(Instant::now));
+        self.calm_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     /// Moves the queued actors that `is_wanted` picks ahead of all others. If it is too soon for another search, this

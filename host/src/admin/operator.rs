@@ -25,6 +25,7 @@ use crate::supervision::Supervisor;
 
 /// How long `kill` waits for the actor to be gone.
 const KILL_PATIENCE: Duration = Duration::from_secs(30);
+const FIRST_REMOTE_PATIENCE: Duration = Duration::from_millis(100);
 
 /// A search of the run queues holds the workers up, so this many times as long passes before the next.
 pub(super) const SEARCH_REST: u32 = 10;
@@ -105,7 +106,19 @@ impl Operator {
         let kill = || {
             _ = delivery.commands().command(self.sender(), &Grants(Vec::new()), Target::Address(address), Command::Kill)
         };
-        self.await_end(address, KILL_PATIENCE, kill)
+        // Another node hurries the actor once for each `Kill`, and can miss it while it runs.
+        let (began, is_local) = (Instant::now(), delivery.router.is_local(address));
+        let mut patience = if is_local { KILL_PATIENCE } else { FIRST_REMOTE_PATIENCE };
+        loop {
+            match self.await_end(address, patience, kill) {
+                Err(failure) if failure.status() == Status::TIMED_OUT => {}
+                outcome => return outcome,
+            }
+            patience = (2 * patience).min(KILL_PATIENCE.saturating_sub(began.elapsed()));
+            if is_local || patience.is_zero() {
+                return Err(timed_out(KILL_PATIENCE));
+            }
+        }
     }
 
     /// Watches an actor, runs `end`, and waits for the notice. The actor waits for no other meanwhile.

@@ -121,7 +121,7 @@ impl Shared {
         match record {
             Record::Code(records::Code { source, stack, is_charged, tenant }) => {
                 let budget = is_charged.then_some(&self.application(&tenant)?.tenant.budgets.memory);
-                let source = Source { file: Path::new(""), bytes: source, stack, limits: None, budget };
+                let source = Source { file: Path::new(""), bytes: source, stack, limits: None, budget, owner: &tenant };
                 self.codes.push(runtime.catalog.sandbox.load(source)?);
             }
             Record::Module(record) => self.add_module(runtime, record)?,

@@ -28,6 +28,8 @@ const TENANT_PARTS: u32 = 10;
 /// With this many actors queued that have only timers and sockets to see to, the node is behind.
 const MIN_BACKLOG: usize = 64;
 
+const CALM: Duration = Duration::from_millis(100);
+
 const CUT_OFF: &str = "cut off at the node's `stop_timeout`";
 
 /// How a stop went.
@@ -51,7 +53,7 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
     let is_awaited =
         |tenant: &Tenant| tenant.is_operator() || (began.elapsed() < for_tenants && !tenant.share.is_frozen());
     let mut backlog = Backlog::new(runtime);
-    wait_until(draining, || is_drained(runtime, &mut backlog, is_awaited));
+    drain(runtime, &mut backlog, draining, is_awaited);
     let mut unfinished = None;
     let saved = checkpoint.map(|file| {
         // Every way in closes first, so that all mail that the node has accepted is in the file.
@@ -63,7 +65,7 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
     if !matches!(saved, Some(Ok(()))) {
         services.delivery.entrance.set(Admission::CallsOnly);
         runtime.keys.refuse_activations(false);
-        wait_until(draining.saturating_sub(began.elapsed()), || is_drained(runtime, &mut backlog, is_awaited));
+        drain(runtime, &mut backlog, draining.saturating_sub(began.elapsed()), is_awaited);
         // No checkpoint may have actors that the stop has ended.
         checkpointer.between_checkpoints(|| runtime.stop.begin_stopping_actors());
         tenant_stop::stop_actors(runtime, 2 * for_tenants);
@@ -126,11 +128,27 @@ fn stop_durable_actors(runtime: &Runtime, time: Duration, for_tenants: Duration)
         .inspect(|summary| runtime.log().line(Level::Error, Speaker::Node, summary))
 }
 
+/// A tenant that is no longer awaited gets no turns meanwhile, or it could keep a service busy.
+fn drain(runtime: &Runtime, backlog: &mut Backlog<'_>, time: Duration, is_awaited: impl Fn(&Tenant) -> bool) {
+    let (scheduler, mut frozen) = (&runtime.local().scheduler, Vec::new());
+    wait_until(time, || {
+        for tenant in
+            runtime.tenants.all().into_iter().filter(|tenant| !is_awaited(tenant) && !tenant.share.is_frozen())
+        {
+            scheduler.freeze(&tenant.share, true);
+            frozen.push(tenant);
+        }
+        is_drained(runtime, backlog, &is_awaited)
+    });
+    frozen.into_iter().for_each(|tenant| scheduler.freeze(&tenant.share, false));
+}
+
 /// Whether no actor of the awaited tenants has mail, runs or owes an answer. A message that moves during the look shows in
 /// the count.
 ///
 /// On a node that is behind with its timers and sockets, some actor always runs. It is then enough that none has mail or is
-/// known to owe an answer.
+/// known to owe an answer. The count then tells nothing, nor does it beside a tenant that is busy and no longer awaited. So
+/// every look for a while must find the same.
 fn is_drained(runtime: &Runtime, backlog: &mut Backlog<'_>, is_awaited: impl Fn(&Tenant) -> bool) -> bool {
     let registry = runtime.registry();
     let has_mail = |slot: &Slot<RunToken>| slot.mailbox.inspect().is_some_and(|(mail, _)| mail > 0);
@@ -144,9 +162,9 @@ fn is_drained(runtime: &Runtime, backlog: &mut Backlog<'_>, is_awaited: impl Fn(
     };
     let is_all_awaited =
         runtime.tenants.all().into_iter().all(|tenant| is_awaited(tenant) || tenant.budgets.actors() == 0);
-    (hurried == 0 || !is_behind)
-        && registry.slots().all(is_drained)
-        && (runtime.delivered() == before || is_behind || !is_all_awaited)
+    let is_calm = (hurried == 0 || !is_behind) && registry.slots().all(is_drained);
+    let has_stayed_calm = backlog.note_look(is_calm) >= CALM && (is_behind || !is_all_awaited);
+    is_calm && (runtime.delivered() == before || has_stayed_calm)
 }
 
 /// Returns how many of the operator's `stop` callbacks did not finish, in words.

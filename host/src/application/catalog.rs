@@ -11,6 +11,7 @@ use super::ledger::{Ledger, ModuleMeters};
 use super::{Generation, Tenant};
 use crate::actor::grants::Granted;
 use crate::actor::limits::{Limits, Size};
+use crate::actor::scope;
 use crate::manifest::{BudgetsEntry, ModuleEntry, Package, Settings};
 use crate::sandbox::{CompileLimits, Module, Sandbox, Source};
 
@@ -85,7 +86,8 @@ impl Catalog {
                 CompileLimits { memory, time, is_for_tenant: true }
             });
             let budget = payer.map(|payer| &payer.budgets.memory);
-            self.sandbox.load(Source { file, bytes, stack, limits: Some(limits), budget })
+            let owner = payer.map_or(scope::OPERATOR, |payer| &payer.name);
+            self.sandbox.load(Source { file, bytes, stack, limits: Some(limits), budget, owner })
         };
         load().with_context(|| format!("cannot load {}", file.display()))
     }

@@ -14,6 +14,7 @@ type Facts = BTreeMap<String, String>;
 
 const ARGUMENTS: &str = "args";
 const TOKEN: &str = "token";
+const TENANT_RANK: u8 = 4;
 
 impl Application {
     /// A line for each thing that `new` adds (`+`), removes (`-`) or changes (`~`).
@@ -22,7 +23,11 @@ impl Application {
         let mut lines = Vec::new();
         for subject in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
             let (Some(old), Some(new)) = (old.get(subject), new.get(subject)) else {
-                lines.push(format!("{} {}", if new.contains_key(subject) { '+' } else { '-' }, subject.1));
+                lines.push(match subject {
+                    (_, name) if new.contains_key(subject) => format!("+ {name}"),
+                    (TENANT_RANK, name) => format!("- {name}, and all its actors"),
+                    (_, name) => format!("- {name}"),
+                });
                 continue;
             };
             for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
@@ -82,7 +87,7 @@ impl Application {
             facts.extend(fields(&terms.budgets).into_iter().map(|(key, value)| (format!("budgets.{key}"), value)));
             let own = serde_json::json!({"share": terms.share, "services": terms.services, TOKEN: terms.token_sha256});
             facts.extend(fields(&own));
-            all.insert((4, format!("tenant {name}")), facts);
+            all.insert((TENANT_RANK, format!("tenant {name}")), facts);
         }
         all
     }

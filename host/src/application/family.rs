@@ -84,6 +84,7 @@ impl Family {
                 tenant.name.clone(),
                 sockets,
                 bytes("family_buffers", limits.family_buffers),
+                if tenant.is_operator() { Arc::default() } else { tenant.resolver.clone() },
                 limits.linger.0,
             ),
             founder: founder.map(OnceLock::from).unwrap_or_default(),

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use super::catalog::ModuleSpec;
 use super::family::{Family, Founder};
 use super::{Generation, Tenant};
-use crate::actor::grants::Grants;
+use crate::actor::budget::Charge;
+use crate::actor::grants::{Granted, Grants};
 use crate::actor::limits::Limits;
 use crate::actor::mailbox::Bounds;
 use crate::manifest::ActorEntry;
@@ -26,6 +27,8 @@ pub struct Role {
     child_roles: Mutex<Vec<Weak<Role>>>,
     /// The roles that this one has become under later applications.
     pub(super) renewals: Mutex<Vec<Weak<Role>>>,
+    /// A tenant pays for the copy of the grants, since its actors can have a role each.
+    _charge: Option<Charge>,
 }
 
 impl Role {
@@ -38,7 +41,10 @@ impl Role {
     ) -> Arc<Self> {
         let (child_roles, renewals) = Default::default();
         let generation = generation.map_or(0, |generation| generation.0).into();
-        Arc::new(Self { module, limits, grants, family, generation, child_roles, renewals })
+        let bytes = || grants.0.iter().map(|(_, granted)| size_of::<Granted>() + granted.bytes()).sum();
+        let _charge =
+            (!family.tenant.is_operator()).then(|| Charge::regardless(&family.tenant.budgets.memory, bytes()));
+        Arc::new(Self { module, limits, grants, family, generation, child_roles, renewals, _charge })
     }
 
     /// The role of the founder of a new family. `entry` is its `[[actor]]`, with the key of that.

@@ -10,6 +10,7 @@ use crate::actor::envelope::{Payload, format};
 use crate::actor::failure::Status;
 use crate::actor::idempotency::Keyed;
 use crate::actor::methods;
+use crate::actor::scope;
 use crate::admin::{self, Filter, Listing, Operator, Stats};
 use crate::application::Tenant;
 use crate::log::Channel;
@@ -152,16 +153,22 @@ impl Command<'_> {
         }))
     }
 
-    /// Without a tenant, a name that is qualified already reaches that tenant's actor.
+    /// A name that is qualified already reaches that tenant's actor, unless the command is for another tenant.
     fn find<'t>(&self, text: &'t str) -> Found<'t> {
-        let is_final = self.operator.tenant.is_operator() || matches!(Target::parse(text), Target::Address(_));
-        let found = Found(if is_final { text.into() } else { self.operator.tenant.qualify(text) });
+        let tenant = self.operator.tenant;
+        let is_final = tenant.is_operator()
+            || scope::tenant(text) == &*tenant.name
+            || matches!(Target::parse(text), Target::Address(_));
+        let found = Found(if is_final { text.into() } else { tenant.qualify(text) });
         self.operator.catch_up(found.target());
         found
     }
 
     /// Finds the target, and fails if the target is known not to accept the body.
     fn checked<'t>(&self, text: &'t str, format: u32) -> Result<Found<'t>> {
+        if self.operator.tenant.is_operator() && scope::tenant(text) != scope::OPERATOR {
+            self.node.releases.tenants().find(scope::tenant(text), false)?;
+        }
         let (found, given) = (self.find(text), Payload { format, body: self.body });
         let (target, router) = (found.target(), &self.node.runtime.delivery().router);
         let Payload { format, body } = if format == format::KEYED { Keyed::decode(self.body)?.inner } else { given };

@@ -60,6 +60,10 @@ impl StoreRequest {
                     is_known = true;
                     item(out, key)
                 })?;
+                ensure!(
+                    is_known || !known.is_empty(),
+                    "no durable module {module}, nor any other: a tenant's need --tenant"
+                );
                 ensure!(is_known, "no durable module {module}; the durable modules are: {}", known.join(", "));
                 return Ok(());
             }

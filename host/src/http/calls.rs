@@ -28,10 +28,9 @@ use crate::actor::methods::{self, JsonMessage};
 use crate::actor::scope;
 use crate::admin::Operator;
 use crate::application::Tenant;
+use crate::manifest::OPERATOR_TOKEN;
 use crate::manifest::{hash_token, is_token};
 use crate::node::Node;
-
-const TOKEN: &str = "WASPNEST_HTTP_TOKEN";
 
 const MAX_BODY_BYTES: usize = 4 << 20;
 
@@ -61,9 +60,9 @@ struct Route {
 impl Calls {
     /// Fails unless the environment has a token, or the node is for tenants.
     pub fn new(has_tenants: bool) -> anyhow::Result<Self> {
-        let token = std::env::var(TOKEN).ok().filter(|token| !token.trim().is_empty());
-        ensure!(token.is_some() || has_tenants, "--http needs a token for its clients: set {TOKEN}");
-        ensure!(token.as_deref().is_none_or(is_token), "{TOKEN} must be ASCII, without spaces");
+        let token = std::env::var(OPERATOR_TOKEN).ok().filter(|token| !token.trim().is_empty());
+        ensure!(token.is_some() || has_tenants, "--http needs a token for its clients: set {OPERATOR_TOKEN}");
+        ensure!(token.as_deref().is_none_or(is_token), "{OPERATOR_TOKEN} must be ASCII, without spaces");
         Ok(Self {
             token_hash: token.as_deref().map(hash_token),
             body_bytes: Semaphore::new(ALL_BODIES_BYTES),
@@ -151,7 +150,7 @@ impl Calls {
             Some(Some(tenant)) => return Ok(tenant),
             Some(None) if hash == self.token_hash => return Ok(tenants.operator),
             Some(None) => "the token is wrong",
-            None => "the request has no `Authorization: Bearer TOKEN`",
+            None => "the request has no `Authorization: Bearer OPERATOR_TOKEN`",
         };
         Err(Error::new(StatusCode::UNAUTHORIZED, "unauthorized", cause))
     }

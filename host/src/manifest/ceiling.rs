@@ -46,15 +46,19 @@ impl Ceiling<'_> {
     fn revoke(&mut self, table: &str, asked: &mut Granted) {
         let Granted { spawn, spawn_remote, kill, variables, listen, connect, read } = asked;
         let most = self.granted;
-        // These reach only the tenant's own actors, so a ceiling that is silent allows them.
         for (key, asked, most) in [
             ("spawn", spawn, &most.spawn),
             ("spawn_remote", spawn_remote, &most.spawn_remote),
             ("kill", kill, &most.kill),
+            ("variables", variables, &most.variables),
         ] {
-            self.keep(table, key, asked, |name| most.is_empty() || covers_name(most, name), String::clone);
+            // A pattern that is wider than the ceiling is cut down to it.
+            let is_left = |name: &&String| covers_name(asked, name) && !asked.contains(name);
+            let left: Vec<_> = most.iter().filter(is_left).cloned().collect();
+            if self.keep(table, key, asked, |name| covers_name(most, name), String::clone) {
+                asked.extend(left);
+            }
         }
-        self.keep(table, "variables", variables, |name| covers_name(&most.variables, name), String::clone);
         for (key, asked, most) in [("listen", listen, &most.listen), ("connect", connect, &most.connect)] {
             self.keep(table, key, asked, |asked| most.iter().any(|most| most.covers(asked)), Pattern::to_string);
         }
@@ -62,6 +66,7 @@ impl Ceiling<'_> {
         self.keep(table, "read", read, is_covered, |folder| folder.display().to_string());
     }
 
+    /// Returns whether it has taken anything away.
     fn keep<T>(
         &mut self,
         table: &str,
@@ -69,12 +74,14 @@ impl Ceiling<'_> {
         asked: &mut Vec<T>,
         is_covered: impl Fn(&T) -> bool,
         show: fn(&T) -> String,
-    ) {
+    ) -> bool {
+        let before = asked.len();
         for excess in asked.extract_if(.., |asked| !is_covered(asked)) {
             let excess = format!("{:.255}", show(&excess));
             self.excesses
                 .push(format!("{table} asks for `grants.{key} = [{excess:?}]`, which is over the tenant's ceiling"));
         }
+        asked.len() < before
     }
 }
 

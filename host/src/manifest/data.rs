@@ -3,7 +3,7 @@
 //! A bundle is a map in CBOR from each relative path to its file's bytes, or to null for a folder. A node unpacks it into the
 //! cache, where the kernel confines reads as in any other folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +16,8 @@ use super::package::check_size;
 use crate::actor::grants::plain;
 
 const MAX_FILES: usize = 100_000;
+const MAX_PATH_BYTES: usize = 4096;
+const BLOCK_BYTES: usize = 4096;
 
 /// In an unpacked folder: the bundle itself, and the files.
 const BUNDLE: &str = "bundle";
@@ -129,10 +131,28 @@ fn remove_unused(all: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Also returns how many files and folders it unpacks to. The folders on the way to a listed one need not be listed.
+fn decode(bundle: &[u8]) -> Result<(Files, usize)> {
+    let files: Files = cbor4ii::serde::from_slice(bundle).ok().context("it is malformed")?;
+    let is_fit = |path: &PathBuf| path.as_os_str().len() <= MAX_PATH_BYTES && is_below(path);
+    ensure!(files.len() <= MAX_FILES && files.keys().all(is_fit), "it is malformed");
+    let mut made = HashSet::from([Path::new("")]);
+    for path in files.keys() {
+        _ = path.ancestors().all(|path| made.insert(path));
+        ensure!(made.len() <= 2 * MAX_FILES, "it has too many folders");
+    }
+    let count = made.len() - 1;
+    Ok((files, count))
+}
+
+/// About what a bundle takes on the disk once it is unpacked, beyond its own length.
+pub fn unpacking_overhead(bundle: &[u8]) -> Result<usize> {
+    decode(bundle).map(|(_, count)| count * BLOCK_BYTES).context("cannot read the package's data")
+}
+
 /// The bundle's own file comes last, and marks the folder as complete.
 fn write(bundle: &[u8], folder: &Path) -> Result<()> {
-    let files: Files = cbor4ii::serde::from_slice(bundle).ok().context("it is malformed")?;
-    ensure!(files.len() <= MAX_FILES && files.keys().all(|path| is_below(path)), "it is malformed");
+    let (files, _) = decode(bundle)?;
     std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700).create(folder)?;
     for (path, bytes) in files {
         let path = folder.join(FILES).join(path);
@@ -154,4 +174,14 @@ fn no_bundle_writes_outside_its_folder() {
         assert!(write(&bundle, &place.path().join("folder")).is_err(), "{path}");
     }
     assert_eq!(fs::read_dir(place.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn the_folders_on_the_way_to_a_listed_one_count_too() {
+    let overhead = |count| {
+        let files = Files::from_iter((0..count).map(|top| (format!("{top}{}", "/a".repeat(99)).into(), None)));
+        unpacking_overhead(&cbor4ii::serde::to_vec(Vec::new(), &files).unwrap()).map_err(|error| format!("{error:#}"))
+    };
+    assert_eq!(overhead(3), Ok(300 * BLOCK_BYTES));
+    assert!(overhead(2001).unwrap_err().contains("too many folders"));
 }

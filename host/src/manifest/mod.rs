@@ -30,11 +30,11 @@ use crate::log::{Format, Level};
 use crate::scheduler::Weights;
 use crate::system;
 
-pub use data::DataFolder;
+pub use data::{DataFolder, unpacking_overhead};
 pub use package::{MAX_PACKAGE_BYTES, Package};
 pub use read::{Purpose, is_module_file, module_name};
 pub use switches::{Durability, Exposure};
-pub use tenant::{BudgetsEntry, TenantEntry, hash_token, is_token};
+pub use tenant::{BudgetsEntry, OPERATOR_TOKEN, TenantEntry, hash_token, is_token};
 
 pub const MAX_WORKERS: usize = 1024;
 

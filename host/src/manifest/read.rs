@@ -5,7 +5,7 @@ use std::env::VarError;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -23,6 +23,9 @@ const OMITTED_URL: &str = "omitted://";
 
 /// The folder of a tenant's package. Nothing is below it, so the package has no files but its own.
 const NO_FOLDER: &str = "/dev/null";
+
+/// A checkpoint has the manifest's values as JSON, of which no more than 128 levels can be read back.
+const MAX_DEPTH: usize = 120;
 
 const NODE_TABLES: [&str; 2] = ["node", "cluster"];
 
@@ -67,6 +70,9 @@ impl Manifest {
             Self::of_modules(std::slice::from_ref(&file))?
         } else if Package::is_at(&file) {
             Self::of_package(Package::open(&file)?, Some(&label), folder, purpose)?
+        } else if purpose == Purpose::Tenant && path.is_file() {
+            // As a manifest, an upload could name the files that happen to lie beside it.
+            bail!("{label} is no package: a tenant's manifest is deployed by naming a folder that is the tenant's own");
         } else {
             let text = std::fs::read_to_string(&file).with_context(|| format!("cannot read the manifest {label}"))?;
             Self { text, folder: folder.into(), ..Self::default() }.parse(Some(&label), None, purpose)?
@@ -151,8 +157,12 @@ impl Manifest {
     }
 
     fn parse_text(&self, code: Option<BTreeMap<String, Arc<[u8]>>>, purpose: Purpose) -> Result<Self, Fault> {
+        if purpose == Purpose::Tenant {
+            tenant_check::check_length(&self.text)?;
+        }
         let table = DeTable::parse(&self.text).map_err(|error| explain(&error))?;
         let mut root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+        check_depth(&root, 0)?;
         let mut is_whole = true;
         retain(&mut root, &mut Vec::new(), &mut |path, value| match path {
             [table] if matches!(purpose, Purpose::Deploy | Purpose::Tenant) => !NODE_TABLES.contains(&&**table),
@@ -174,6 +184,10 @@ impl Manifest {
                 *path = self.folder.join(&path).components().collect();
             }
             entry.code = code.as_ref().and_then(|code| code.get(name).cloned());
+        }
+        for (name, entry) in &mut manifest.tenant {
+            let grants = Location(&root).at("tenant").at(name).0.get_ref().get("grants");
+            entry.allow_unless_listed(|key| grants.is_some_and(|grants| grants.get_ref().get(key).is_some()));
         }
         manifest.name_actors_modules();
         manifest.settings_text = manifest.settings_for_checkpoint(&root)?;
@@ -204,6 +218,15 @@ impl Manifest {
         for entry in self.actor.iter_mut().filter(|entry| entry.module.is_empty()) {
             entry.module = entry.name.as_deref().unwrap_or_default().trim_start_matches('@').into();
         }
+    }
+}
+
+fn check_depth(value: &Spanned<DeValue<'_>>, depth: usize) -> Result<(), Fault> {
+    Location(value).ensure(depth <= MAX_DEPTH, format_args!("values are nested more than {MAX_DEPTH} deep"))?;
+    match value.get_ref() {
+        DeValue::Array(items) => items.iter().try_for_each(|item| check_depth(item, depth + 1)),
+        DeValue::Table(table) => table.values().try_for_each(|value| check_depth(value, depth + 1)),
+        _ => Ok(()),
     }
 }
 

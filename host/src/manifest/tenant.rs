@@ -7,6 +7,9 @@ use crate::actor::grants::Granted;
 use crate::actor::limits::{Count, Overrides, Size, Time};
 use crate::clock::SECOND;
 
+/// The variable that has the operator's own HTTP token.
+pub const OPERATOR_TOKEN: &str = "WASPNEST_HTTP_TOKEN";
+
 /// The terms on which a tenant runs.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -77,6 +80,14 @@ impl Default for BudgetsEntry {
 }
 
 impl TenantEntry {
+    /// These grants reach only the tenant's own actors, so a table that is silent about one allows all of it.
+    pub(super) fn allow_unless_listed(&mut self, is_listed: impl Fn(&str) -> bool) {
+        let Granted { spawn, spawn_remote, kill, .. } = &mut self.grants;
+        for (key, patterns) in [("spawn", spawn), ("spawn_remote", spawn_remote), ("kill", kill)] {
+            patterns.extend((!is_listed(key)).then(|| "*".into()));
+        }
+    }
+
     /// The same terms with only the hash of the token, which is all that a node keeps.
     pub fn without_token(&self) -> Self {
         let given = self.token_sha256.as_deref().map(str::to_ascii_lowercase);

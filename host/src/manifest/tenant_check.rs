@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::path::{Component, Path};
 
 use super::fault::{Fault, Location, unknown};
-use super::tenant::is_token;
+use super::tenant::{OPERATOR_TOKEN, hash_token, is_token};
 use super::{Manifest, TenantEntry};
 use crate::actor::grants::plain;
+use crate::actor::limits::Size;
 use crate::actor::scope;
 
 const MAX_SHARE: usize = 10_000;
@@ -15,19 +16,32 @@ const MAX_SHARE: usize = 10_000;
 const MAX_ACTORS: usize = 1000;
 const MAX_MODULE_NAME_BYTES: usize = 64;
 
+/// Reading a manifest takes many times its length in memory, and actors have copies of their grants.
+const MAX_MANIFEST: Size = Size(256 << 10);
+const MAX_GRANTS: Size = Size(16 << 10);
+
+pub(super) fn check_length(text: &str) -> Result<(), Fault> {
+    let fault = || Fault(MAX_MANIFEST.0, format!("a tenant's manifest has at most {MAX_MANIFEST}"));
+    (text.len() <= MAX_MANIFEST.0).then_some(()).ok_or_else(fault)
+}
+
 pub(super) fn check_tables(manifest: &Manifest, root: Location<'_>) -> Result<(), Fault> {
-    let mut tokens = HashSet::new();
+    let (mut tokens, operators) = (HashSet::new(), std::env::var(OPERATOR_TOKEN).ok().map(|token| hash_token(&token)));
     for (name, entry) in &manifest.tenant {
         let (location, TenantEntry { share, token, token_sha256, services, .. }) = (root.at("tenant").at(name), entry);
         scope::check_tenant(name).or_else(|fault| location.ensure(false, fault))?;
         let range = format_args!("`share` must be from 1 to {MAX_SHARE}");
         location.at("share").ensure((1..=MAX_SHARE).contains(&share.0), range)?;
-        location.at("token").ensure(token.as_deref().is_none_or(is_token), "`token` must be ASCII, without spaces")?;
+        location
+            .at("token")
+            .ensure(token.as_deref().is_none_or(is_token), "`token` must be ASCII, without spaces, and not empty")?;
         let is_hash = |hash: &str| hex::decode(hash).is_ok_and(|bytes| bytes.len() == 32) && token.is_none();
         let fault = "`token_sha256` has 64 hexadecimal digits, and stands in place of `token`";
         location.at("token_sha256").ensure(token_sha256.as_deref().is_none_or(is_hash), fault)?;
         let is_own = entry.without_token().token_sha256.is_none_or(|hash| tokens.insert(hash));
         location.at("token").ensure(is_own, "two tenants have the same token")?;
+        let is_operators = operators.is_some() && entry.without_token().token_sha256 == operators;
+        location.at("token").ensure(!is_operators, format_args!("this is the operator's token, {OPERATOR_TOKEN}"))?;
         let actors = || manifest.actor.iter().filter_map(|actor| actor.name.as_deref());
         for service in services {
             location
@@ -47,6 +61,11 @@ pub(super) fn check_own(manifest: &Manifest, root: Location<'_>) -> Result<(), F
     root.at("tenant").ensure(manifest.tenant.is_empty(), "a tenant cannot have tenants")?;
     let too_many = format_args!("a tenant's manifest has at most {MAX_ACTORS} [[actor]] tables");
     root.at("actor").ensure(manifest.actor.len() <= MAX_ACTORS, too_many)?;
+    let of_modules: usize = manifest.module.values().map(|entry| entry.grants.bytes()).sum();
+    let of_an_actor = manifest.actor.iter().map(|entry| entry.grants.bytes()).max().unwrap_or(0);
+    let fault =
+        format_args!("the grants of a tenant's modules and of any one actor have at most {MAX_GRANTS} together");
+    root.at("module").ensure(of_modules + of_an_actor <= MAX_GRANTS.0, fault)?;
     for (name, policy) in &manifest.supervisor {
         let fault = "a tenant's supervisor cannot be `critical`, since that would stop the node";
         root.at("supervisor").at(name).at("critical").ensure(!policy.critical, fault)?;
@@ -60,7 +79,9 @@ pub(super) fn check_own(manifest: &Manifest, root: Location<'_>) -> Result<(), F
         let fault = "a tenant's `crate` is never built, since cargo would run its build scripts: deploy what `waspnest pack` makes";
         location.at("crate").ensure(entry.source.is_none(), fault)?;
         let is_own = entry.file.as_deref().is_none_or(|file| is_within(&manifest.folder, file));
-        location.at("file").ensure(is_own, "a tenant's `file` must be in the folder of its manifest")?;
+        location
+            .at("file")
+            .ensure(is_own, "a tenant's `file` must exist, and must be in the folder of its manifest")?;
         check_folders(manifest, &entry.grants.read, location)?;
     }
     let mut actors = manifest.actor.iter().enumerate();

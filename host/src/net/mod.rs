@@ -34,7 +34,7 @@ pub use self::frames::Framing;
 pub use self::listener::Accepted;
 pub use self::opening::{OpenMode, Opening};
 use self::poller::Poller;
-use self::resolver::Resolver;
+pub use self::resolver::Resolver;
 pub use self::socket::{Interest, Io, Port, PortKind, Setting, Socket};
 use crate::actor::address::Address;
 use crate::actor::budget::{Budget, Charge};
@@ -66,14 +66,20 @@ pub struct Account {
     tenant: Arc<str>,
     sockets: Arc<Budget>,
     buffers: Arc<Budget>,
-    resolver: Resolver,
+    resolver: Arc<Resolver>,
     /// How long a socket that is closing or on offer may make no progress.
     linger: AtomicU64,
 }
 
 impl Account {
-    pub fn new(tenant: Arc<str>, sockets: Arc<Budget>, buffers: Arc<Budget>, linger: u64) -> Arc<Self> {
-        Arc::new(Self { tenant, sockets, buffers, resolver: Resolver::default(), linger: linger.into() })
+    pub fn new(
+        tenant: Arc<str>,
+        sockets: Arc<Budget>,
+        buffers: Arc<Budget>,
+        resolver: Arc<Resolver>,
+        linger: u64,
+    ) -> Arc<Self> {
+        Arc::new(Self { tenant, sockets, buffers, resolver, linger: linger.into() })
     }
 
     pub fn set_limits(&self, sockets: usize, buffers: usize, linger: u64) {

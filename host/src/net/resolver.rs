@@ -1,5 +1,5 @@
-//! Looks up names. The system's resolver blocks, so each family has a few threads of its own for it,
-//! which last only while there is work.
+//! Looks up names. The system's resolver blocks, so each tenant, and each of the operator's families, has a few threads of
+//! its own for it, which last only while there is work.
 
 use std::collections::BTreeMap;
 use std::io;

@@ -1,4 +1,4 @@
-//! Opens the store, for the first application that has a durable module.
+//! Opens the store, for the first application that has a durable module, or tenants that may have used it.
 
 use anyhow::{Result, ensure};
 
@@ -12,8 +12,18 @@ use crate::store::{self, Access, Location, Store};
 
 /// The store that `application` needs, unless it needs none or that is open.
 pub fn needed(runtime: &Runtime, home: &Manifest, application: &Application) -> Result<Option<Location>> {
-    let first = application.modules().find(|module| module.is_durable);
-    let Some(first) = first.filter(|_| runtime.keys.store_id().is_none()) else { return Ok(None) };
+    if runtime.keys.store_id().is_some() {
+        return Ok(None);
+    }
+    let Some(first) = application.modules().find(|module| module.is_durable) else {
+        // A tenant that is suspended or removed loads no module, and its data must still be measured and backed up.
+        let has_tenants = !application.rules.tenants.is_empty() && runtime.simulation.is_none();
+        let is_in_use = |location: &Location| match location {
+            Location::File(file) => file.exists() && runtime.delivery().router.cluster().is_none(),
+            other => other.is_shared(),
+        };
+        return Ok(home.store().ok().filter(|location| has_tenants && is_in_use(location)));
+    };
     let location = if runtime.simulation.is_some() { Location::Memory } else { home.store()? };
     ensure!(
         location.is_shared() || runtime.delivery().router.cluster().is_none(),

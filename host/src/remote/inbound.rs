@@ -200,11 +200,15 @@ impl Link<'_> {
         // Only an operator needs no grant.
         let lacking = (grants.is_empty() && from != from.origin_of()).then(Vec::new);
         let grants = Grants(grants.into_iter().chain(lacking).map(layer).collect());
-        if let Err(failure) = self.runtime.delivery().commands().command_here(self.sender(from), &grants, whom, command)
-        {
-            self.runtime
-                .local()
-                .warn_of_loss(Speaker::Cluster, format_args!("{from} cannot end or signal {whom}: {failure}"));
+        let is_operators_kill = from == from.origin_of() && matches!(command, Command::Kill);
+        match (self.runtime.delivery().commands().command_here(self.sender(from), &grants, whom, command), whom) {
+            (Ok(()), Target::Address(address)) if is_operators_kill => self.runtime.expedite(address),
+            // The operator repeats a kill until the notice comes.
+            (Err(failure), _) if !is_operators_kill => {
+                let loss = format_args!("{from} cannot end or signal {whom}: {failure}");
+                self.runtime.local().warn_of_loss(Speaker::Cluster, loss);
+            }
+            _ => {}
         }
     }
 

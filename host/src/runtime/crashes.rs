@@ -75,6 +75,10 @@ impl Crashes {
         all
     }
 
+    pub fn forget(&self, tenant: &str) {
+        self.0.lock().by_family.retain(|_, crashes| crashes[0].tenant != tenant);
+    }
+
     pub fn total(&self) -> u64 {
         self.0.lock().total
     }
@@ -84,7 +88,7 @@ impl Kept {
     fn add(&mut self, family: FamilyId, crash: Crash) {
         self.total += 1;
         self.by_family.entry(family).or_default().push_back(Crash { number: self.total, ..crash });
-        if self.total <= KEPT as u64 {
+        if self.by_family.values().map(VecDeque::len).sum::<usize>() <= KEPT {
             return;
         }
         let largest = self.by_family.iter_mut().max_by_key(|(_, crashes)| (crashes.len(), Reverse(crashes[0].number)));

@@ -15,6 +15,7 @@ use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind, Payload, format};
 use crate::actor::failure::{Exit, Outcome, Reason, Status};
 use crate::actor::mailbox::Work;
+use crate::actor::scope;
 use crate::application::Role;
 use crate::lifecycle::Lifecycle;
 use crate::manifest::ModuleEntry;
@@ -31,7 +32,14 @@ pub type Handler = Box<dyn FnMut(Payload<'_>) -> Outcome<Vec<u8>> + Send>;
 /// Returns the actor's thread, which ends with it.
 pub fn add_native(runtime: &'static Runtime, name: &str, handler: Handler) -> Result<JoinHandle<()>> {
     let (application, stack) = (runtime.application(), ModuleEntry::default().stack().0);
-    let source = Source { file: Path::new(""), bytes: NO_CODE.into(), stack, limits: None, budget: None };
+    let source = Source {
+        file: Path::new(""),
+        bytes: NO_CODE.into(),
+        stack,
+        limits: None,
+        budget: None,
+        owner: scope::OPERATOR,
+    };
     let (code, limits) = (runtime.catalog.sandbox.load(source)?, application.limits());
     let module = runtime.catalog.add(application.tenant, "native", code, limits.clone());
     let (sender, turns) = channel();

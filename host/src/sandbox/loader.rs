@@ -24,8 +24,8 @@ use crate::actor::budget::Budget;
 /// For the operator, and for all tenants. A tenant's deploys take turns, so each has at most one.
 const MAX_COMPILERS: [usize; 2] = [1, 4];
 
-/// A module's hash, and the size of its stack.
-type Identity = ([u8; 32], usize);
+/// A module's hash, the size of its stack, and its owner.
+type Identity = ([u8; 32], usize, Box<str>);
 
 /// A module to load.
 pub struct Source<'a> {
@@ -38,6 +38,8 @@ pub struct Source<'a> {
     pub limits: Option<CompileLimits>,
     /// The budget that pays for the code while it is loaded, if any.
     pub budget: Option<&'a Arc<Budget>>,
+    /// A tenant's name. Tenants share no loaded code, so each pays for its own.
+    pub owner: &'a str,
 }
 
 pub struct Sandbox {
@@ -65,10 +67,10 @@ impl Sandbox {
     }
 
     /// Compiles a module, unless it is loaded already or the cache has it.
-    pub fn load(&self, Source { file, bytes, stack, limits, budget }: Source<'_>) -> Result<Arc<Module>> {
+    pub fn load(&self, Source { file, bytes, stack, limits, budget, owner }: Source<'_>) -> Result<Arc<Module>> {
         let source = Blob::from(bytes);
         let hash = Sha256::digest(&*source).into();
-        if let Some(module) = self.modules.lock().get(&(hash, stack)).and_then(Weak::upgrade) {
+        if let Some(module) = self.modules.lock().get(&(hash, stack, owner.into())).and_then(Weak::upgrade) {
             return Ok(module);
         }
         let engine = self.engine(stack)?;
@@ -84,10 +86,10 @@ impl Sandbox {
             Ok,
         )?;
         let mut module = Module::new(&code, self.link, facts, self.arena.clone(), source, hash, stack)?;
-        budget.map_or(Ok(()), |budget| module.charge_to(budget)).context("the node has no room for its code")?;
+        budget.map_or(Ok(()), |budget| module.charge_to(budget)).context("there is no room for its code")?;
         let mut modules = self.modules.lock();
         modules.retain(|_, module| module.strong_count() > 0);
-        let known = modules.entry((hash, stack)).or_default();
+        let known = modules.entry((hash, stack, owner.into())).or_default();
         Ok(known.upgrade().unwrap_or_else(|| {
             let module = Arc::new(module);
             *known = Arc::downgrade(&module);

@@ -196,7 +196,8 @@ fn forward(runtime: &Runtime, key: &Key, envelope: &Envelope) -> Option<Failure>
     if !delivery.router.is_local(envelope.source) {
         return Some(Failure::moved(key));
     }
-    let from = Sender { address: envelope.source, ..delivery.operator() };
+    let tenant = runtime.tenants.get(scope::tenant(key.name())).unwrap_or(runtime.tenants.operator);
+    let from = Sender { address: envelope.source, ..delivery.operator_for(tenant) };
     let (call, payload) = (envelope.ticket().call, Payload { format: envelope.format, body: &envelope.body });
     let posted =
         delivery.post(from, (envelope.kind == Kind::Request).then_some(call), Target::Name(key.name()), payload);
