@@ -40,13 +40,15 @@ fn packages_and_compiling_are_bounded() {
     let node = start("budgets = { modules = 1, package_size = '2 MiB', compile_memory = '1 MiB' }");
     assert_has(
         begin_deploy(&node, "a", &probes_of("", DURABLE.split("[module.vault]").next().unwrap())).error(),
-        "`budgets.",
+        "`budgets.modules` (1)",
     );
     node.write("big.wat", format!("(module) ;; {}", "x".repeat(3 << 20)));
     assert_has(node.error("deploy --tenant a big.wat"), "`budgets.package_size` (2.0 MiB)");
     std::fs::create_dir_all(node.path("a/data")).unwrap();
     (0..512).for_each(|file| node.write(&format!("a/data/{file}"), ""));
     assert_has(begin_deploy(&node, "a", &probes_of("", "grants.read = ['data']")).error(), "`budgets.package_size`");
+    node.ok("pack a --output files.wasp");
+    assert_has(node.error("deploy --tenant a files.wasp"), "`budgets.package_size`");
     // No cache has this module.
     node.write("new.wat", crate::wat::module(&"(func)".repeat(5000), "") + &format!(";; {}", node.path("").display()));
     assert_has(node.error("deploy --tenant a new.wat"), "`budgets.compile_memory`");
@@ -113,4 +115,21 @@ fn a_removal_deletes_only_that_tenants_data_and_only_if_asked() {
         assert_eq!(["a", "b"].map(|tenant| call(&node, tenant, "vault/v get 1").is_null()), [true, false]);
         assert_eq!(call(&node, "b", "account/x balance"), 5);
     });
+}
+
+#[test]
+fn a_tenant_pays_for_its_actors_copies_of_their_grants() {
+    let node = start("");
+    let actors = "[[actor]]\nmodule = 'm'\n".repeat(100);
+    let memory = |tenant, patterns| {
+        std::fs::create_dir(node.path(tenant)).unwrap();
+        node.write(&format!("{tenant}/m.wat"), crate::wat::module("", ""));
+        deploy(
+            &node,
+            tenant,
+            &format!("[module.m]\nfile = 'm.wat'\ngrants.kill = {:?}\n{actors}", vec!["x"; patterns]),
+        );
+        usage(&node, tenant)["memory_bytes"].as_u64().unwrap()
+    };
+    assert!(memory("a", 400) > memory("b", 0) + 1_000_000);
 }

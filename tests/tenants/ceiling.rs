@@ -22,6 +22,7 @@ fn what_is_over_the_ceiling_is_refused_by_name() {
         (&format!("grants.kill = {:?}", ["x"; 500]), "have at most 16.0 KiB together"),
         (&format!("# {}", "x".repeat(256 << 10)), "a tenant's manifest has at most 256.0 KiB"),
         (&format!("[[actor]]\nmodule = 'probe'\nargs = [{}1{}]", nest.repeat(70), "}".repeat(70)), "nested more than"),
+        (&format!("[[actor]]\nargs = [{{ {} = {:?} }}]", "k".repeat(9999), [0; 200]).replace('0', "{}"), "full names"),
         ("[tenant.c]", "a tenant cannot have tenants"),
         ("[supervisor.s]\ncritical = true\n[[actor]]\nmodule = 'probe'\nsupervisor = 's'", "cannot be `critical`"),
     ] {

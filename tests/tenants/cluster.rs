@@ -48,7 +48,9 @@ fn a_deploy_a_suspension_and_a_removal_reach_every_node_and_one_that_joins_later
     three.ok("tenant resume a");
     assert_eq!([call(&three, "a", "p notes"), call(&two, "a", "p notes")], [json!([]), json!(["across"])]);
 
+    refusal(&two, "a", "p panic oops");
     one.ok("tenant remove a --data");
+    assert!(!two.ok("crashes --tenant a").contains("oops") && !two.ok("log --tenant a").contains("oops"));
     assert_eq!(three.ok("ps --cluster --json --tenant a"), "[]");
     deploy(&three, "a", DURABLE);
     for key in 0..8 {

@@ -94,12 +94,13 @@ fn the_data_of_a_tenant_that_does_not_run_is_measured_and_backed_up() {
 }
 
 #[test]
-fn an_empty_manifest_removes_no_tenant() {
+fn no_empty_manifest_and_no_bare_module_removes_a_tenant() {
     let node = place();
     node.write("waspnest.toml", table("a"));
     let node = node.run("");
     node.write("waspnest.toml", "");
     assert_has(node.error("deploy"), "to remove every tenant, write a comment");
+    assert_has(node.error(&format!("deploy {}", guest("counter"))), "add --tenant");
 }
 
 #[test]

@@ -82,3 +82,13 @@ fn mail_for_a_service_keeps_its_tenant_through_a_checkpoint_and_its_senders_deat
     node.await_call("p streams", json!([9]));
     assert_eq!(node.call("p notes"), json!(["a"]));
 }
+
+#[test]
+fn no_tenants_mail_keeps_a_service_from_its_stop() {
+    let mut node = probes_with("p", &format!("{}services = ['p']\n[node]\nstop_timeout = '10s'", table("a")));
+    deploy(&node, "a", &probes_of("own", ""));
+    call(&node, "a", &format!("own tell p {}", json!(vec!["work"; 256])));
+    node.ok("stop");
+    assert!(node.await_end().success());
+    ["messages of tenants", "[p] stopped with"].iter().for_each(|part| assert_has(node.log(), part));
+}

@@ -271,11 +271,7 @@ impl<T> Mailbox<T> {
                 rare.nudge = false;
                 Work::Nudge
             }
-            _ => {
-                let envelope = open.pop(holding)?;
-                open.count_visitor_out(&envelope, admitted);
-                Work::Envelope(envelope)
-            }
+            _ => Work::Envelope(open.pop_welcome(holding, admitted)?),
         };
         if open.has_line() {
             open.admit(admitted);

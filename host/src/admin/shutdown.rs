@@ -12,6 +12,7 @@ use super::backlog::{Backlog, Search};
 use super::checkpointer::Checkpointer;
 use super::operator::Operator;
 use super::tenant_stop;
+use crate::actor::address::Address;
 use crate::actor::failure::Reason;
 use crate::actor::mailbox::Activity;
 use crate::application::Tenant;
@@ -69,6 +70,10 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
         // No checkpoint may have actors that the stop has ended.
         checkpointer.between_checkpoints(|| runtime.stop.begin_stopping_actors());
         tenant_stop::stop_actors(runtime, 2 * for_tenants);
+        if !runtime.tenants.all().is_empty() {
+            // Their `stop` callbacks may have sent something to a service.
+            drain(runtime, &mut backlog, for_tenants, Tenant::is_operator);
+        }
         let of_callbacks = stop_actors(runtime, &mut backlog, rest);
         // These come last, since a `stop` callback may well store something.
         let of_durable = stop_durable_actors(runtime, rest() / 2, for_tenants);
@@ -198,8 +203,20 @@ fn stop_in_order(runtime: &'static Runtime, time: Duration) {
         let patience = (time / 2).saturating_sub(*waited).min(time.saturating_sub(began.elapsed()));
         let asked = Instant::now();
         runtime::review_restart(runtime, address);
-        _ = Operator::new(runtime).await_end(address, patience, || runtime.local().ask_to_stop(address, false));
+        _ = Operator::new(runtime).await_end(address, patience, || ask_to_stop(runtime, address));
         *waited += asked.elapsed();
+    }
+}
+
+/// Tenants' mail must not keep a service from its `stop` until that is cut off.
+fn ask_to_stop(runtime: &Runtime, address: Address) {
+    runtime.local().ask_to_stop(address, false);
+    if let count @ 1.. = runtime.registry().slot(address).mailbox.shut_visitors_out(address) {
+        runtime.log().line(
+            Level::Warn,
+            Speaker::Node,
+            format_args!("the service {address} skips {count} messages of tenants"),
+        );
     }
 }
 

@@ -42,6 +42,14 @@ pub struct Flags {
 
 impl Deploy {
     pub fn execute(self, control: &Control) -> Result<()> {
+        // The node holds a tenant's package to its budgets before anything unpacks it.
+        if let ([path], Some(_)) = (&*self.paths, &control.tenant)
+            && Package::is_at(path)
+        {
+            let (label, options) = (path.display().to_string(), self.flags.options());
+            let request = Request::Deploy { label, origin: None, options };
+            return self.flags.ask(control, &request, &Package::open(path)?.encode()?);
+        }
         let purpose = if control.tenant.is_some() { Purpose::Tenant } else { Purpose::Pack };
         let mut manifest = match &*self.paths {
             [path] => Manifest::open_for(path, purpose)?,

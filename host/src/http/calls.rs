@@ -150,7 +150,7 @@ impl Calls {
             Some(Some(tenant)) => return Ok(tenant),
             Some(None) if hash == self.token_hash => return Ok(tenants.operator),
             Some(None) => "the token is wrong",
-            None => "the request has no `Authorization: Bearer OPERATOR_TOKEN`",
+            None => "the request has no `Authorization: Bearer TOKEN`",
         };
         Err(Error::new(StatusCode::UNAUTHORIZED, "unauthorized", cause))
     }

@@ -157,12 +157,12 @@ impl Manifest {
     }
 
     fn parse_text(&self, code: Option<BTreeMap<String, Arc<[u8]>>>, purpose: Purpose) -> Result<Self, Fault> {
-        if purpose == Purpose::Tenant {
-            tenant_check::check_length(&self.text)?;
-        }
         let table = DeTable::parse(&self.text).map_err(|error| explain(&error))?;
         let mut root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
         check_depth(&root, 0)?;
+        if purpose == Purpose::Tenant {
+            tenant_check::check_headers(Location(&root))?;
+        }
         let mut is_whole = true;
         retain(&mut root, &mut Vec::new(), &mut |path, value| match path {
             [table] if matches!(purpose, Purpose::Deploy | Purpose::Tenant) => !NODE_TABLES.contains(&&**table),

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Component, Path};
 
+use toml::de::DeValue;
+
 use super::fault::{Fault, Location, unknown};
 use super::tenant::{OPERATOR_TOKEN, hash_token, is_token};
 use super::{Manifest, TenantEntry};
@@ -16,13 +18,25 @@ const MAX_SHARE: usize = 10_000;
 const MAX_ACTORS: usize = 1000;
 const MAX_MODULE_NAME_BYTES: usize = 64;
 
-/// Reading a manifest takes many times its length in memory, and actors have copies of their grants.
-const MAX_MANIFEST: Size = Size(256 << 10);
+/// Actors have copies of their grants.
 const MAX_GRANTS: Size = Size(16 << 10);
 
-pub(super) fn check_length(text: &str) -> Result<(), Fault> {
-    let fault = || Fault(MAX_MANIFEST.0, format!("a tenant's manifest has at most {MAX_MANIFEST}"));
-    (text.len() <= MAX_MANIFEST.0).then_some(()).ok_or_else(fault)
+const MAX_HEADERS: Size = Size(1 << 20);
+
+/// The node writes a manifest out again, and each table then has a header with all the keys that lead to it.
+pub(super) fn check_headers(root: Location<'_>) -> Result<(), Fault> {
+    fn bytes(value: &DeValue<'_>, header: usize) -> usize {
+        match value {
+            DeValue::Array(items) => items.iter().map(|item| bytes(item.get_ref(), header)).sum(),
+            DeValue::Table(table) => {
+                let inner = table.iter().map(|(key, value)| bytes(value.get_ref(), header + key.get_ref().len() + 1));
+                header + inner.sum::<usize>()
+            }
+            _ => 0,
+        }
+    }
+    let fault = format_args!("the full names of a tenant's tables have at most {MAX_HEADERS} together");
+    root.ensure(bytes(root.0.get_ref(), 0) <= MAX_HEADERS.0, fault)
 }
 
 pub(super) fn check_tables(manifest: &Manifest, root: Location<'_>) -> Result<(), Fault> {

@@ -59,7 +59,6 @@ pub fn deploy(
     tenancy::check_size(releases.tenant, &package)?;
     let manifest = Manifest::of_package(package.clone(), Some(label), folder, load::purpose_for(releases.tenant))?;
     tenancy::check_ceiling(releases.tenant, &manifest)?;
-    tenancy::check_room_in_lease(releases, &manifest)?;
     check_is_meant(releases, &manifest, Path::new(label))?;
     let mut report = publish(releases, &mut *releases.lock()?, options, |record| {
         let index = releases.shelf.put_package(&manifest, package, origin);
@@ -81,14 +80,18 @@ fn check_is_meant(releases: &Releases, manifest: &Manifest, path: &Path) -> Resu
     let is_empty = manifest.text.trim().is_empty();
     let has_tenants = !application.rules.tenants.is_empty();
     ensure!(!is_empty || !has_tenants, "the manifest is empty: to remove every tenant, write a comment in it");
+    let label = path.display();
+    ensure!(
+        !is_module_file(path) || !has_tenants,
+        "{label} would replace your manifest, with its tenants: add --tenant"
+    );
     let Some(removed) = application.modules().find(|module| !manifest.module.contains_key(&module.name)) else {
         return Ok(());
     };
     ensure!(!is_empty, "the manifest is empty: to remove every module, write a comment in it");
     ensure!(
-        !is_module_file(path) || manifest.module.len() > 1 || !releases.tenant.is_operator(),
-        "{} would be the whole application, without the module {}: deploy a manifest, or see `waspnest upgrade`",
-        path.display(),
+        !is_module_file(path) || !releases.tenant.is_operator(),
+        "{label} would be the whole application, without the module {}: deploy a manifest, or see `waspnest upgrade`",
         removed.name
     );
     Ok(())

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::history::{Index, Release};
 use super::shelf::Shelf;
+use crate::actor::limits::Size;
+use crate::actor::scope;
 use crate::application::{Application, ModuleSpec, Rules, Tenant};
 use crate::log::Level;
 use crate::manifest::{Durability, Manifest, Package, Purpose};
@@ -15,6 +17,9 @@ use crate::runtime::Runtime;
 use crate::sandbox::Module;
 
 const MAX_WARNINGS: usize = 20;
+
+/// A node's lease lists its durable modules, and must fit in one NATS message. This leaves room for deploys at the same time.
+const MAX_DURABLE_NAMES: Size = Size(128 << 10);
 
 pub fn purpose_for(owner: &Tenant) -> Purpose {
     if owner.is_operator() { Purpose::Deploy } else { Purpose::Tenant }
@@ -48,6 +53,9 @@ impl Loader<'_> {
         }
 
         let is_clustered = runtime.delivery().router.cluster().is_some();
+        if is_clustered && !tenant.is_operator() {
+            self.check_room_in_lease(&manifest)?;
+        }
         let mut application = tenant.application().with_manifest(&manifest, Rules::new(&manifest))?;
         application.terms = terms;
         application.is_shared = is_clustered && release.package.is_some();
@@ -68,6 +76,18 @@ impl Loader<'_> {
             insert(&mut application, ModuleSpec { file, granted: entry.grants.clone(), is_durable, ..blank })?;
         }
         self.patch_singletons(release, &mut application).map(|()| application)
+    }
+
+    fn check_room_in_lease(&self, manifest: &Manifest) -> Result<()> {
+        let of_others =
+            self.runtime.keys.modules().into_iter().filter(|name| scope::tenant(name) != &*self.tenant.name);
+        let own = manifest.module.iter().filter(|(_, entry)| entry.durable != Durability::No);
+        let lengths = of_others.map(|name| name.len()).chain(own.map(|(name, _)| self.tenant.qualify(name).len()));
+        ensure!(
+            lengths.sum::<usize>() <= MAX_DURABLE_NAMES.0,
+            "in a cluster, the names of all tenants' durable modules have at most {MAX_DURABLE_NAMES} together"
+        );
+        Ok(())
     }
 
     /// The node's application with the patches of `release`. This reads no manifest.

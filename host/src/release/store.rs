@@ -34,8 +34,18 @@ pub fn needed(runtime: &Runtime, home: &Manifest, application: &Application) -> 
     Ok(Some(location))
 }
 
-/// Opens the store and starts its writer, if that is needed.
+/// Opens the store and starts its writer, if that is needed. An application without a durable module runs even if that fails.
 pub fn open(runtime: &'static Runtime, home: &Manifest, application: &Application) -> Result<()> {
+    match try_to_open(runtime, home, application) {
+        Err(error) if !application.modules().any(|module| module.is_durable) => {
+            runtime.log().line(Level::Warn, Speaker::Node, format_args!("cannot open the tenants' store: {error:#}"));
+            Ok(())
+        }
+        opened => opened,
+    }
+}
+
+fn try_to_open(runtime: &'static Runtime, home: &Manifest, application: &Application) -> Result<()> {
     if needed(runtime, home, application)?.is_none() {
         return Ok(());
     }

@@ -20,14 +20,14 @@ use crate::actor::scope;
 use crate::admin::Operator;
 use crate::application::{Standing, Tenant};
 use crate::log::Level;
-use crate::manifest::{Durability, Manifest, Package, TenantEntry, unpacking_overhead};
+use crate::manifest::{Manifest, Package, TenantEntry, unpacking_overhead};
 use crate::runtime;
 use crate::store::{Access, Location, Store, purge};
 
 const MAX_EXCESSES: usize = 20;
 
-/// A node's lease lists its durable modules, and must fit in one NATS message.
-const MAX_DURABLE_NAMES: Size = Size(128 << 10);
+/// Reading a manifest takes many times its length in memory.
+const MAX_MANIFEST: Size = Size(256 << 10);
 
 /// How long killed actors have to be gone, and how often they are looked for.
 const EVICTION_TIME: Duration = Duration::from_secs(30);
@@ -37,28 +37,13 @@ pub(super) fn check_size(tenant: &Tenant, Package { manifest, modules, data }: &
     if tenant.is_operator() {
         return Ok(());
     }
+    ensure!(manifest.len() <= MAX_MANIFEST.0, "a tenant's manifest has at most {MAX_MANIFEST}");
     let bytes = manifest.len() + modules.values().chain(data).map(|part| part.len()).sum::<usize>();
     let (size, budgets) = (Size(bytes + data.as_deref().map_or(Ok(0), unpacking_overhead)?), &tenant.terms().budgets);
     let max = budgets.package_size;
     ensure!(size <= max, "the package has {size}, which is over `budgets.package_size` ({max})");
     let (count, max) = (modules.len(), budgets.modules);
     ensure!(count <= max.0, "the package has {count} modules, which is over `budgets.modules` ({max})");
-    Ok(())
-}
-
-pub(super) fn check_room_in_lease(releases: &Releases, manifest: &Manifest) -> Result<()> {
-    let Operator { runtime, tenant } = releases.operator();
-    let of_others = runtime.keys.modules().into_iter().filter(|module| scope::tenant(module) != &*tenant.name);
-    let own = manifest
-        .module
-        .iter()
-        .filter(|(_, entry)| entry.durable != Durability::No)
-        .map(|(name, _)| tenant.qualify(name).len());
-    let bytes: usize = of_others.map(|module| module.len()).chain(own).sum();
-    ensure!(
-        tenant.is_operator() || releases.cluster().is_none() || bytes <= MAX_DURABLE_NAMES.0,
-        "in a cluster, the names of all tenants' durable modules have at most {MAX_DURABLE_NAMES} together"
-    );
     Ok(())
 }
 
@@ -88,6 +73,8 @@ pub(super) fn open(releases: &Releases, record: &mut Record) -> Result<()> {
 pub(super) fn take_record(releases: &Releases, record: &mut Record, next: Record) {
     if next.history.removals != record.history.removals {
         evict(releases);
+        releases.tenant.log().inspect(|channel| channel.forget());
+        releases.runtime.crashes.forget(&releases.tenant.name);
     }
     if !next.history.current.has_same_content(&record.history.current) {
         releases.is_stale.store(true, Relaxed);
@@ -220,8 +207,6 @@ pub fn remove(releases: &Releases, deletes_data: bool) -> Result<Vec<String>> {
     })?;
     let kept = releases.shelf.tidy(&record.history, None)?;
     releases.archive().map(|archive| archive.retain(kept)).transpose()?;
-    releases.tenant.log().inspect(|channel| channel.forget());
-    releases.runtime.crashes.forget(&releases.tenant.name);
     if deletes_data {
         delete_data(releases).context("the tenant's actors have ended, and its data is not all deleted")?;
     }

@@ -198,10 +198,9 @@ impl Turn<'_> {
     #[inline(never)]
     fn take_other_work(self, mut token: RunToken) -> Step<(RunToken, usize)> {
         let (context, mut admitted) = (token.context(), Vec::new());
-        let Some((work, left)) = self.slot.mailbox.next(context.lifecycle.holds_mail(), &mut admitted) else {
-            return Ok((token, 0));
-        };
+        let next = self.slot.mailbox.next(context.lifecycle.holds_mail(), &mut admitted);
         self.runtime.delivery().tell_admitted(context.address(), &mut admitted);
+        let Some((work, left)) = next else { return Ok((token, 0)) };
         self.perform(token, work).map(|token| (token, left))
     }
 

@@ -6,11 +6,14 @@ use std::sync::Arc;
 
 use super::{Admitted, Mailbox, Open, Refusal, Woken};
 use crate::actor::address::Address;
-use crate::actor::envelope::Envelope;
+use crate::actor::envelope::{Envelope, Kind};
 
-/// A tenant is here for as long as it has mail in the queue.
 #[derive(Default)]
-pub(super) struct Visitors(BTreeMap<Arc<str>, Visitor>);
+pub(super) struct Visitors {
+    /// A tenant is here for as long as it has mail in the queue.
+    by_tenant: BTreeMap<Arc<str>, Visitor>,
+    are_shut_out: bool,
+}
 
 #[derive(Default)]
 struct Visitor {
@@ -22,11 +25,11 @@ struct Visitor {
 
 impl Visitors {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_tenant.is_empty()
     }
 
     fn of(&mut self, envelope: &Envelope) -> Option<&mut Visitor> {
-        Some(self.0.entry(envelope.visitor()?.clone()).or_default())
+        Some(self.by_tenant.entry(envelope.visitor()?.clone()).or_default())
     }
 
     pub fn join_line(&mut self, position: u64, envelope: Envelope) {
@@ -34,19 +37,28 @@ impl Visitors {
     }
 
     pub fn leave_line(&mut self, position: u64) -> bool {
-        self.0.values_mut().any(|visitor| visitor.line.remove(&position).is_some())
+        self.by_tenant.values_mut().any(|visitor| visitor.line.remove(&position).is_some())
     }
 
     pub fn lines(&self) -> impl Iterator<Item = (&u64, &Envelope)> {
-        self.0.values().flat_map(|visitor| &visitor.line)
+        self.by_tenant.values().flat_map(|visitor| &visitor.line)
     }
 
     pub fn into_lines(self) -> impl Iterator<Item = Envelope> {
-        self.0.into_values().flat_map(|visitor| visitor.line.into_values())
+        self.by_tenant.into_values().flat_map(|visitor| visitor.line.into_values())
     }
 }
 
 impl<T> Mailbox<T> {
+    /// Has the service skip the tenants' mail that it has, and returns how much that is. Call this once it has been asked to stop.
+    pub fn shut_visitors_out(&self, address: Address) -> u32 {
+        let shut_out = |open: &mut Open<T>| {
+            open.rare.iter_mut().for_each(|rare| rare.visitors.are_shut_out = true);
+            Ok(open.visiting)
+        };
+        self.with(address, shut_out).unwrap_or(0)
+    }
+
     /// Adds a stamped envelope, if its tenant has fewer than `quota` here. If not, it is refused, or with `may_wait` it joins
     /// the tenant's line, and its position is returned. Its id must then be the sender's call.
     pub fn post_visitor(
@@ -89,17 +101,29 @@ impl<T> Open<T> {
         }
     }
 
+    /// Like [`pop`](Self::pop), and skips what is shut out. A request among that is refused.
+    pub(super) fn pop_welcome(&mut self, holding: bool, admitted: &mut Admitted) -> Option<Envelope> {
+        loop {
+            let envelope = self.pop(holding)?;
+            self.count_visitor_out(&envelope, admitted);
+            if envelope.visitor().is_none() || self.rare.as_ref().is_none_or(|rare| !rare.visitors.are_shut_out) {
+                return Some(envelope);
+            }
+            admitted.extend((envelope.kind == Kind::Request).then(|| (envelope.ticket(), Err(Refusal::Closed))));
+        }
+    }
+
     /// An envelope has left the queue. If it was a tenant's, the first in that tenant's line takes its place.
-    pub(super) fn count_visitor_out(&mut self, envelope: &Envelope, admitted: &mut Admitted) {
+    fn count_visitor_out(&mut self, envelope: &Envelope, admitted: &mut Admitted) {
         let Some((tenant, rare)) = envelope.visitor().zip(self.rare.as_mut()) else { return };
-        let Some(visitor) = rare.visitors.0.get_mut(tenant) else { return };
+        let Some(visitor) = rare.visitors.by_tenant.get_mut(tenant) else { return };
         (visitor.queued, self.visiting) = (visitor.queued - 1, self.visiting - 1);
         if let Some((_, next)) = visitor.has_room().then(|| visitor.line.pop_first()).flatten() {
             admitted.push((next.ticket(), Ok(())));
             self.count_visitor_in(&next);
             self.push(Envelope { id: 0, ..next });
         } else if visitor.queued == 0 {
-            rare.visitors.0.remove(tenant);
+            rare.visitors.by_tenant.remove(tenant);
         }
     }
 }
