@@ -83,6 +83,9 @@ fn a_tenants_manifest_builds_nothing_and_reads_no_variable_and_no_file_outside_i
         let error = begin_deploy(&node, "a", &probes_of("", asked)).error();
         assert!(error.contains(cause) && error.contains("waspnest.toml:") && !error.contains("hidden"), "{error}");
     }
+    std::fs::create_dir(node.path("packed")).unwrap();
+    node.ok("pack @/actors/counter --output packed/waspnest.toml");
+    assert_has(node.error("deploy --tenant a packed"), "is a package, and no manifest");
     node.write("upload.wasp", "[module.m]\nfile = 'private/key.wat'");
     assert_has(node.error("deploy --tenant a upload.wasp"), "upload.wasp is no package");
     assert!(!node.path("a/built").exists() && !node.path("a/target").exists());

@@ -94,13 +94,15 @@ fn the_data_of_a_tenant_that_does_not_run_is_measured_and_backed_up() {
 }
 
 #[test]
-fn no_empty_manifest_and_no_bare_module_removes_a_tenant() {
-    let node = place();
-    node.write("waspnest.toml", table("a"));
-    let node = node.run("");
-    node.write("waspnest.toml", "");
-    assert_has(node.error("deploy"), "to remove every tenant, write a comment");
-    assert_has(node.error(&format!("deploy {}", guest("counter"))), "add --tenant");
+fn no_slip_removes_every_tenant() {
+    let node = start("");
+    node.write("empty.toml", "");
+    node.ok("pack @/actors/counter --output upload.wasp");
+    for path in ["empty.toml", "upload.wasp", guest("counter")] {
+        assert_has(node.error(&format!("deploy {path}")), "would remove every tenant");
+    }
+    node.write("empty.toml", "[tenant]");
+    assert_has(node.ok("deploy empty.toml"), "- tenant b");
 }
 
 #[test]

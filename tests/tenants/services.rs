@@ -85,10 +85,17 @@ fn mail_for_a_service_keeps_its_tenant_through_a_checkpoint_and_its_senders_deat
 
 #[test]
 fn no_tenants_mail_keeps_a_service_from_its_stop() {
-    let mut node = probes_with("p", &format!("{}services = ['p']\n[node]\nstop_timeout = '10s'", table("a")));
+    let service = "[[actor]]\nname = 's'\nmodule = 'probe'\nargs = [{ stop_spins = false }]\n";
+    let mut node = probes_with("", &format!("{service}{}services = ['s']", table("a")));
     deploy(&node, "a", &probes_of("own", ""));
-    call(&node, "a", &format!("own tell p {}", json!(vec!["work"; 256])));
+    let load = |node: &Node| call(node, "a", &format!("own tell s {}", json!(vec!["work"; 256])));
+    load(&node);
+    // Other arguments restart the service.
+    change_terms(&node, "stop_spins = false", "stop_panics = false");
+    wait_until("the service's stop", || node.log().contains("[s] stopped with"));
+    load(&node);
     node.ok("stop");
     assert!(node.await_end().success());
-    ["messages of tenants", "[p] stopped with"].iter().for_each(|part| assert_has(node.log(), part));
+    assert_has(node.log(), "skips tenants' mail");
+    assert_eq!(node.log().matches("[s] stopped with").count(), 2);
 }

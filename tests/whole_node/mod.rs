@@ -151,7 +151,7 @@ impl Run {
             actors.as_array().unwrap().iter().map(kill).count() == 0
         });
         // Code that a deploy has loaded counts toward the node's memory.
-        node.write("empty.toml", "# Nothing.");
+        node.write("empty.toml", "[tenant]");
         node.ok("deploy empty.toml");
         ["actors", "hibernated", "timers", "sockets", "memory_bytes"].iter().for_each(|name| node.await_stat(name, 0));
         node.await_stat("modules", 0);

@@ -8,10 +8,10 @@ use crate::wat;
 
 pub const TABLES: &str = "[tenant.calm]\nlimits = { time = '1min' }\nbudgets.actors = 1\n\
     [tenant.w0]\nservices = ['service']\ngrants.listen = ['127.0.0.1:0']\n\
-    budgets = { actors = 12, memory = '8 MiB', mail = '64 KiB', service_mail = 2, threads = 1, store_rows = 9, store_rate = 200 }\n\
+    budgets = { actors = 12, memory = '14 MiB', mail = '64 KiB', service_mail = 2, threads = 1, store_rows = 9, store_rate = 200 }\n\
     [tenant.w1]\nservices = ['service']\ngrants.listen = ['127.0.0.1:0']\nshare = 3\nbudgets = { actors = 12, names = 5 }\n";
 
-/// There are two versions, `wild-0.toml` and `wild-1.toml`.
+/// There are two versions, in the folders `wild-0` and `wild-1`.
 fn manifest(version: usize) -> String {
     let (tally, grants) =
         (["tally", "tally_next"][version], "grants = { spawn = ['*'], kill = ['*'], listen = ['127.0.0.1:0'] }");
@@ -26,14 +26,19 @@ fn manifest(version: usize) -> String {
 }
 
 pub fn begin(node: &Node) {
-    for file in ["probe.wasm", "tally.wasm", "tally_next.wasm", "vault.wasm", "counter.wasm"] {
-        std::fs::copy(guest(file), node.path(file)).unwrap();
+    for version in 0..2 {
+        let folder = node.path(&format!("wild-{version}"));
+        std::fs::create_dir(&folder).unwrap();
+        for file in ["probe.wasm", "tally.wasm", "tally_next.wasm", "vault.wasm"] {
+            std::fs::copy(guest(file), folder.join(file)).unwrap();
+        }
+        std::fs::copy(node.path("puppet.wat"), folder.join("puppet.wat")).unwrap();
+        std::fs::write(folder.join("waspnest.toml"), manifest(version)).unwrap();
     }
-    (0..2).for_each(|version| node.write(&format!("wild-{version}.toml"), manifest(version)));
-    node.ok("deploy --tenant calm counter.wasm");
+    node.ok(&format!("deploy --tenant calm {}", guest("counter")));
     // A busy machine can make an `init` miss these deadlines.
     for tenant in ["w0", "w1"] {
-        wait_until("a deploy", || node.begin(&format!("deploy --tenant {tenant} wild-0.toml")).output().0 == Some(0));
+        wait_until("a deploy", || node.begin(&format!("deploy --tenant {tenant} wild-0")).output().0 == Some(0));
     }
 }
 
@@ -50,7 +55,7 @@ pub fn step(node: &Node, rng: &mut Rng) -> Pending {
         26 => vault_command(rng),
         27 | 28 => format!("spawn {} --name {}", write_generated(node, rng), name(rng)),
         29 | 30 => format!("kill {}", name(rng)),
-        31..35 => format!("deploy wild-{}.toml --timeout 200ms", rng.u8(..2)),
+        31..35 => format!("deploy wild-{} --timeout 200ms", rng.u8(..2)),
         35 => "rollback --timeout 200ms".into(),
         36 => return node.begin(&format!("tenant suspend {tenant}")),
         37 => return node.begin(&format!("tenant remove {tenant} {}", rng.choice(["", "--data"]).unwrap())),

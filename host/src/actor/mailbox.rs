@@ -76,6 +76,7 @@ struct Open<T> {
     /// Whether the token was parked with its mail held.
     holding: bool,
     stop_asked: bool,
+    shuts_visitors_out: bool,
     queue: Queue,
     /// The number of envelopes in `queue` that overtake held mail.
     passing: u32,
@@ -133,6 +134,7 @@ impl<T> Mailbox<T> {
             token: None,
             holding: false,
             stop_asked: false,
+            shuts_visitors_out: false,
             queue: VecDeque::new(),
             passing: 0,
             count: 0,

@@ -12,7 +12,6 @@ use super::backlog::{Backlog, Search};
 use super::checkpointer::Checkpointer;
 use super::operator::Operator;
 use super::tenant_stop;
-use crate::actor::address::Address;
 use crate::actor::failure::Reason;
 use crate::actor::mailbox::Activity;
 use crate::application::Tenant;
@@ -51,10 +50,10 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
     // A checkpoint keeps the mail that is left, and needs the time for the callbacks that run.
     let draining = timeout / if checkpoint.is_some() { 4 } else { 2 };
     let for_tenants = timeout / TENANT_PARTS;
-    let is_awaited =
-        |tenant: &Tenant| tenant.is_operator() || (began.elapsed() < for_tenants && !tenant.share.is_frozen());
+    let have_time = || began.elapsed() < for_tenants;
+    let is_awaited = |tenant: &Tenant| tenant.is_operator() || (have_time() && !tenant.share.is_frozen());
     let mut backlog = Backlog::new(runtime);
-    drain(runtime, &mut backlog, draining, is_awaited);
+    drain(runtime, &mut backlog, draining, is_awaited, have_time);
     let mut unfinished = None;
     let saved = checkpoint.map(|file| {
         // Every way in closes first, so that all mail that the node has accepted is in the file.
@@ -66,13 +65,15 @@ pub fn shut_down(runtime: &'static Runtime, checkpointer: &Checkpointer, checkpo
     if !matches!(saved, Some(Ok(()))) {
         services.delivery.entrance.set(Admission::CallsOnly);
         runtime.keys.refuse_activations(false);
-        drain(runtime, &mut backlog, draining.saturating_sub(began.elapsed()), is_awaited);
+        drain(runtime, &mut backlog, draining.saturating_sub(began.elapsed()), is_awaited, have_time);
         // No checkpoint may have actors that the stop has ended.
         checkpointer.between_checkpoints(|| runtime.stop.begin_stopping_actors());
         tenant_stop::stop_actors(runtime, 2 * for_tenants);
         if !runtime.tenants.all().is_empty() {
             // Their `stop` callbacks may have sent something to a service.
-            drain(runtime, &mut backlog, for_tenants, Tenant::is_operator);
+            drain(runtime, &mut backlog, for_tenants, Tenant::is_operator, || true);
+            let own = runtime.registry().actors_of(runtime.tenants.operator, |actor| actor.address);
+            own.for_each(|address| runtime.local().shut_visitors_out(address));
         }
         let of_callbacks = stop_actors(runtime, &mut backlog, rest);
         // These come last, since a `stop` callback may well store something.
@@ -133,8 +134,15 @@ fn stop_durable_actors(runtime: &Runtime, time: Duration, for_tenants: Duration)
         .inspect(|summary| runtime.log().line(Level::Error, Speaker::Node, summary))
 }
 
-/// A tenant that is no longer awaited gets no turns meanwhile, or it could keep a service busy.
-fn drain(runtime: &Runtime, backlog: &mut Backlog<'_>, time: Duration, is_awaited: impl Fn(&Tenant) -> bool) {
+/// A tenant that is no longer awaited gets no turns meanwhile, or it could keep a service busy. `awaits_visitors` says
+/// whether to wait for the mail that tenants have at services.
+fn drain(
+    runtime: &Runtime,
+    backlog: &mut Backlog<'_>,
+    time: Duration,
+    is_awaited: impl Fn(&Tenant) -> bool,
+    awaits_visitors: impl Fn() -> bool,
+) {
     let (scheduler, mut frozen) = (&runtime.local().scheduler, Vec::new());
     wait_until(time, || {
         for tenant in
@@ -143,7 +151,7 @@ fn drain(runtime: &Runtime, backlog: &mut Backlog<'_>, time: Duration, is_awaite
             scheduler.freeze(&tenant.share, true);
             frozen.push(tenant);
         }
-        is_drained(runtime, backlog, &is_awaited)
+        is_drained(runtime, backlog, &is_awaited, awaits_visitors())
     });
     frozen.into_iter().for_each(|tenant| scheduler.freeze(&tenant.share, false));
 }
@@ -154,7 +162,12 @@ fn drain(runtime: &Runtime, backlog: &mut Backlog<'_>, time: Duration, is_awaite
 /// On a node that is behind with its timers and sockets, some actor always runs. It is then enough that none has mail or is
 /// known to owe an answer. The count then tells nothing, nor does it beside a tenant that is busy and no longer awaited. So
 /// every look for a while must find the same.
-fn is_drained(runtime: &Runtime, backlog: &mut Backlog<'_>, is_awaited: impl Fn(&Tenant) -> bool) -> bool {
+fn is_drained(
+    runtime: &Runtime,
+    backlog: &mut Backlog<'_>,
+    is_awaited: impl Fn(&Tenant) -> bool,
+    awaits_visitors: bool,
+) -> bool {
     let registry = runtime.registry();
     let has_mail = |slot: &Slot<RunToken>| slot.mailbox.inspect().is_some_and(|(mail, _)| mail > 0);
     let is_in_hand = |token: &mut RunToken| !token.is_at_rest() || has_mail(registry.slot(token.address()));
@@ -164,6 +177,7 @@ fn is_drained(runtime: &Runtime, backlog: &mut Backlog<'_>, is_awaited: impl Fn(
         slot.mailbox.is_idle_and(RunToken::is_at_rest)
             || (is_behind && slot.mailbox.inspect().is_none_or(|found| found == (0, Activity::Busy)))
             || slot.read(|actor| is_awaited(actor.role.tenant())) == Some(false)
+            || (!awaits_visitors && matches!(slot.mailbox.count_visitors(), (1.., 0)))
     };
     let is_all_awaited =
         runtime.tenants.all().into_iter().all(|tenant| is_awaited(tenant) || tenant.budgets.actors() == 0);
@@ -203,20 +217,8 @@ fn stop_in_order(runtime: &'static Runtime, time: Duration) {
         let patience = (time / 2).saturating_sub(*waited).min(time.saturating_sub(began.elapsed()));
         let asked = Instant::now();
         runtime::review_restart(runtime, address);
-        _ = Operator::new(runtime).await_end(address, patience, || ask_to_stop(runtime, address));
+        _ = Operator::new(runtime).await_end(address, patience, || runtime.local().ask_to_stop(address, false));
         *waited += asked.elapsed();
-    }
-}
-
-/// Tenants' mail must not keep a service from its `stop` until that is cut off.
-fn ask_to_stop(runtime: &Runtime, address: Address) {
-    runtime.local().ask_to_stop(address, false);
-    if let count @ 1.. = runtime.registry().slot(address).mailbox.shut_visitors_out(address) {
-        runtime.log().line(
-            Level::Warn,
-            Speaker::Node,
-            format_args!("the service {address} skips {count} messages of tenants"),
-        );
     }
 }
 

@@ -41,6 +41,8 @@ pub enum Due {
     Eviction,
     /// Some keys may have moved to other nodes.
     Rebalance,
+    /// A service has spent half of its `stop_timeout`, and tenants' mail was ahead of its stop.
+    ShutOut(Address),
 }
 
 pub struct Local<T> {
@@ -116,7 +118,19 @@ impl<T> Local<T> {
         };
         if let Ok(woken) = posted {
             self.set_stop_deadline(address, &role);
+            if mailbox.count_visitors().0 > 0 {
+                self.timers.add(clock::now().saturating_add(role.limits.stop_timeout.0 / 2), Due::ShutOut(address));
+            }
             self.wake(woken);
+        }
+    }
+
+    /// Tenants' mail must not keep a service from its `stop` until that is cut off.
+    pub fn shut_visitors_out(&self, service: Address) {
+        if let count @ 1.. = self.registry.slot(service).mailbox.shut_visitors_out(service) {
+            let cause =
+                Status::UNAVAILABLE.because(format!("the service {service} is stopping, and skips tenants' mail"));
+            self.count_dead_letters(count.into(), &cause);
         }
     }
 

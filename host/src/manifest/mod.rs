@@ -35,6 +35,7 @@ pub use package::{MAX_PACKAGE_BYTES, Package};
 pub use read::{Purpose, is_module_file, module_name};
 pub use switches::{Durability, Exposure};
 pub use tenant::{BudgetsEntry, OPERATOR_TOKEN, TenantEntry, hash_token, is_token};
+pub use tenant_check::check_manifest_size;
 
 pub const MAX_WORKERS: usize = 1024;
 

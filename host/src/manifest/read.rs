@@ -62,10 +62,12 @@ impl Manifest {
     pub fn open_for(path: &Path, purpose: Purpose) -> Result<Self> {
         let file = if path.is_dir() { path.join("waspnest.toml") } else { path.into() };
         let (label, folder) = (file.display().to_string(), file.parent().unwrap_or(path));
-        // An upload's manifest could be a link to any file, or to another tenant's package.
-        let leads_out =
-            purpose == Purpose::Tenant && path.is_dir() && file.exists() && !tenant_check::is_within(path, &file);
-        ensure!(!leads_out, "{label} is a link that leads out of the tenant's folder");
+        if purpose == Purpose::Tenant && path.is_dir() && file.exists() {
+            // An upload's manifest could be a link to any file, or to another tenant's package.
+            ensure!(tenant_check::is_within(path, &file), "{label} is a link that leads out of the tenant's folder");
+            ensure!(!Package::is_at(&file), "{label} is a package, and no manifest");
+            tenant_check::check_manifest_size(file.metadata()?.len())?;
+        }
         let manifest = if is_module_file(&file) {
             Self::of_modules(std::slice::from_ref(&file))?
         } else if Package::is_at(&file) {
@@ -146,6 +148,11 @@ impl Manifest {
         let mut rest: toml::Table = self.text.parse().unwrap_or_default();
         let own = NODE_TABLES.iter().filter_map(|&key| rest.remove_entry(key)).collect();
         (own, rest.to_string())
+    }
+
+    /// Whether the text has a `[tenant]` table, even an empty one.
+    pub fn speaks_of_tenants(&self) -> bool {
+        DeTable::parse(&self.text).is_ok_and(|table| table.get_ref().contains_key("tenant"))
     }
 
     /// Reads `self.text`. `code` has the modules of a package, which stand in for its files and crates.

@@ -21,7 +21,14 @@ const MAX_MODULE_NAME_BYTES: usize = 64;
 /// Actors have copies of their grants.
 const MAX_GRANTS: Size = Size(16 << 10);
 
+/// Reading a manifest takes many times its length in memory.
+const MAX_MANIFEST: Size = Size(256 << 10);
 const MAX_HEADERS: Size = Size(1 << 20);
+
+pub fn check_manifest_size(bytes: u64) -> anyhow::Result<()> {
+    anyhow::ensure!(bytes <= MAX_MANIFEST.0 as u64, "a tenant's manifest has at most {MAX_MANIFEST}");
+    Ok(())
+}
 
 /// The node writes a manifest out again, and each table then has a header with all the keys that lead to it.
 pub(super) fn check_headers(root: Location<'_>) -> Result<(), Fault> {

@@ -73,24 +73,20 @@ pub fn deploy(
     Ok(report)
 }
 
-/// Refuses two slips that would stop every actor: a file that is being written, and one module in place of the operator's
-/// application.
+/// Refuses slips that would stop every actor: a file that is being written, one module in place of the operator's application,
+/// and a tenant's upload without `--tenant`.
 fn check_is_meant(releases: &Releases, manifest: &Manifest, path: &Path) -> Result<()> {
-    let application = releases.tenant.application();
-    let is_empty = manifest.text.trim().is_empty();
-    let has_tenants = !application.rules.tenants.is_empty();
-    ensure!(!is_empty || !has_tenants, "the manifest is empty: to remove every tenant, write a comment in it");
-    let label = path.display();
+    let (application, label) = (releases.tenant.application(), path.display());
     ensure!(
-        !is_module_file(path) || !has_tenants,
-        "{label} would replace your manifest, with its tenants: add --tenant"
+        application.rules.tenants.is_empty() || manifest.speaks_of_tenants(),
+        "{label} would remove every tenant: add --tenant to deploy for one, or write an empty [tenant] table to remove all"
     );
     let Some(removed) = application.modules().find(|module| !manifest.module.contains_key(&module.name)) else {
         return Ok(());
     };
-    ensure!(!is_empty, "the manifest is empty: to remove every module, write a comment in it");
+    ensure!(!manifest.text.trim().is_empty(), "the manifest is empty: to remove every module, write a comment in it");
     ensure!(
-        !is_module_file(path) || !releases.tenant.is_operator(),
+        !is_module_file(path) || manifest.module.len() > 1 || !releases.tenant.is_operator(),
         "{label} would be the whole application, without the module {}: deploy a manifest, or see `waspnest upgrade`",
         removed.name
     );

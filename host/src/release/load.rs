@@ -79,12 +79,14 @@ impl Loader<'_> {
     }
 
     fn check_room_in_lease(&self, manifest: &Manifest) -> Result<()> {
-        let of_others =
-            self.runtime.keys.modules().into_iter().filter(|name| scope::tenant(name) != &*self.tenant.name);
-        let own = manifest.module.iter().filter(|(_, entry)| entry.durable != Durability::No);
-        let lengths = of_others.map(|name| name.len()).chain(own.map(|(name, _)| self.tenant.qualify(name).len()));
+        let (mut loaded, mut of_others) = (0, 0);
+        for name in self.runtime.keys.modules() {
+            *if scope::tenant(&name) == &*self.tenant.name { &mut loaded } else { &mut of_others } += name.len();
+        }
+        let durable = manifest.module.iter().filter(|(_, entry)| entry.durable != Durability::No);
+        let own: usize = durable.map(|(name, _)| self.tenant.qualify(name).len()).sum();
         ensure!(
-            lengths.sum::<usize>() <= MAX_DURABLE_NAMES.0,
+            own <= loaded || of_others + own <= MAX_DURABLE_NAMES.0,
             "in a cluster, the names of all tenants' durable modules have at most {MAX_DURABLE_NAMES} together"
         );
         Ok(())

@@ -20,14 +20,11 @@ use crate::actor::scope;
 use crate::admin::Operator;
 use crate::application::{Standing, Tenant};
 use crate::log::Level;
-use crate::manifest::{Manifest, Package, TenantEntry, unpacking_overhead};
+use crate::manifest::{Manifest, Package, TenantEntry, check_manifest_size, unpacking_overhead};
 use crate::runtime;
 use crate::store::{Access, Location, Store, purge};
 
 const MAX_EXCESSES: usize = 20;
-
-/// Reading a manifest takes many times its length in memory.
-const MAX_MANIFEST: Size = Size(256 << 10);
 
 /// How long killed actors have to be gone, and how often they are looked for.
 const EVICTION_TIME: Duration = Duration::from_secs(30);
@@ -37,7 +34,7 @@ pub(super) fn check_size(tenant: &Tenant, Package { manifest, modules, data }: &
     if tenant.is_operator() {
         return Ok(());
     }
-    ensure!(manifest.len() <= MAX_MANIFEST.0, "a tenant's manifest has at most {MAX_MANIFEST}");
+    check_manifest_size(manifest.len() as u64)?;
     let bytes = manifest.len() + modules.values().chain(data).map(|part| part.len()).sum::<usize>();
     let (size, budgets) = (Size(bytes + data.as_deref().map_or(Ok(0), unpacking_overhead)?), &tenant.terms().budgets);
     let max = budgets.package_size;

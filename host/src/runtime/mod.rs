@@ -201,6 +201,7 @@ impl Runtime {
             Due::Durable(to) => post(to, Kind::Stored, 0),
             Due::Eviction => durable::review(self),
             Due::Rebalance => _ = rebalance(self),
+            Due::ShutOut(service) => self.local().shut_visitors_out(service),
             Due::Socket(socket) => self.services.net.expire(socket, &self.services),
             Due::Deadline(address, Deadline::Stop) => {
                 self.local().kill(address, Reason::CutOff.because("cut off at its `stop_timeout`"));

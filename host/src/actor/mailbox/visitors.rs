@@ -8,12 +8,9 @@ use super::{Admitted, Mailbox, Open, Refusal, Woken};
 use crate::actor::address::Address;
 use crate::actor::envelope::{Envelope, Kind};
 
+/// A tenant is here for as long as it has mail in the queue.
 #[derive(Default)]
-pub(super) struct Visitors {
-    /// A tenant is here for as long as it has mail in the queue.
-    by_tenant: BTreeMap<Arc<str>, Visitor>,
-    are_shut_out: bool,
-}
+pub(super) struct Visitors(BTreeMap<Arc<str>, Visitor>);
 
 #[derive(Default)]
 struct Visitor {
@@ -25,11 +22,11 @@ struct Visitor {
 
 impl Visitors {
     pub fn is_empty(&self) -> bool {
-        self.by_tenant.is_empty()
+        self.0.is_empty()
     }
 
     fn of(&mut self, envelope: &Envelope) -> Option<&mut Visitor> {
-        Some(self.by_tenant.entry(envelope.visitor()?.clone()).or_default())
+        Some(self.0.entry(envelope.visitor()?.clone()).or_default())
     }
 
     pub fn join_line(&mut self, position: u64, envelope: Envelope) {
@@ -37,26 +34,30 @@ impl Visitors {
     }
 
     pub fn leave_line(&mut self, position: u64) -> bool {
-        self.by_tenant.values_mut().any(|visitor| visitor.line.remove(&position).is_some())
+        self.0.values_mut().any(|visitor| visitor.line.remove(&position).is_some())
     }
 
     pub fn lines(&self) -> impl Iterator<Item = (&u64, &Envelope)> {
-        self.by_tenant.values().flat_map(|visitor| &visitor.line)
+        self.0.values().flat_map(|visitor| &visitor.line)
     }
 
     pub fn into_lines(self) -> impl Iterator<Item = Envelope> {
-        self.by_tenant.into_values().flat_map(|visitor| visitor.line.into_values())
+        self.0.into_values().flat_map(|visitor| visitor.line.into_values())
     }
 }
 
 impl<T> Mailbox<T> {
-    /// Has the service skip the tenants' mail that it has, and returns how much that is. Call this once it has been asked to stop.
+    /// Has a service skip the tenants' mail that it has, and refuse more. Returns how much it will skip.
     pub fn shut_visitors_out(&self, address: Address) -> u32 {
         let shut_out = |open: &mut Open<T>| {
-            open.rare.iter_mut().for_each(|rare| rare.visitors.are_shut_out = true);
-            Ok(open.visiting)
+            Ok(if std::mem::replace(&mut open.shuts_visitors_out, true) { 0 } else { open.visiting })
         };
         self.with(address, shut_out).unwrap_or(0)
+    }
+
+    /// How many of the messages and requests are from tenants, and how many are not.
+    pub fn count_visitors(&self) -> (u32, u32) {
+        self.0.lock().as_ref().map_or((0, 0), |open| (open.visiting, open.count - open.visiting))
     }
 
     /// Adds a stamped envelope, if its tenant has fewer than `quota` here. If not, it is refused, or with `may_wait` it joins
@@ -69,6 +70,9 @@ impl<T> Mailbox<T> {
         may_wait: bool,
     ) -> Result<(Option<u64>, Woken<T>), Refusal> {
         self.with(to, |open| {
+            if open.shuts_visitors_out {
+                return Err(Refusal::Closed);
+            }
             open.check_size(envelope.load())?;
             let visitor = open.rare.get_or_insert_default().visitors.of(&envelope).ok_or(Refusal::Closed)?;
             visitor.quota = quota;
@@ -106,7 +110,7 @@ impl<T> Open<T> {
         loop {
             let envelope = self.pop(holding)?;
             self.count_visitor_out(&envelope, admitted);
-            if envelope.visitor().is_none() || self.rare.as_ref().is_none_or(|rare| !rare.visitors.are_shut_out) {
+            if envelope.visitor().is_none() || !self.shuts_visitors_out {
                 return Some(envelope);
             }
             admitted.extend((envelope.kind == Kind::Request).then(|| (envelope.ticket(), Err(Refusal::Closed))));
@@ -116,14 +120,14 @@ impl<T> Open<T> {
     /// An envelope has left the queue. If it was a tenant's, the first in that tenant's line takes its place.
     fn count_visitor_out(&mut self, envelope: &Envelope, admitted: &mut Admitted) {
         let Some((tenant, rare)) = envelope.visitor().zip(self.rare.as_mut()) else { return };
-        let Some(visitor) = rare.visitors.by_tenant.get_mut(tenant) else { return };
+        let Some(visitor) = rare.visitors.0.get_mut(tenant) else { return };
         (visitor.queued, self.visiting) = (visitor.queued - 1, self.visiting - 1);
         if let Some((_, next)) = visitor.has_room().then(|| visitor.line.pop_first()).flatten() {
             admitted.push((next.ticket(), Ok(())));
             self.count_visitor_in(&next);
             self.push(Envelope { id: 0, ..next });
         } else if visitor.queued == 0 {
-            rare.visitors.by_tenant.remove(tenant);
+            rare.visitors.0.remove(tenant);
         }
     }
 }
