@@ -118,19 +118,23 @@ impl<T> Local<T> {
         };
         if let Ok(woken) = posted {
             self.set_stop_deadline(address, &role);
-            if mailbox.count_visitors().0 > 0 {
-                self.timers.add(clock::now().saturating_add(role.limits.stop_timeout.0 / 2), Due::ShutOut(address));
-            }
+            self.limit_visitors_time(address, &role);
             self.wake(woken);
         }
     }
 
-    /// Tenants' mail must not keep a service from its `stop` until that is cut off.
+    /// Tenants' mail must not keep a service from its `stop` until that is cut off. So it gets half of the time.
+    pub fn limit_visitors_time(&self, stopping: Address, role: &Role) {
+        if self.registry.slot(stopping).mailbox.count_visitors().0 > 0 {
+            self.timers.add(clock::now().saturating_add(role.limits.stop_timeout.0 / 2), Due::ShutOut(stopping));
+        }
+    }
+
     pub fn shut_visitors_out(&self, service: Address) {
         if let count @ 1.. = self.registry.slot(service).mailbox.shut_visitors_out(service) {
             let cause =
                 Status::UNAVAILABLE.because(format!("the service {service} is stopping, and skips tenants' mail"));
-            self.count_dead_letters(count.into(), &cause);
+            self.count_dead_letters(count as u64, &cause);
         }
     }
 

@@ -127,10 +127,12 @@ pub fn import(runtime: &'static Runtime, image: Image, references: References) -
         Box::new(Links { children, watchers, supervised_as, ..Links::default() })
     });
     let slot = runtime.registry().import(Metadata { address, role: role.clone(), serial, parent, subtree, links });
-    if image.mailbox.stop_asked {
-        runtime.local().set_stop_deadline(address, &role);
-    }
+    let is_stopping = image.mailbox.stop_asked;
     slot.mailbox.import(image.mailbox, &role.family.mail).context("it is malformed")?;
+    if is_stopping {
+        runtime.local().set_stop_deadline(address, &role);
+        runtime.local().limit_visitors_time(address, &role);
+    }
     if image.has_remote_parent {
         runtime
             .local()

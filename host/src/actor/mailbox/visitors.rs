@@ -47,10 +47,21 @@ impl Visitors {
 }
 
 impl<T> Mailbox<T> {
-    /// Has a service skip the tenants' mail that it has, and refuse more. Returns how much it will skip.
-    pub fn shut_visitors_out(&self, address: Address) -> u32 {
+    /// Has a service skip the tenants' mail that is ahead of its stop, and returns how much that is. Until it is asked to
+    /// stop, it refuses more. What comes after that is for its successor.
+    pub fn shut_visitors_out(&self, address: Address) -> usize {
         let shut_out = |open: &mut Open<T>| {
-            Ok(if std::mem::replace(&mut open.shuts_visitors_out, true) { 0 } else { open.visiting })
+            let rare = open.rare.as_deref();
+            let (held, line) =
+                (rare.into_iter().flat_map(|rare| &rare.held), rare.into_iter().flat_map(|rare| &rare.line));
+            let mail = held.chain(&open.queue).chain(line.map(|(_, (envelope, _))| envelope));
+            let is_stop = |envelope: &Envelope| envelope.kind == Kind::Stop;
+            if open.shuts_visitors_out || (open.stop_asked && !mail.clone().any(is_stop)) {
+                return Ok(0);
+            }
+            let count = mail.take_while(|envelope| !is_stop(envelope)).filter_map(Envelope::visitor).count();
+            open.shuts_visitors_out = true;
+            Ok(count)
         };
         self.with(address, shut_out).unwrap_or(0)
     }
@@ -70,7 +81,7 @@ impl<T> Mailbox<T> {
         may_wait: bool,
     ) -> Result<(Option<u64>, Woken<T>), Refusal> {
         self.with(to, |open| {
-            if open.shuts_visitors_out {
+            if open.shuts_visitors_out && !open.stop_asked {
                 return Err(Refusal::Closed);
             }
             open.check_size(envelope.load())?;
