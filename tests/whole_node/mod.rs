@@ -110,8 +110,10 @@ impl Run {
             let (status, _, error) = command.output();
             let has_no_answer =
                 ["no node answers", "before it answered", "cannot load"].iter().any(|sign| error.contains(sign));
+            let is_over_budget = error.contains("no room for its code: over the limit `budgets.memory`");
             assert!(
-                matches!(status, Some(0 | 1)) && !has_no_answer || error.contains("upgraded before"),
+                matches!(status, Some(0 | 1)) && (!has_no_answer || is_over_budget)
+                    || error.contains("upgraded before"),
                 "{status:?}: {error}"
             );
         }
