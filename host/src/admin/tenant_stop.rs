@@ -18,12 +18,10 @@ pub(super) fn stop_actors(runtime: &'static Runtime, time: Duration) {
         (has_stop && !tenant.is_operator() && !tenant.share.is_frozen())
             .then(|| (&*tenant.name, actor.serial, actor.address))
     };
-    let mut by_tenant = BTreeMap::<_, BTreeMap<_, Vec<Address>>>::new();
-    for (tenant, serial, address) in registry.slots().filter_map(|slot| slot.read(read)?) {
-        by_tenant.entry(tenant).or_default().entry(serial).or_default().push(address);
-    }
-    let mut by_tenant: BTreeMap<_, Vec<_>> =
-        by_tenant.into_iter().map(|(tenant, actors)| (tenant, actors.into_values().flatten().collect())).collect();
+    let mut actors: Vec<_> = registry.slots().filter_map(|slot| slot.read(read)?).collect();
+    actors.sort_by_key(|&(_, serial, _)| serial);
+    let mut by_tenant = BTreeMap::<_, Vec<_>>::new();
+    actors.into_iter().for_each(|(tenant, _, address)| by_tenant.entry(tenant).or_default().push(address));
     // Asking an actor again does nothing.
     let ask = |&address: &Address| {
         runtime::review_restart(runtime, address);

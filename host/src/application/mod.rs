@@ -86,19 +86,14 @@ impl Application {
         }
     }
 
-    /// What is left of this application once its tenant has been removed.
+    /// An application of the same owner with nothing in it.
     pub fn emptied(&self) -> Self {
         Self::empty(self.tenant, self.is_clustered)
     }
 
     /// Another application of the same owner, which has no modules yet.
     pub fn with_rules(&self, rules: Rules, folder: PathBuf) -> Self {
-        Self {
-            limits: Limits::default().with(&rules.limits),
-            rules,
-            folder,
-            ..Self::empty(self.tenant, self.is_clustered)
-        }
+        Self { limits: Limits::default().with(&rules.limits), rules, folder, ..self.emptied() }
     }
 
     /// Like [`with_rules`](Self::with_rules), with the manifest's files.

@@ -92,7 +92,7 @@ impl Label {
             Some(name) if is_plain(name) && !is_reserved(name) => name.into(),
             _ => format!("{}{address}", name.unwrap_or(module).replace(']', "\\]")),
         };
-        let text = channel.map_or(text.clone(), |channel| scope::qualify(&channel.tenant, &text).into());
+        let text = channel.map(|channel| scope::qualify(&channel.tenant, &text).into()).unwrap_or(text);
         Self(Box::new(Identity { text, address, module: module.into(), module_hash: hash.into(), channel }))
     }
 }

@@ -59,9 +59,9 @@ pub(super) fn check_tables(manifest: &Manifest, root: Location<'_>) -> Result<()
         let is_hash = |hash: &str| hex::decode(hash).is_ok_and(|bytes| bytes.len() == 32) && token.is_none();
         let fault = "`token_sha256` has 64 hexadecimal digits, and stands in place of `token`";
         location.at("token_sha256").ensure(token_sha256.as_deref().is_none_or(is_hash), fault)?;
-        let is_own = entry.without_token().token_sha256.is_none_or(|hash| tokens.insert(hash));
-        location.at("token").ensure(is_own, "two tenants have the same token")?;
-        let is_operators = operators.is_some() && entry.without_token().token_sha256 == operators;
+        let hash = entry.without_token().token_sha256;
+        let is_operators = hash.is_some() && hash == operators;
+        location.at("token").ensure(hash.is_none_or(|hash| tokens.insert(hash)), "two tenants have the same token")?;
         location.at("token").ensure(!is_operators, format_args!("this is the operator's token, {OPERATOR_TOKEN}"))?;
         let actors = || manifest.actor.iter().filter_map(|actor| actor.name.as_deref());
         for service in services {
