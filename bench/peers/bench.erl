@@ -19,6 +19,15 @@ run("ring") ->
     Ps = [spawn(fun() -> receive {next, N} -> link_loop(N, Me) end end) || _ <- lists:seq(1, 1000)],
     [P ! {next, N} || {P, N} <- lists:zip(Ps, tl(Ps) ++ [hd(Ps)])],
     rate("ring", 5000000, fun() -> [lists:nth(I * 10, Ps) ! 50000 || I <- lists:seq(1, 100)], wait(100) end);
+run("orders") ->
+    register(shop, spawn(fun shop/0)),
+    rate("orders", 300000, fun() -> orders(300000) end);
+run("blobs") ->
+    Blob = binary:copy(<<7>>, 4096),
+    rate("blobs", 100000, fun() -> blobs(spawn(fun server/0), Blob, 100000) end);
+run("tree") ->
+    Me = self(),
+    rate("tree", 111111, fun() -> spawn(fun() -> tree(Me, 0, 100000) end), receive 4999950000 -> ok end end);
 run("spawn") ->
     Before = rss(),
     rate("spawn", 10000, fun() -> [calls(spawn(fun server/0), 1) || _ <- lists:seq(1, 10000)] end),
@@ -27,6 +36,19 @@ run("spawn") ->
 server() -> receive {From, Ref, Body} -> From ! {Ref, Body}, server() end.
 calls(_, 0) -> ok;
 calls(P, N) -> Ref = make_ref(), P ! {self(), Ref, <<0:128>>}, receive {Ref, _} -> calls(P, N - 1) end.
+shop() -> receive {From, Ref, {_, _, Items}} -> From ! {Ref, lists:sum([N || {_, N, _} <- Items])}, shop() end.
+orders(0) -> ok;
+orders(N) ->
+    Items = [{binary:copy(<<"sword-of-dawn">>), I, 9.5} || I <- lists:seq(0, 7)],
+    Ref = make_ref(), shop ! {self(), Ref, {N, binary:copy(<<"customer-000123">>), Items}},
+    receive {Ref, 28} -> orders(N - 1) end.
+blobs(_, _, 0) -> ok;
+blobs(P, Blob, N) -> Ref = make_ref(), P ! {self(), Ref, Blob}, receive {Ref, Back} -> blobs(P, Back, N - 1) end.
+tree(Parent, First, 1) -> Parent ! First;
+tree(Parent, First, Size) ->
+    {Me, Part} = {self(), Size div 10},
+    [spawn(fun() -> tree(Me, First + I * Part, Part) end) || I <- lists:seq(0, 9)],
+    Parent ! lists:sum([receive Sum -> Sum end || _ <- lists:seq(0, 9)]).
 link_loop(Next, Main) -> receive 0 -> Main ! done; N -> Next ! N - 1 end, link_loop(Next, Main).
 wait(0) -> ok;
 wait(N) -> receive done -> wait(N - 1) end.

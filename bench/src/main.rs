@@ -56,6 +56,7 @@ fn main() {
     let bench = Bench { binary: binary.into(), only: args.collect(), erlang: Erlang::find() };
     speed::run(&bench);
     let parts: [(_, fn(&Bench)); _] = [
+        ("compute", speed::compute),
         ("workers", speed::workers),
         ("latency", latency::of_calls),
         ("weights", weights::run),
@@ -63,6 +64,7 @@ fn main() {
         ("spinning", latency::beside_spinners),
         ("soak", soak::run),
         ("actors", scale::actors),
+        ("constants", scale::constants),
         ("waking", scale::waking),
         ("timers", scale::timers),
         ("checkpoint", scale::checkpoint),

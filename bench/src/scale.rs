@@ -55,6 +55,23 @@ pub fn actors(bench: &Bench) {
     println!("a spawn: {spawn_few:.1} µs among {MANY}, {spawn_many:.1} µs among {MILLION}");
 }
 
+/// Actors of a module with 4 MiB of constants, beside counters.
+pub fn constants(bench: &Bench) {
+    const COUNT: u64 = 1000;
+    let run = |module| {
+        let (node, _) = node(bench, "never");
+        let empty = node.proportional_memory();
+        let spawn = micros(rate(&node, &format!("populate_with {module} {COUNT}")));
+        verify(&node, COUNT);
+        (spawn, (node.proportional_memory() - empty) as f64 / COUNT as f64 / 1024.0)
+    };
+    let (counters, atlases): (Vec<_>, Vec<_>) = (0..RUNS).map(|_| (run("counter"), run("atlas"))).unzip();
+    for (what, runs) in [("counters", counters), ("actors with 4 MiB of constants", atlases)] {
+        let (spawns, sizes) = runs.into_iter().unzip();
+        println!("{COUNT} {what}: {:.1} KiB each, and {:.1} µs for a spawn", median(sizes), median(spawns));
+    }
+}
+
 pub fn waking(bench: &Bench) {
     let run = |_| {
         let (node, _) = node(bench, "2s");

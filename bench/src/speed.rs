@@ -1,5 +1,7 @@
 //! The rates that are compared with Erlang's. Runs of the two alternate, each in a new process.
 
+use std::time::Instant;
+
 use waspnest_harness::{Node, root};
 
 use crate::{Bench, chart, echo, erlang, median};
@@ -11,8 +13,15 @@ const CHART: &str = "target/performance.svg";
 const PAIRS: &str = "pairs 100 20000";
 pub const RING: &str = "ring 1000 100 50000";
 
-const WORKLOADS: [(&str, &str); 4] =
-    [("call", "calls 1000000"), ("pairs", PAIRS), ("ring", RING), ("spawn", "spawn 10000")];
+const WORKLOADS: [(&str, &str); 7] = [
+    ("call", "calls 1000000"),
+    ("pairs", PAIRS),
+    ("ring", RING),
+    ("orders", "orders 300000"),
+    ("blobs", "blobs 4096 100000"),
+    ("spawn", "spawn 10000"),
+    ("tree", "tree 5"),
+];
 
 /// Runs a method of the `bench` actor.
 pub fn rate(node: &Node, method: &str) -> f64 {
@@ -46,6 +55,20 @@ pub fn workers(bench: &Bench) {
     let (one, two): (Vec<_>, Vec<_>) = (0..RUNS).map(|_| (pairs(1), pairs(2))).unzip();
     let (one, two) = (median(one), median(two));
     println!("pairs: {one:.0} /s on one worker, {two:.0} /s on two, which is {:.2} times as many", two / one);
+}
+
+pub fn compute(bench: &Bench) {
+    let both = |_| {
+        let began = Instant::now();
+        let checksum = bench_compute::run().unwrap();
+        let native = began.elapsed().as_secs_f64();
+        let run = bench.node(2).call("bench compute");
+        assert_eq!(run["count"], checksum);
+        (run["seconds"].as_f64().unwrap(), native)
+    };
+    let (guest, native) = (0..RUNS).map(both).unzip();
+    let (guest, native) = (median(guest), median(native));
+    println!("compute: {guest:.3} s in a guest, {native:.3} s natively, a ratio of {:.2}", guest / native);
 }
 
 /// Returns the name with the ratio.

@@ -1,6 +1,6 @@
 //! The workloads of `docs/performance.md`, on the ordinary SDK.
 
-use bench_protocol::{CounterRef, Finish, FinishRef, PeerRef};
+use bench_protocol::{BranchRef, CounterRef, Finish, FinishRef, Order, PeerRef, ShopRef};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -25,8 +25,18 @@ pub trait Bench {
     async fn ring(&mut self, actors: u32, tokens: u32, hops: u64, reply: Reply<Run>);
     /// Spawns an actor and calls it once, `n` times in sequence. All stay alive.
     async fn spawn(&mut self, n: u64) -> Result<Run>;
+    /// Sends `n` orders in sequence to an actor with a name.
+    async fn orders(&mut self, n: u64) -> Result<Run>;
+    /// The same, with that many bytes each way.
+    async fn blobs(&mut self, bytes: usize, n: u64) -> Result<Run>;
+    /// Sums numbers with a tree of actors that is `depth` levels below its root, and counts the actors.
+    async fn tree(&mut self, depth: u32) -> Result<Run>;
+    /// Hashes, sorts and writes JSON. The count is the checksum.
+    async fn compute(&mut self) -> Result<Run>;
     /// Spawns `n` counters, each holding a different number.
     async fn populate(&mut self, n: u32) -> Result<Run>;
+    /// The same, from this module: `counter`, or `atlas` with its 4 MiB of constants.
+    async fn populate_with(&mut self, module: String, n: u32) -> Result<Run>;
     /// Calls every counter of `populate`, and returns how many are right.
     async fn verify(&self) -> u64;
     /// Sets `n` timers, spread over the next day, and then cancels them all.
@@ -154,10 +164,47 @@ impl Bench for Driver {
         Ok(Run::since(began, n))
     }
 
+    async fn orders(&mut self, n: u64) -> Result<Run> {
+        let (shop, began) = (ShopRef::at("shop"), Instant::now());
+        for number in 0..n {
+            let items = (0..8).map(|count| ("sword-of-dawn".to_string(), count, 9.5)).collect();
+            if shop.order(Order { number, customer: "customer-000123".to_string(), items }).await? != 28 {
+                return Err("the sum is wrong".into());
+            }
+        }
+        Ok(Run::since(began, n))
+    }
+
+    async fn blobs(&mut self, bytes: usize, n: u64) -> Result<Run> {
+        let (shop, began) = (ShopRef::at("shop"), Instant::now());
+        let mut blob = vec![7; bytes];
+        for _ in 0..n {
+            blob = shop.swap(blob).await?;
+        }
+        if blob == vec![7; bytes] { Ok(Run::since(began, n)) } else { Err("the bytes have changed".into()) }
+    }
+
+    async fn tree(&mut self, depth: u32) -> Result<Run> {
+        let leaves = 10_u64.checked_pow(depth).filter(|_| depth <= 6).ok_or("the depth is at most 6")?;
+        let began = Instant::now();
+        let sum = BranchRef::spawn("branch", ()).await?.sum(0, leaves).await?;
+        if sum == (0..leaves).sum::<u64>() { Ok(Run::since(began, (leaves * 10 - 1) / 9)) } else { Err("the sum is wrong".into()) }
+    }
+
+    async fn compute(&mut self) -> Result<Run> {
+        let began = Instant::now();
+        let checksum = bench_compute::run().map_err(|error| error.to_string())?;
+        Ok(Run::since(began, checksum))
+    }
+
     async fn populate(&mut self, n: u32) -> Result<Run> {
+        self.populate_with("counter".into(), n).await
+    }
+
+    async fn populate_with(&mut self, module: String, n: u32) -> Result<Run> {
         let (began, first) = (Instant::now(), self.counters.len() as i64);
         let numbers = stream::iter(first..first + i64::from(n));
-        let mut spawned = numbers.map(|number| CounterRef::spawn("counter", Some(number))).buffered(AT_ONCE);
+        let mut spawned = numbers.map(|number| CounterRef::spawn(&module, Some(number))).buffered(AT_ONCE);
         self.counters.reserve_exact(n as usize);
         while let Some(counter) = spawned.try_next().await? {
             self.counters.push(counter);

@@ -283,14 +283,23 @@ impl Node {
 
     /// A number from `/proc/PID/status`.
     pub fn status(&self, key: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).unwrap();
+        self.number_in("status", key)
+    }
+
+    fn number_in(&self, file: &str, key: &str) -> u64 {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.pid())).unwrap();
+        let line = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).unwrap();
         line.split_whitespace().next().unwrap().parse().unwrap()
     }
 
     /// The resident set and the page tables, in bytes.
     pub fn memory(&self) -> u64 {
         (self.status("VmRSS") + self.status("VmPTE")) << 10
+    }
+
+    /// Like [`memory`](Self::memory), but a page that is mapped many times counts once.
+    pub fn proportional_memory(&self) -> u64 {
+        (self.number_in("smaps_rollup", "Pss") + self.status("VmPTE")) << 10
     }
 
     pub fn descriptors(&self) -> usize {

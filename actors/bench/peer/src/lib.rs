@@ -17,29 +17,27 @@ impl Actor for Worker {
     }
 }
 
+/// Returns how many of the answers were right.
+async fn echoes(other: PeerRef, n: u64) -> Result<u64> {
+    let mut right = 0;
+    for number in 0..n {
+        let bytes = u128::from(number).to_le_bytes();
+        right += u64::from(other.echo(bytes).await? == bytes);
+    }
+    Ok(right)
+}
+
 impl Peer for Worker {
     async fn echo(&self, bytes: [u8; 16]) -> [u8; 16] {
         bytes
     }
 
     async fn call(&self, other: PeerRef, n: u64) -> Result<u64> {
-        let mut right = 0;
-        for number in 0..n {
-            let bytes = u128::from(number).to_le_bytes();
-            right += u64::from(other.echo(bytes).await? == bytes);
-        }
-        Ok(right)
+        echoes(other, n).await
     }
 
-    // A copy of `call`'s loop: with a second user, that future is not inlined in its handler,
-    // which slows a local call by 6%.
     async fn call_beside(_: This<Self>, other: PeerRef, n: u64) -> Result<u64> {
-        let mut right = 0;
-        for number in 0..n {
-            let bytes = u128::from(number).to_le_bytes();
-            right += u64::from(other.echo(bytes).await? == bytes);
-        }
-        Ok(right)
+        echoes(other, n).await
     }
 
     async fn time(&self, other: PeerRef, n: u32) -> Result<[Duration; 3]> {

@@ -1,6 +1,7 @@
 //! What the benchmark's actors say to each other. Protocols that two modules share live in a crate
 //! that has no actor of its own.
 
+use serde::{Deserialize, Serialize};
 use waspnest_sdk::prelude::*;
 
 #[protocol]
@@ -22,6 +23,28 @@ pub trait Peer {
 pub trait Finish {
     /// A token has made its last hop.
     async fn arrive(&mut self);
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub number: u64,
+    pub customer: String,
+    /// The name, count and price of each.
+    pub items: Vec<(String, u32, f64)>,
+}
+
+#[protocol]
+pub trait Shop {
+    /// Returns the sum of the items' counts.
+    async fn order(&self, order: Order) -> u32;
+    /// Returns the same bytes.
+    async fn swap(&self, blob: Vec<u8>) -> Vec<u8>;
+}
+
+#[protocol]
+pub trait Branch {
+    /// Sums the numbers from `first` on, with an actor for each of `leaves`, which is a power of ten.
+    async fn sum(&self, first: u64, leaves: u64) -> Result<u64>;
 }
 
 /// The part of the counter example's protocol that is used here. A method is known by its name and
