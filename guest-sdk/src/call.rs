@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::abi::{self, format, raw};
 use crate::operation::{Answer, Operation};
 use crate::shape::Shape;
-use crate::{Error, ErrorKind, Result, Target, codec, executor};
+use crate::{Error, ErrorKind, Result, Target, codec, compact, executor};
 
 /// A method with its arguments. Await it to call, or [`send`](Self::send) it and drop the reply.
 ///
@@ -208,11 +208,13 @@ impl<T: DeserializeOwned + 'static> Future for Call<T> {
             context,
             #[inline(always)]
             |answer| {
-                if format::is_binary(asked) && (answer.format == asked || answer.format == format::BINARY) {
-                    codec::decode_short(answer.body)
-                } else {
-                    read(reader, asked, answer.keep()?).map(|value| *value)
+                if format::is_binary(asked)
+                    && (answer.format == asked || answer.format == format::BINARY)
+                    && let Some(value) = compact::read_short(answer.body)
+                {
+                    return Ok(value);
                 }
+                read(reader, asked, answer.keep()?).map(|value| *value)
             },
             |answer| read(reader, asked, answer).map(|value| *value),
         )

@@ -1,14 +1,15 @@
 //! Bodies: postcard or CBOR between actors, JSON from the CLI and the manifest. Any bytes are safe to read.
 
 use std::cell::RefCell;
+use std::mem::needs_drop;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::abi::{Local, format};
-use crate::short::{self, SHORT_BYTES};
-use crate::{Error, ErrorKind, Result, nesting, saving};
+use crate::compact::{self, Fault, SHORT_BYTES};
+use crate::{Error, ErrorKind, Result, saving};
 
 #[cold]
 fn bad(cause: &dyn std::fmt::Display) -> Error {
@@ -24,11 +25,12 @@ static OUTBOX: Local<RefCell<[u8; SHORT_BYTES]>> = Local::new(RefCell::new([0; S
 /// Lends the encoded `value` to `send`.
 #[inline(always)]
 pub fn encode<T: Serialize>(format: u32, value: T, send: impl FnOnce(&[u8])) -> Result<()> {
-    if format::is_binary(format)
+    if !needs_drop::<T>()
+        && format::is_binary(format)
         && let Ok(mut outbox) = OUTBOX.try_borrow_mut()
-        && let Some(body) = short::write(&value, &mut *outbox)
+        && let Ok(len) = compact::write_short(&value, &mut *outbox)
     {
-        send(body);
+        send(&outbox[..len]);
         return Ok(());
     }
     encode_any(format, value).map(|body| send(&body))
@@ -39,22 +41,26 @@ fn encode_any<T: Serialize>(format: u32, value: T) -> Result<Vec<u8>> {
     match format {
         format::JSON => serde_json::to_vec(&value).map_err(|error| bad(&error)),
         format::SELF_DESCRIBING => append_self_describing(Vec::new(), &value),
-        _ => append(Vec::new(), &value),
+        _ => append(new_body::<T>(), &value),
     }
 }
 
 #[inline(always)]
 pub fn encode_request<T: Serialize>(method: u64, args: T) -> Result<Vec<u8>> {
-    #[inline(never)]
-    fn encode_long<T: Serialize>(method: u64, args: T) -> Result<Vec<u8>> {
-        append(method.to_le_bytes().into(), &args)
-    }
-    short::request(method, &args).map_or_else(|| encode_long(method, args), Ok)
+    let mut body = new_body::<T>();
+    body.extend_from_slice(&method.to_le_bytes());
+    append(body, &args)
 }
 
-#[inline(never)]
+/// A value that owns strings or lists is likely to be longer than one that does not.
+#[inline(always)]
+fn new_body<T>() -> Vec<u8> {
+    Vec::with_capacity(if needs_drop::<T>() { 7 * SHORT_BYTES } else { SHORT_BYTES })
+}
+
+#[inline(always)]
 fn append<T: Serialize>(body: Vec<u8>, value: &T) -> Result<Vec<u8>> {
-    postcard::to_extend(value, body).map_err(|error| explain(Some(error)))
+    compact::append(body, value).map_err(explain)
 }
 
 #[inline(never)]
@@ -107,35 +113,16 @@ pub fn decode_binary<T: DeserializeOwned>(format: u32, body: &[u8]) -> Result<T>
     if !format::is_binary(format) {
         return Err(bad(&"the body is not in the SDK's format"));
     }
-    whole(nesting::take_from_bytes(body))
-}
-
-/// Decodes a binary body of at most [`SHORT_BYTES`].
-#[inline(always)]
-pub fn decode_short<T: DeserializeOwned + 'static>(body: &[u8]) -> Result<T> {
-    whole(short::take_from_bytes(body))
-}
-
-#[inline(always)]
-fn whole<T>(decoded: postcard::Result<(T, &[u8])>) -> Result<T> {
-    match decoded {
+    match compact::read(body) {
         Ok((value, [])) => Ok(value),
-        other => Err(explain(other.err())),
+        other => Err(explain(other.err().unwrap_or(Fault::TooLong))),
     }
 }
 
 #[cold]
 #[inline(never)]
-fn explain(error: Option<postcard::Error>) -> Error {
-    use postcard::Error::{DeserializeUnexpectedEnd, SerializeSeqLengthUnknown, WontImplement};
-    let cause = match error {
-        None => return bad(&"the body is longer than its type"),
-        Some(nesting::TOO_DEEP) => return bad(&"the value is nested too deeply for the stack"),
-        Some(WontImplement | SerializeSeqLengthUnknown) => "the compact format cannot carry this type: it",
-        Some(DeserializeUnexpectedEnd) => "the body is shorter than its type: one that skips fields",
-        Some(error) => return bad(&error),
-    };
-    Error::new(ErrorKind::BadArguments, [cause, " needs `#[protocol(self_describing)]`"].concat())
+fn explain(fault: Fault) -> Error {
+    Error::new(ErrorKind::BadArguments, fault.text())
 }
 
 /// Decodes the arguments of `init`. In JSON they are a list: an empty list reads as `()` or `None`, a single item as

@@ -1,10 +1,12 @@
 //! What each export does: it starts or wakes a task, and then runs all that are ready.
 
+use std::borrow::Cow;
+
 use crate::abi::{self, inbox, kind, reason};
 use crate::actor::{LEAVING, Leaving};
+use crate::compact::SHORT_BYTES;
 use crate::operation::{self, Answer, YIELD_TAG};
 use crate::request::Request;
-use crate::short::SHORT_BYTES;
 use crate::state::{self, Alone};
 use crate::{Actor, Address, Error, Reference, Target, codec, durable, executor, net, topics, upgrading};
 
@@ -17,7 +19,7 @@ pub trait Module: 'static {
     /// For each protocol, its lines of the `waspnest.methods` section.
     const DESCRIPTIONS: &'static [&'static str];
 
-    /// Starts the request's handler, if there is one.
+    /// Starts the request's handler, and returns whether the request has been dealt with.
     fn dispatch<const IS_SHORT: bool>(request: &Request<'_, IS_SHORT>) -> bool;
 
     /// The result of the `describe-shapes` export.
@@ -54,11 +56,10 @@ pub fn init<M: Module>(format: u32, args: &[u8]) {
     settle::<M::Actor>();
 }
 
-/// The `handle` export. Short binary bodies take a fast path, which copies nothing.
+/// The `handle-inbox` export, for a body of `len` bytes in the inbox. Short binary bodies take a fast path, which copies nothing.
 #[inline(always)]
-pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u8]) {
-    let (source, len) = (Address(source), body.len());
-    let is_short = inbox::holds(body) && len <= SHORT_BYTES;
+pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, len: usize) {
+    let (source, is_short) = (Address(source), len <= SHORT_BYTES);
     let is_handled = if is_short && kind == kind::REPLY {
         operation::arrive(id as usize, Answer { source, format, body: len });
         true
@@ -73,27 +74,34 @@ pub fn handle<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: &[u
         false
     };
     if !is_handled {
-        handle_any::<M>(kind, source, id, format, body);
+        inbox::read(len, |body| handle_any::<M>(kind, source, id, format, body.into()));
     }
+    settle::<M::Actor>();
+}
+
+/// The `handle` export, for a body that does not fit the inbox.
+#[inline(never)]
+pub fn handle_long<M: Module>(kind: u32, source: u64, id: u64, format: u32, body: Vec<u8>) {
+    handle_any::<M>(kind, Address(source), id, format, body.into());
     settle::<M::Actor>();
 }
 
 /// One message of the `handle-batch` export.
 #[inline(always)]
-pub fn handle_in_batch<M: Module>(source: u64, format: u32, body: &[u8]) {
-    handle::<M>(kind::MESSAGE, source, 0, format, body);
+pub fn handle_in_batch<M: Module>(source: u64, format: u32, len: usize) {
+    handle::<M>(kind::MESSAGE, source, 0, format, len);
     if executor::has_exclusive() {
         abi::batch::end();
     }
 }
 
 #[inline(never)]
-fn handle_any<M: Module>(kind: u32, source: Address, id: u64, format: u32, body: &[u8]) {
+fn handle_any<M: Module>(kind: u32, source: Address, id: u64, format: u32, body: Cow<'_, [u8]>) {
     let tag = id as usize;
     match kind {
         kind::MESSAGE | kind::REQUEST => {
             executor::set_sender(source);
-            if let Some(request) = Request::read(id, format, body)
+            if let Some(request) = Request::read(id, format, &body)
                 && !M::dispatch(&request)
             {
                 request.refuse_unknown(M::NAMES);
@@ -101,10 +109,10 @@ fn handle_any<M: Module>(kind: u32, source: Address, id: u64, format: u32, body:
         }
         kind::TIMER if id == YIELD_TAG => executor::resume(),
         kind::TIMER => operation::arrive(tag, Answer { source, format, body: 0 }),
-        kind::REPLY | kind::NOTICE => operation::complete(tag, Answer { source, format, body }.keep()),
-        kind::FAILURE => operation::complete(tag, Err(Error::from_host(format, String::from_utf8_lossy(body).into()))),
+        kind::REPLY | kind::NOTICE => operation::complete(tag, Ok(Answer { source, format, body: body.into_owned() })),
+        kind::FAILURE => operation::complete(tag, Err(Error::from_host(format, String::from_utf8_lossy(&body).into()))),
         kind::SOCKET => net::waits::event(id),
-        kind::GAP => topics::event(body),
+        kind::GAP => topics::event(&body),
         _ => {}
     }
 }

@@ -45,6 +45,7 @@ mod address;
 mod call;
 pub mod cluster;
 mod codec;
+mod compact;
 #[cfg(feature = "__database")]
 mod database;
 pub mod durable;
@@ -52,12 +53,13 @@ mod entry;
 mod error;
 mod executor;
 pub mod files;
+#[cfg(any(test, all(target_family = "wasm", feature = "allocator")))]
+mod heap;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod log;
 pub mod metrics;
 pub mod names;
-mod nesting;
 pub mod net;
 mod operation;
 #[cfg(feature = "postgres")]
@@ -68,7 +70,6 @@ mod reference;
 mod request;
 mod saving;
 mod shape;
-mod short;
 mod spawn;
 mod state;
 mod supervisor;
@@ -129,13 +130,13 @@ pub mod prelude {
 pub mod __private {
     pub use serde;
 
-    pub use crate::abi::{batch, concat, return_text, total_len, with_body};
+    pub use crate::abi::{batch, concat, own_body, return_text, total_len, with_body};
     pub use crate::call::{call, call_self_describing, call_shaped};
     #[cfg(feature = "__database")]
     pub use crate::database::{Settings, Terms};
     pub use crate::durable::message::message;
     pub use crate::durable::state::{activate, end_turn};
-    pub use crate::entry::{Module, handle, handle_in_batch, init, signal, stop};
+    pub use crate::entry::{Module, handle, handle_in_batch, handle_long, init, signal, stop};
     pub use crate::executor::{exclusive, interleaved};
     #[cfg(feature = "postgres")]
     pub use crate::postgres::{

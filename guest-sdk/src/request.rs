@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::abi::{format, raw};
 use crate::codec::{self, Method};
 use crate::shape::Shape;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, compact};
 
 /// A message or request that is not yet matched to a method. `IS_SHORT` implies a binary format.
 pub struct Request<'a, const IS_SHORT: bool> {
@@ -55,20 +55,27 @@ impl<const IS_SHORT: bool> Request<'_, IS_SHORT> {
         }
     }
 
-    /// Reads the arguments, or tells the caller why they are wrong. A method has no shape if all its types are plain.
+    /// Reads the arguments, or tells the caller why they are wrong. A short request tells nothing, and is then dispatched
+    /// again as a long one. A method has no shape if all its types are plain.
     #[inline(always)]
     pub fn accept<A: DeserializeOwned + 'static, T>(&self, name: &str, shape: Option<&Shape>) -> Option<(A, Reply<T>)> {
         if let Some(shape) = shape
             && format::has_fingerprint(self.format)
             && self.format != shape.format()
         {
-            refuse_shape(self.ticket, name, shape);
+            if !IS_SHORT {
+                refuse_shape(self.ticket, name, shape);
+            }
             return None;
         }
         // A constant here lets a plain method's reply skip the choice of a format.
         let format = if IS_SHORT && shape.is_none() { format::BINARY } else { self.format };
-        match if IS_SHORT { codec::decode_short(self.args) } else { codec::decode(self.format, self.args) } {
-            Ok(args) => Some((args, Reply { ticket: self.ticket, format, answer: PhantomData })),
+        let reply = || Reply { ticket: self.ticket, format, answer: PhantomData };
+        if IS_SHORT {
+            return compact::read_short(self.args).map(|args| (args, reply()));
+        }
+        match codec::decode(self.format, self.args) {
+            Ok(args) => Some((args, reply())),
             Err(error) => {
                 refuse_arguments(self.ticket, name, shape.filter(|_| format != format::JSON).map(Shape::names), error);
                 None

@@ -114,9 +114,7 @@ pub fn restore<A: Upgrade>(saved: &[u8]) {
 /// Returns the ids of the sockets, and the state.
 fn unpack(saved: &[u8]) -> Option<(Vec<u64>, Saved<'_>)> {
     match saved {
-        [1, rest @ ..] => {
-            postcard::take_from_bytes(rest).ok().map(|(sockets, state)| (sockets, Saved(state, Form::First)))
-        }
+        [1, rest @ ..] => crate::compact::read(rest).ok().map(|(sockets, state)| (sockets, Saved(state, Form::First))),
         [VERSION, rest @ ..] => {
             let (state, sockets) = saving::split_first_value(rest)?;
             Some((saving::read(sockets, Form::Current).ok()?, Saved(state, Form::Current)))

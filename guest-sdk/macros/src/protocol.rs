@@ -136,8 +136,10 @@ fn dispatch(protocol: &Ident, method: &Method, request: &Ident) -> TokenStream {
             if let ::core::option::Option::Some((#pattern, #reply)) = #accept {
                 #[allow(clippy::unit_arg, clippy::unnecessary_mut_passed)]
                 ::waspnest_sdk::__private::#start(async move { #enter #run });
+                return true;
             }
-            return true;
+            // Only a long request has been refused by now.
+            return !__IS_SHORT;
         }
     }
 }

@@ -25,13 +25,13 @@ pub fn end() {
     IS_OVER.set(true);
 }
 
-/// Lends `handle` the source, format and body of each message. The body is in the inbox.
+/// Gives `handle` the source, format and length of each message. The body is in the inbox.
 ///
 /// # Safety
 ///
 /// The host has just passed `batch` to `handle-batch`.
 #[inline(always)]
-pub unsafe fn each(batch: *mut Word, mut handle: impl FnMut(u64, u32, &[u8])) {
+pub unsafe fn each(batch: *mut Word, mut handle: impl FnMut(u64, u32, usize)) {
     IS_OVER.set(false);
     let mut begun = 0;
     // SAFETY: the buffer has two words and then `count` records.
@@ -44,10 +44,6 @@ pub unsafe fn each(batch: *mut Word, mut handle: impl FnMut(u64, u32, &[u8])) {
             batch.write_volatile(Word(begun));
             record
         };
-        inbox::read(
-            len as usize,
-            #[inline(always)]
-            |body| handle(source, format, body),
-        );
+        handle(source, format, len as usize);
     }
 }

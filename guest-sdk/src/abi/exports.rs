@@ -7,14 +7,21 @@
 /// `start` and `len` are a list that the host has just passed, and are used for nothing else.
 #[inline(always)]
 pub unsafe fn with_body<T>(start: *mut u8, len: usize, read: impl FnOnce(&[u8]) -> T) -> T {
-    let body = std::ptr::slice_from_raw_parts_mut(start, len);
+    // SAFETY: as the caller has promised.
+    let _owned = unsafe { own_body(start, len) };
     // SAFETY: the host wrote `len` bytes at `start`, which is not null even for an empty list.
-    let result = read(unsafe { &*body });
-    if start != super::inbox::start() {
-        // SAFETY: any other body comes from `cabi_realloc`, with this length and an alignment of 1.
-        drop(unsafe { Box::from_raw(body) });
-    }
-    result
+    read(unsafe { std::slice::from_raw_parts(start, len) })
+}
+
+/// Takes over a body that the host wrote, unless it is in the inbox.
+///
+/// # Safety
+///
+/// As for [`with_body`].
+#[inline(always)]
+pub unsafe fn own_body(start: *mut u8, len: usize) -> Option<Vec<u8>> {
+    // SAFETY: any other body comes from `cabi_realloc`, with this length and an alignment of 1, and the host has filled it.
+    (start != super::inbox::start()).then(|| unsafe { Vec::from_raw_parts(start, len, len) })
 }
 
 /// The host allocates only byte lists, and never resizes one.
@@ -71,9 +78,17 @@ macro_rules! __export {
         #[allow(dead_code)]
         #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
         unsafe extern "C" fn handle(kind: u32, source: u64, id: u64, format: u32, start: *mut u8, len: usize) {
-            let handle = |body: &[u8]| $crate::__private::handle::<$module>(kind, source, id, format, body);
             // SAFETY: only the host calls this, with a list that it has just written.
-            unsafe { $crate::__private::with_body(start, len, handle) }
+            match unsafe { $crate::__private::own_body(start, len) } {
+                None => handle_inbox(kind.min(0xff) | (len as u32) << 8, source, id, format),
+                Some(body) => $crate::__private::handle_long::<$module>(kind, source, id, format, body),
+            }
+        }
+
+        #[inline(never)]
+        #[cfg_attr(target_family = "wasm", unsafe(export_name = "handle-inbox"))]
+        extern "C" fn handle_inbox(kind_and_len: u32, source: u64, id: u64, format: u32) {
+            $crate::__private::handle::<$module>(kind_and_len & 0xff, source, id, format, (kind_and_len >> 8) as usize)
         }
 
         #[allow(dead_code)]

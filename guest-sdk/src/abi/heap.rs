@@ -1,126 +1,78 @@
-//! The allocator: dlmalloc, as in the standard library, with two changes.
-//!
-//! The heap starts right after the module's data and grows in small steps, so a small actor touches no extra page for
-//! its heap. Also, one freed block of each small size is cached, so that the next message reuses the last one's blocks
-//! at the cost of a load and a store.
+//! Makes the SDK's [`Heap`] the global allocator, over the module's own memory.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::arch::wasm32;
-use std::cell::{Cell, UnsafeCell};
 use std::ptr;
 
-use dlmalloc::{Allocator, Dlmalloc};
-
 use super::Local;
+use crate::heap::{Heap, Memory};
 
 const PAGE: usize = 1 << 16;
-const STEP: usize = 512;
-
-/// Small blocks come in multiples of this size, and all have dlmalloc's own alignment.
-const CLASS: usize = 32;
-const CLASSES: usize = 16;
-const ALIGNMENT: usize = 8;
 
 unsafe extern "C" {
     /// The linker puts this at the end of the module's data.
     static __heap_base: u8;
 }
 
-/// The end of the heap, or zero before it has begun.
-struct Break(Cell<usize>);
+/// Only `HEAP` has one of these, and it reads and writes only aligned words of its own, below an end that it has reached.
+struct Linear;
 
-// SAFETY: each region that `alloc` returns is within the memory, after the module's data, and after
-// every region before it. None is taken back.
-unsafe impl Allocator for Break {
-    fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        let start = self.0.get().max((&raw const __heap_base).addr().next_multiple_of(ALIGNMENT));
-        let Some(end) = start.checked_add(size) else { return (ptr::null_mut(), 0, 0) };
+impl Memory for Linear {
+    fn base(&self) -> usize {
+        (&raw const __heap_base).addr()
+    }
+
+    fn reach(&self, end: usize) -> bool {
         let lacking = end.div_ceil(PAGE).saturating_sub(wasm32::memory_size::<0>());
-        if lacking > 0 && wasm32::memory_grow::<0>(lacking) == usize::MAX {
-            return (ptr::null_mut(), 0, 0);
-        }
-        self.0.set(end);
-        (ptr::with_exposed_provenance_mut(start), size, 0)
+        lacking == 0 || wasm32::memory_grow::<0>(lacking) != usize::MAX
     }
 
-    fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
-        ptr::null_mut()
+    #[inline(always)]
+    fn load(&self, address: usize) -> usize {
+        // SAFETY: see `Linear`.
+        unsafe { ptr::with_exposed_provenance::<usize>(address).read() }
     }
 
-    fn free_part(&self, _: *mut u8, _: usize, _: usize) -> bool {
-        false
-    }
-
-    fn free(&self, _: *mut u8, _: usize) -> bool {
-        false
-    }
-
-    fn can_release_part(&self, _: u32) -> bool {
-        false
-    }
-
-    fn allocates_zeros(&self) -> bool {
-        true
-    }
-
-    fn page_size(&self) -> usize {
-        STEP
+    #[inline(always)]
+    fn store(&self, address: usize, word: usize) {
+        // SAFETY: see `Linear`.
+        unsafe { ptr::with_exposed_provenance_mut::<usize>(address).write(word) }
     }
 }
 
-static HEAP: Local<UnsafeCell<Dlmalloc<Break>>> = Local::new(UnsafeCell::new({
-    let mut heap = Dlmalloc::new_with_allocator(Break(Cell::new(0)));
-    assert!(heap.set_granularity(STEP));
-    heap
-}));
+/// A static is exported as a global that holds its address.
+#[unsafe(export_name = "waspnest:free-lists")]
+static HEAP: Local<Heap<Linear>> = Local::new(Heap::new(Linear));
 
-static KEPT: Local<[Cell<*mut u8>; CLASSES]> = Local::new([const { Cell::new(ptr::null_mut()) }; CLASSES]);
-
-struct Heap;
+struct Global;
 
 #[global_allocator]
-static GLOBAL: Heap = Heap;
+static GLOBAL: Global = Global;
 
-/// The cache entry for blocks of this layout, or `None` if the layout is not small.
-#[inline(always)]
-fn kept(layout: Layout) -> Option<&'static Cell<*mut u8>> {
-    KEPT.get(layout.size().wrapping_sub(1) / CLASS).filter(|_| layout.align() <= ALIGNMENT)
-}
-
-/// The size that is requested from dlmalloc for a block of `size` bytes.
-#[inline(always)]
-fn padded(size: usize) -> usize {
-    size.next_multiple_of(CLASS)
-}
-
-#[inline(never)]
-fn allocate(size: usize, align: usize) -> *mut u8 {
-    // SAFETY: there is one thread, and dlmalloc does not call back into the allocator.
-    unsafe { (*HEAP.get()).malloc(size, align) }
-}
-
-// SAFETY: every block comes from dlmalloc with its padded size. A kept block is free, and has the
-// padded size and the alignment of every layout of its class.
-unsafe impl GlobalAlloc for Heap {
+// SAFETY: the heap gives out blocks of the layout's size and alignment that overlap no other, and there is one thread.
+unsafe impl GlobalAlloc for Global {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        match kept(layout) {
-            Some(kept) if !kept.get().is_null() => kept.replace(ptr::null_mut()),
-            _ => allocate(padded(layout.size()), layout.align()),
-        }
+        ptr::with_exposed_provenance_mut(HEAP.allocate(layout.size(), layout.align()))
     }
 
     #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        match kept(layout) {
-            Some(kept) if kept.get().is_null() => kept.set(block),
-            // SAFETY: as in `allocate`, and the caller's block came from there.
-            _ => unsafe { (*HEAP.get()).c_free(block) },
-        }
+        HEAP.free(block.expose_provenance(), layout.size());
     }
 
+    #[inline(never)]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: as in `allocate`, and the caller's block came from there with this padded size.
-        unsafe { (*HEAP.get()).realloc(block, padded(layout.size()), layout.align(), padded(size)) }
+        // A small block is quicker to copy than to cut and merge, and then goes back to its cache.
+        if size > crate::heap::MAX_CACHED && HEAP.resize(block.expose_provenance(), size) {
+            return ptr::with_exposed_provenance_mut(block.addr());
+        }
+        let moved = ptr::with_exposed_provenance_mut::<u8>(HEAP.allocate(size, layout.align()));
+        if !moved.is_null() {
+            // SAFETY: the caller owns the old block, the new one is apart from it, and both have this many bytes.
+            unsafe { moved.copy_from_nonoverlapping(block, size.min(layout.size())) };
+            HEAP.free(block.expose_provenance(), layout.size());
+        }
+        moved
     }
 }

@@ -19,11 +19,6 @@ pub fn announce() {
     unsafe { super::raw::set_inbox(start(), BYTES) }
 }
 
-#[inline(always)]
-pub fn holds(body: &[u8]) -> bool {
-    body.as_ptr() == start()
-}
-
 /// Lends the first `len` bytes of the inbox to `read`. Their address is a constant, so reading needs no bounds check.
 #[inline(always)]
 pub fn read<T>(len: usize, read: impl FnOnce(&[u8]) -> T) -> T {

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 /// A static that need not be `Sync`.
+#[repr(transparent)]
 pub struct Local<T>(T);
 
 // SAFETY: `deref` gives the value out only where there cannot be a second thread.

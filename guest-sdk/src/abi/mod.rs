@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod batch;
+pub mod cast;
 pub mod exclusive;
 mod exports;
 #[cfg(all(target_family = "wasm", feature = "allocator"))]
@@ -15,7 +16,7 @@ mod random;
 mod sockets;
 mod waker;
 
-pub use exports::{concat, return_text, total_len, with_body};
+pub use exports::{concat, own_body, return_text, total_len, with_body};
 pub use imports::*;
 pub use local::Local;
 pub use sockets::{Endpoint, address, read, read_more, receive_from};

@@ -8,7 +8,7 @@ use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
 use super::audit::{Audit, Fields};
 use super::cbor::{self, Token, Tokens, major};
 use super::{Fault, Form};
-use crate::nesting::stack_left;
+use crate::compact::stack_left;
 
 const EMPTY_LIST: u8 = major::LIST << 5;
 
