@@ -27,13 +27,20 @@ fn the_counter_example_runs_from_its_folder() {
 #[test]
 fn the_bench_example_counts_its_work() {
     let node = place().run("@/actors/bench");
-    for (workload, count) in
-        [("calls 100", 100), ("pairs 3 10", 30), ("ring 10 3 25", 75), ("spawn 5", 5), ("populate 40", 40)]
-    {
+    for (workload, count) in [
+        ("calls 100", 100),
+        ("pairs 3 10", 30),
+        ("ring 10 3 25", 75),
+        ("spawn 5", 5),
+        ("populate 40", 40),
+        ("orders 9", 9),
+        ("blobs 5000 9", 9),
+        ("tree 3", 1111),
+    ] {
         assert_eq!(node.call(&format!("bench {workload}"))["count"], count);
     }
     assert_eq!(node.call("bench verify"), 40);
-    node.await_stat("actors", 46);
+    node.await_stat("actors", 47);
 }
 
 #[test]

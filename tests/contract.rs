@@ -58,15 +58,19 @@ fn a_bad_module_gets_an_error_that_names_the_file_and_the_fault() {
 
 #[test]
 fn an_access_beyond_a_memory_traps_and_never_reaches_a_neighbour() {
-    let node = probes("");
+    on_both_memories(|| prepare("", ""), "--workers 2", access_beyond_memories);
+}
+
+fn access_beyond_memories(node: &Node) {
     let fill = r#"(func (export "init") (param i32 i32 i32) (drop (memory.grow (i32.const 3)))
         (memory.fill (i32.const 0) (i32.const 7) (i32.const 262144)))"#;
-    wat::spawn(&node, "before", fill, &wat::reply(262_136, 8));
+    wat::spawn(node, "before", fill, &wat::reply(262_136, 8));
     for (limits, size) in [("1", 65_536), ("1 1", 65_536), ("1 2", 65_536), ("0 0", 0), ("4", 262_144)] {
         for address in [size - 7, size, 262_144, 524_288, -8] {
             for access in [
                 "(drop (i64.load ADDRESS))",
                 "(i64.store ADDRESS (i64.const 0))",
+                "(i64.store offset=4294967280 ADDRESS (i64.const 0))",
                 "(memory.fill ADDRESS (i32.const 0) (i32.const 8))",
             ] {
                 // The address comes from a global, so the compiler cannot settle the check.
@@ -82,12 +86,12 @@ fn an_access_beyond_a_memory_traps_and_never_reaches_a_neighbour() {
         }
         // The slot that the wild ones use now has a neighbour on each side.
         if limits == "1" {
-            wat::spawn(&node, "gap", "", "");
-            wat::spawn(&node, "after", fill, &wat::reply(0, 8));
+            wat::spawn(node, "gap", "", "");
+            wat::spawn(node, "after", fill, &wat::reply(0, 8));
             node.ok("kill gap");
         }
     }
-    assert_eq!(["before", "after"].map(|name| wat::call(&node, name, &[])[0]), [0x0707_0707_0707_0707; 2]);
+    assert_eq!(["before", "after"].map(|name| wat::call(node, name, &[])[0]), [0x0707_0707_0707_0707; 2]);
 }
 
 #[test]

@@ -23,7 +23,10 @@ fn the_faulty_example_comes_back_from_every_fault() {
 
 #[test]
 fn a_pointer_that_overflows_or_leaves_the_memory_traps_its_guest() {
-    let node = probes("a");
+    on_both_memories(|| prepare("a", ""), "--workers 2", give_wild_pointers);
+}
+
+fn give_wild_pointers(node: &Node) {
     for (start, len) in [(65_536, 1), (65_535, 2), (0, 65_537), (-1, 2), (-1, -1), (1, -1)] {
         for (import, args) in [
             ("system.log", vec![1, start, len]),
@@ -32,8 +35,8 @@ fn a_pointer_that_overflows_or_leaves_the_memory_traps_its_guest() {
             ("mail.set-inbox", vec![start, len]),
             ("sockets.read", vec![1, start, len]),
         ] {
-            wat::spawn_puppet(&node, "wild");
-            assert_has(wat::begin_pull(&node, "wild", import, &args).error(), "outside its memory");
+            wat::spawn_puppet(node, "wild");
+            assert_has(wat::begin_pull(node, "wild", import, &args).error(), "outside its memory");
         }
     }
     let lying = r#"(func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32) (i32.const -1))"#;

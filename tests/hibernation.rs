@@ -90,14 +90,64 @@ fn the_memory_of_many_goes_back_to_the_system() {
     let node = place().run("@/actors/bench --workers 2 --hibernate-after 2s");
     let empty = node.memory();
     node.call(&format!("bench populate {COUNT}"));
-    node.await_stat("hibernated", COUNT + 1);
+    node.await_stat("hibernated", COUNT + 2);
     wait_until("the memory to go back", || node.memory() < empty + COUNT * 3000);
     assert_eq!(node.call("bench verify"), COUNT);
 }
 
 #[test]
+fn of_a_burst_of_new_actors_few_stay_awake_until_they_are_used_again() {
+    const COUNT: u64 = 5000;
+    let node = place().run("@/actors/bench --workers 2 --hibernate-after 1h");
+    node.call(&format!("bench populate {COUNT}"));
+    wait_until("most to hibernate", || node.stat("hibernated") > COUNT - 1500);
+    assert_eq!(node.call("bench verify"), COUNT);
+    assert!(node.stat("hibernated") < 500);
+}
+
+#[test]
+fn a_burst_of_new_actors_does_not_make_a_large_one_hibernate() {
+    let node = prepare("small large a", "").run("--hibernate-after 1h");
+    node.call("large keep 3000000");
+    assert_eq!(node.call("a spawn_many counter 2000")[0], 2000);
+    wait_until("most to hibernate", || node.stat("hibernated") > 1300);
+    assert_eq!([&node.actor("small")["state"], &node.actor("large")["state"]], ["hibernated", "idle"]);
+}
+
+#[test]
+fn what_it_has_freed_goes_back_to_the_system() {
+    let check = |node: &Node| {
+        let empty = node.memory();
+        for (pieces, bytes) in [(1, 8 << 20), (200_000, 40), (2000, 4000)] {
+            node.call(&format!("a scatter {pieces} {bytes}"));
+            // This stays, above all that is freed.
+            node.call("a note kept");
+            node.call("a drop_kept");
+            await_hibernation(node, "a");
+            let kept = node.actor("a")["memory_bytes"].as_u64().unwrap();
+            assert!(kept < 50_000, "{kept} bytes of {pieces} pieces");
+            wait_until("the memory to go back", || node.memory() < empty + (4 << 20));
+        }
+        assert_eq!(
+            (node.call("a notes"), node.call("a keep 9000000")),
+            (json!(["kept", "kept", "kept"]), json!(9_000_000))
+        );
+    };
+    on_both_memories(|| prepare("a", ""), "--hibernate-after 200ms", check);
+}
+
+#[test]
+fn one_that_was_too_large_hibernates_once_it_has_shrunk() {
+    let node = prepare("a", "").run("--hibernate-after 0s");
+    node.call("a scatter 1 40000000");
+    node.await_actor("a", "state", json!("idle"));
+    node.call("a drop_kept");
+    await_hibernation(&node, "a");
+}
+
+#[test]
 fn data_that_it_has_zeroed_stays_so_when_its_memory_moves() {
-    let node = prepare("", "").run("--hibernate-after 0s");
+    let node = prepare("", "").run_in_arena("--hibernate-after 0s");
     let handle = "(i64.store (i32.const 0) (i64.load (i32.const 8192))) (i64.store (i32.const 8192) (i64.const 0))
         (drop (memory.grow (i32.const 8)))";
     wat::spawn(&node, "a", r#"(data (i32.const 8192) "\07")"#, &(handle.to_string() + &wat::reply(0, 8)));

@@ -24,6 +24,7 @@ mod lifetime;
 mod limits;
 mod mailboxes;
 mod manifest;
+mod memories;
 mod observing;
 mod opening;
 mod operating;

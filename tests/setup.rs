@@ -46,6 +46,14 @@ pub fn probes(names: &str) -> Node {
     probes_with(names, "")
 }
 
+/// Checks a node whose first actors have guarded memories, and then one that has all in the arena.
+pub fn on_both_memories(prepare: impl Fn() -> Node, words: &str, check: impl Fn(&Node)) {
+    check(&prepare().run(words));
+    let node = prepare().run_in_arena(words);
+    check(&node);
+    assert_eq!(node.guarded_memories(), 0);
+}
+
 /// Has `actor` hold its mail until `gate` is released.
 pub fn hold(node: &Node, actor: &str) -> Pending {
     let before = node.call("gate deferred").as_u64().unwrap();

@@ -93,7 +93,7 @@ fn what_cannot_cross_is_refused_with_the_cause() {
 fn all_of_a_module_are_upgraded_hibernated_or_not() {
     let node = place().run("@/actors/bench --hibernate-after 100ms");
     node.call("bench populate 1000");
-    node.await_stat("hibernated", 1001);
+    node.await_stat("hibernated", 1002);
     node.ok("spawn counter 7 --name first");
     // A section with a name of one letter changes the hash, and nothing else.
     node.write("next.wasm", [&std::fs::read(guest("counter")).unwrap()[..], &[0, 2, 1, b'x']].concat());

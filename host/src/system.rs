@@ -34,6 +34,12 @@ pub fn memory_for_actors() -> Option<usize> {
     in_container.into_iter().chain(address_space_limit().map(|limit| limit / 4)).min()
 }
 
+/// How many mappings the kernel allows a process.
+pub fn max_mappings() -> usize {
+    const DEFAULT: usize = 65_530;
+    fs::read_to_string("/proc/sys/vm/max_map_count").ok().and_then(|text| text.trim().parse().ok()).unwrap_or(DEFAULT)
+}
+
 /// One field of `/proc/self/statm`, in bytes.
 fn usage(field: usize) -> usize {
     let pages = fs::read_to_string("/proc/self/statm").ok().and_then(|all| all.split(' ').nth(field)?.parse().ok());

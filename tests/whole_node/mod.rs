@@ -97,7 +97,8 @@ impl Run {
         let activate = r#"(func (export "activate-durable") (param i32 i32 i32))"#;
         node.write("marionette.wat", wat::puppet(&[steps::PUPPET_DATA, activate].concat()));
         node.write("marionette-2.wat", wat::puppet(&[steps::PUPPET_DATA, activate, "(func)"].concat()));
-        let node = node.run("");
+        // Otherwise the few actors here would all have guarded memories.
+        let node = if seed % 3 == 2 { node.run_in_arena("") } else { node.run("") };
         if has_tenants {
             tenants::begin(&node);
         }

@@ -32,7 +32,8 @@ pub fn take_one(mut run: Run) -> Run {
         34..38 => node.feed(&format!("call {target} --raw"), &vec![0; rng.usize(..50_000) >> rng.u8(..12)]),
         38..46 => node.feed("call auditor --raw --timeout 1min", target.as_bytes()),
         46..48 if run.restarts => return restart(run),
-        46..50 => node.begin("checkpoint other"),
+        49 => crowd(node),
+        46..49 => node.begin("checkpoint other"),
         100..118 => {
             node.begin(&format!("{} {} {}", rng.choice(["call", "send"]).unwrap(), vault(rng), vault_method(rng)))
         }
@@ -44,6 +45,12 @@ pub fn take_one(mut run: Run) -> Run {
     };
     run.under_way.push(command);
     run
+}
+
+/// Starts so many probes that the last are in the arena, and has one of those work until it is moved out.
+fn crowd(node: &Node) -> Pending {
+    (0..18).for_each(|n| _ = node.begin(&format!("spawn probe --name c{n}")).output());
+    node.begin("call c17 compute 5 3")
 }
 
 pub fn write_generated(node: &Node, rng: &mut Rng) -> String {
@@ -182,7 +189,9 @@ pub fn probe_method(rng: &mut Rng) -> String {
         14 => format!("keep_watch {other}"),
         15 => format!("{} {other}", rng.choice(["kill_other", "stop_other", "unregister", "note_loss"]).unwrap()),
         16 => format!("register {other} null"),
-        17 => format!("keep {}", rng.u32(..1_500_000)),
+        17 if rng.bool() => format!("keep {}", rng.u32(..1_500_000)),
+        17 if rng.bool() => format!("scatter {} {}", rng.u32(..2000), rng.u32(..700)),
+        17 => "drop_kept".into(),
         18 => format!("compute {} 3", rng.u8(..15)),
         19 => format!("hoard_timers {}", rng.u8(..25)),
         20 => format!("trickle {other} 50"),
@@ -220,5 +229,5 @@ fn restart(mut run: Run) -> Run {
     run.node.signal(run.rng.choice(["KILL", "TERM"]).unwrap());
     let status = run.node.await_end();
     assert!(status.success() || std::os::unix::process::ExitStatusExt::signal(&status) == Some(9), "{status}");
-    Run { node: run.node.run(""), ..run }
+    Run { node: if run.rng.u8(..4) == 0 { run.node.run_in_arena("") } else { run.node.run("") }, ..run }
 }

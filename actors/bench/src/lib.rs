@@ -188,7 +188,11 @@ impl Bench for Driver {
         let leaves = 10_u64.checked_pow(depth).filter(|_| depth <= 6).ok_or("the depth is at most 6")?;
         let began = Instant::now();
         let sum = BranchRef::spawn("branch", ()).await?.sum(0, leaves).await?;
-        if sum == (0..leaves).sum::<u64>() { Ok(Run::since(began, (leaves * 10 - 1) / 9)) } else { Err("the sum is wrong".into()) }
+        if sum == (0..leaves).sum::<u64>() {
+            Ok(Run::since(began, (leaves * 10 - 1) / 9))
+        } else {
+            Err("the sum is wrong".into())
+        }
     }
 
     async fn compute(&mut self) -> Result<Run> {

@@ -125,16 +125,18 @@ impl Mark {
     pub const NONE: Self = Self(0);
 }
 
+/// The order of the fields keeps the words that are written together apart from those that are read together. See [`Words`].
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub struct Envelope {
-    pub kind: Kind,
+    pub body: Body,
+    pub source: Address,
+    pub format: u32,
+    pub mark: Mark,
     /// A published message is not for one actor, so it is not a dead letter if its subscriber ends first.
     pub is_published: bool,
-    pub mark: Mark,
-    pub format: u32,
-    pub source: Address,
+    pub kind: Kind,
     pub id: u64,
-    pub body: Body,
 }
 
 const _: () = assert!(size_of::<Envelope>() == 64);
@@ -255,7 +257,7 @@ impl From<&[u8]> for Body {
     #[inline(always)]
     fn from(body: &[u8]) -> Self {
         if body.len() > INLINE_BYTES {
-            return Self::Shared(body.into(), None);
+            return Self::Shared(share(body), None);
         }
         let (whole, rest) = body.as_chunks();
         let last = match body.last_chunk() {
@@ -272,6 +274,25 @@ impl From<&[u8]> for Body {
         };
         Self::Inline { len: body.len() as u32, bytes: Words(words) }
     }
+}
+
+/// Copies bytes in pieces. For a copy of over 2 KiB, glibc before 2.40 uses an instruction that is ten times slower on AMD's
+/// Zen 3 and 4, unless both addresses are aligned alike.
+#[inline]
+pub fn copy(to: &mut [u8], from: &[u8]) {
+    to.chunks_mut(PIECE).zip(from.chunks(PIECE)).for_each(|(to, from)| to.copy_from_slice(from));
+}
+
+const PIECE: usize = 2 << 10;
+
+#[inline(never)]
+fn share(body: &[u8]) -> Arc<[u8]> {
+    if body.len() <= PIECE {
+        return body.into();
+    }
+    let mut shared: Arc<[u8]> = std::iter::repeat_n(0, body.len()).collect();
+    copy(Arc::make_mut(&mut shared), body);
+    shared
 }
 
 impl Deref for Body {

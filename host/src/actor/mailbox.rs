@@ -247,9 +247,12 @@ impl<T> Mailbox<T> {
     pub fn first(&self, holding: bool, envelope: &mut Envelope) -> Option<usize> {
         let mut guard = self.0.lock();
         let open = guard.as_mut().filter(|open| open.rare.is_none())?;
-        open.queue.front().filter(|first| !(holding && first.kind.is_held()))?;
-        *envelope = queue::pop(&mut open.queue)?;
-        open.count_out(envelope.load(), 1);
+        let first = open.queue.front_mut().filter(|first| !(holding && first.kind.is_held()))?;
+        let load = first.load();
+        // This moves whole words. A pop would go by way of an `Option`, in pieces that stall the processor.
+        *envelope = std::mem::replace(first, Envelope::empty(Kind::Message, Address::NOBODY, 0));
+        drop(queue::pop(&mut open.queue));
+        open.count_out(load, 1);
         Some(open.queue.len())
     }
 

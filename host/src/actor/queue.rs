@@ -15,7 +15,11 @@ const KEPT: usize = 4;
 /// The largest capacity that is kept for reuse. A queue this small is not shrunk until it is empty.
 const MAX_SPARE: usize = 128;
 
-thread_local!(static SPARE_BUFFER: Cell<Queue> = const { Cell::new(Queue::new()) });
+thread_local! {
+    static SPARE_BUFFER: Cell<Queue> = const { Cell::new(Queue::new()) };
+    /// A queue that takes the spare buffer leaves its small one here, and a queue that gives the spare back takes this.
+    static SMALL_BUFFER: Cell<Queue> = const { Cell::new(Queue::new()) };
+}
 
 #[inline(always)]
 pub fn push(queue: &mut Queue, envelope: Envelope) {
@@ -33,7 +37,10 @@ fn grow(queue: &mut Queue) {
     let mut buffer = SPARE_BUFFER.take();
     if buffer.capacity() > queue.len() {
         buffer.append(queue);
-        *queue = buffer;
+        let old = mem::replace(queue, buffer);
+        if old.capacity() <= KEPT {
+            SMALL_BUFFER.set(old);
+        }
     }
 }
 
@@ -57,7 +64,7 @@ fn shrink(queue: &mut Queue) {
         queue.shrink_to(queue.capacity() / 4);
     } else if queue.is_empty() {
         queue.clear();
-        SPARE_BUFFER.set(mem::take(queue));
+        SPARE_BUFFER.set(mem::replace(queue, SMALL_BUFFER.take()));
     }
 }
 

@@ -186,13 +186,27 @@ impl<T> Delivery<T> {
         to: Target<'_>,
         payload: Payload<'_>,
     ) -> Outcome<(Awaiting, Woken<T>)> {
+        self.post_to(self.resolve_here(to), from, call, to, payload)
+    }
+
+    /// Like [`post`](Self::post), for a sender that has the result of [`resolve_here`](Self::resolve_here) already.
+    #[inline(always)]
+    pub fn post_to(
+        &self,
+        guess: Option<Address>,
+        from: Sender<'_>,
+        call: Option<CallId>,
+        to: Target<'_>,
+        payload: Payload<'_>,
+    ) -> Outcome<(Awaiting, Woken<T>)> {
         let mark = sampling::draw();
         let is_own = |&address: &Address| {
             from.tenant.is_operator() || from.reach_address(self.registry(), address) == Some(Reach::Full)
         };
-        let posted = match self.resolve_here(to).filter(is_own) {
-            Some(address) => self.local.post(
+        let posted = match guess.filter(is_own) {
+            Some(address) => self.local.post_payload(
                 address,
+                payload,
                 #[inline(always)]
                 || mail(from.address, call, payload).marked(mark),
             ),
@@ -200,7 +214,8 @@ impl<T> Delivery<T> {
         };
         match posted {
             Ok(woken) => Ok((Awaiting::Reply, woken)),
-            Err(refusal) => self.post_elsewhere(refusal, mark, from, call, to, payload),
+            // Without the box, both arms would return through the stack.
+            Err(refusal) => self.post_elsewhere(refusal, mark, from, call, to, payload).map(|posted| *posted),
         }
     }
 
@@ -215,7 +230,7 @@ impl<T> Delivery<T> {
         call: Option<CallId>,
         to: Target<'_>,
         payload: Payload<'_>,
-    ) -> Outcome<(Awaiting, Woken<T>)> {
+    ) -> Outcome<Box<(Awaiting, Woken<T>)>> {
         sampling::cancel(mark);
         if refusal != Refusal::Closed {
             let failure = refusal.explain(to);
@@ -223,14 +238,14 @@ impl<T> Delivery<T> {
             return Err(failure);
         }
         let awaiting = match (self.locate_receiver(to)?, call) {
-            (Location::Here(_), _) => return Ok((Awaiting::Reply, self.post_here(from, call, to, payload)?)),
+            (Location::Here(_), _) => return Ok((Awaiting::Reply, self.post_here(from, call, to, payload)?).into()),
             (Location::Remote(peer), None) => outbound::send(&peer, from, to, payload, None).map(|_| Awaiting::Reply),
             (Location::Remote(peer), Some(call)) => {
                 let frame = Frame::Request { from: from.ticket(call), to, format: payload.format };
                 outbound::ask(&peer, from, call, &frame, payload.body, PendingCall::Reply)
             }
         };
-        Ok((awaiting.inspect_err(|failure| self.local.count_refused(1, failure))?, Woken(None)))
+        Ok((awaiting.inspect_err(|failure| self.local.count_refused(1, failure))?, Woken(None)).into())
     }
 
     pub fn post_here(
@@ -382,8 +397,9 @@ impl<T> Delivery<T> {
     pub fn reply(&self, to: Ticket, source: Address, answer: Payload<'_>) -> Woken<T> {
         let (caller, call) = (to.caller, to.call.0);
         let Payload { format, body } = answer;
-        match self.local.post(
+        match self.local.post_payload(
             caller,
+            answer,
             #[inline(always)]
             || Envelope::new(Kind::Reply, source, call, format, body),
         ) {

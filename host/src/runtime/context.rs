@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::Runtime;
 use super::durable::{Activation, Effect};
+use super::hibernation::LastTry;
 use super::preemption::{self, Pace};
 use super::token::RunToken;
 use crate::actor::address::Address;
@@ -39,8 +40,11 @@ pub struct Context {
     pub(super) pace: Pace,
     /// Whether the turn ends after this callback.
     pub(super) is_yielding: bool,
+    /// Whether a tick has found the actor running, since the last look for that.
+    pub(super) is_busy: bool,
     /// Whether this instance has been considered for the awake list.
     pub(super) is_listed: bool,
+    pub(super) last_try: LastTry,
     pub(super) footprint: Footprint,
     pub(super) kin: Kin,
     log_rate: Rate,
@@ -94,7 +98,9 @@ impl Context {
             worker: WorkerContext::default(),
             pace: Pace::Brief,
             is_yielding: false,
+            is_busy: false,
             is_listed: false,
+            last_try: LastTry::None,
             footprint: Footprint::default(),
             kin: Kin::default(),
             log_rate: Rate::default(),
@@ -134,8 +140,12 @@ impl Context {
     /// Books the time since the worker last read the clock to this actor.
     pub(super) fn book_time(&mut self) {
         let lap = self.worker.lap();
+        self.book_lap(lap, self.worker.index());
+    }
+
+    pub(super) fn book_lap(&self, lap: u64, worker: usize) {
         self.meters().busy_time.add(lap);
-        self.runtime.workers[self.worker.index()].busy_time.add(lap);
+        self.runtime.workers[worker].busy_time.add(lap);
     }
 
     /// The part of the actor's charge that is for its instance.

@@ -3,6 +3,7 @@
 //! The layers below have the rules, and know nothing of instances or of each other. Here they meet the sandbox. Start
 //! reading at `turn.rs`.
 
+mod awake;
 mod callback;
 mod context;
 mod crashes;
@@ -33,12 +34,12 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
+pub use self::awake::AwakeList;
 use self::context::Context;
 pub use self::crashes::Crash;
 use self::crashes::Crashes;
 pub use self::durable::{Keys, deactivate, rebalance};
 use self::files::FileReads;
-pub use self::hibernation::AwakeList;
 pub use self::image::{References, export, export_interrupted, export_memory, import, references};
 pub use self::native::{Handler, add_native};
 pub use self::pause::{Pause, Paused, Urgency};

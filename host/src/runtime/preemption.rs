@@ -4,6 +4,7 @@
 //! A family can keep only `family_threads` threads in that way. While it has them all, its other members are throttled.
 
 use super::context::Context;
+use super::token::RunToken;
 use crate::actor::failure::{Exit, Failure, Reason};
 use crate::clock;
 use crate::registry::State;
@@ -32,7 +33,7 @@ impl Pace {
 pub(super) fn tick(context: &mut Context) -> Result<(), Exit> {
     let runtime = context.runtime;
     let scheduler = &runtime.local().scheduler;
-    context.is_yielding = true;
+    (context.is_yielding, context.is_busy) = (true, true);
     context.worker.time_this_turn();
     scheduler.release_next(&mut context.worker);
     let used = clock::thread_time();
@@ -75,4 +76,27 @@ pub(super) fn end_callback(context: &mut Context) {
     if let Pace::Long(_) = std::mem::replace(&mut context.pace, Pace::Brief) {
         end_long_callback(context);
     }
+}
+
+/// Returns whether the turn must end after the callback that has just returned.
+#[inline(always)]
+pub(super) fn must_yield(token: &mut RunToken) -> bool {
+    /// Ticks are samples of the processor's time, so one that finds an actor running stands for a slice of its work. That is
+    /// many times what it costs to give the actor a guarded memory.
+    #[cold]
+    #[inline(never)]
+    fn promote_if_busy(token: &mut RunToken) {
+        let context = token.context();
+        let is_busy = context.is_busy && context.lifecycle.is_steady();
+        if let (RunToken::Awake(instance), true) = (&mut *token, is_busy) {
+            instance.promote();
+        }
+        let context = token.context();
+        (context.is_yielding, context.is_busy) = (false, false);
+    }
+    let is_yielding = token.context().is_yielding;
+    if is_yielding {
+        promote_if_busy(token);
+    }
+    is_yielding
 }

@@ -9,6 +9,7 @@ use std::task::Waker;
 
 use super::callback::{self, Callback};
 use super::context::Context;
+use super::preemption::must_yield;
 use super::switch::member::{self, Verdict, Wanted};
 use super::token::{DeadActor, NoInstance, RunToken};
 use super::{Goal, Runtime, durable, hibernation, reaper, renewal, restarts, upgrade};
@@ -72,10 +73,10 @@ impl Job for RunToken {
         match turn.run(self) {
             Ok(mut token) => {
                 let context = token.context();
-                if context.worker.is_timed() {
-                    context.book_time();
-                }
                 mem::swap(&mut context.worker, worker);
+                if worker.is_timed() {
+                    context.book_lap(worker.lap(), worker.index());
+                }
                 let holds_mail = context.lifecycle.holds_mail();
                 turn.slot.mailbox.park(token, holds_mail).0
             }
@@ -135,10 +136,10 @@ impl Turn<'_> {
                 Some(left) => (self.take_envelope(token, &mut envelope)?, left),
                 None => self.take_other_work(token)?,
             };
-            let context = token.context();
-            if mem::take(&mut context.is_yielding) || left == 0 {
+            if must_yield(&mut token) || left == 0 {
                 return Ok(token);
             }
+            let context = token.context();
             if quota == 0 {
                 quota = self.runtime.local().scheduler.weight(&context.worker).batch(left + 1);
             }
@@ -149,7 +150,7 @@ impl Turn<'_> {
             context.worker.time_this_turn();
             if quota >= MIN_BATCH && envelope.kind == Kind::Message && !context.lifecycle.holds_mail() {
                 (token, quota) = self.take_short_messages(token, quota)?;
-                if mem::take(&mut token.context().is_yielding) || quota == 0 {
+                if must_yield(&mut token) || quota == 0 {
                     return Ok(token);
                 }
             }

@@ -205,8 +205,9 @@ unsafe impl LinearMemory for Region {
             return Ok(());
         }
         let mut larger = self.arena.take(len)?;
-        for (index, page) in touched(self.bytes(), |_| false).filter(|(_, page)| **page != [0; PAGE]) {
-            larger.bytes().as_chunks_mut().0[index] = *page;
+        // A page of data that the guest has zeroed is copied too, so that it still counts as touched.
+        for index in touched(self.bytes()) {
+            larger.bytes().as_chunks_mut::<PAGE>().0[index] = self.bytes().as_chunks().0[index];
         }
         *self = larger;
         Ok(())

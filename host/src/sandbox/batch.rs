@@ -70,9 +70,4 @@ impl Buffer<'_> {
     pub fn cut_short(self) {
         self.0[HEAD / 2..HEAD].fill(0);
     }
-
-    /// Zeroes the buffer, so that a snapshot does not keep messages that have been handled.
-    pub fn wipe(self) {
-        self.0.fill(0);
-    }
 }

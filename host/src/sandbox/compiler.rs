@@ -21,7 +21,7 @@ use wasmtime::Engine;
 
 use super::arena::Arena;
 use super::blob::Blob;
-use super::engine;
+use super::engine::{self, Layout};
 use super::prepare::{Facts, prepare};
 use crate::actor::failure::Failure;
 use crate::actor::limits::{Size, Time};
@@ -59,6 +59,7 @@ struct Job {
     /// The module's path, for errors in WebAssembly text.
     file: String,
     stack: usize,
+    layout: Layout,
     max_bytes: Option<u64>,
     max_seconds: Option<u64>,
 }
@@ -73,13 +74,20 @@ impl Artifact {
 }
 
 /// Compiles a module in binary or text.
-pub fn compile(file: &Path, source: &[u8], stack: usize, limits: Option<CompileLimits>) -> Result<Artifact> {
+pub fn compile(
+    file: &Path,
+    source: &[u8],
+    stack: usize,
+    layout: Layout,
+    limits: Option<CompileLimits>,
+) -> Result<Artifact> {
     // Where a control group runs out of memory, the kernel may kill all of its processes.
     let free = system::free_in_container().map(|free| free / 4 * 3);
     let scarce = free.filter(|&free| limits.is_some_and(|limits| free < limits.memory.0));
     let job = Job {
         file: file.display().to_string(),
         stack,
+        layout,
         max_bytes: limits.map(|limits| scarce.unwrap_or(limits.memory.0) as u64),
         max_seconds: limits.map(|limits| limits.time.0.div_ceil(SECOND)),
     };
@@ -226,7 +234,7 @@ impl Job {
             !wasmparser::Parser::is_component(&wasm),
             "it is a component, and waspnest runs core modules: build for wasm32-unknown-unknown"
         );
-        let engine = Engine::new(&engine::config(self.stack, Arena::default()))?;
+        let engine = Engine::new(&engine::config(self.stack, self.layout, Arena::default()))?;
         wasmtime::Module::validate(&engine, &wasm).map_err(anyhow::Error::from).context("it is not a valid module")?;
         let (wasm, facts) = prepare(&wasm)?;
         let code = engine.precompile_module(&wasm)?;

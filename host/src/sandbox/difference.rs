@@ -6,9 +6,12 @@
 use std::ops::Range;
 
 use super::blob::Blob;
-use super::pages::{PAGE, touched};
+use super::pages::PAGE;
 
 const WORD: usize = 4;
+
+/// Pages are compared in lines of this size, most of which are unchanged.
+const LINE: usize = PAGE / u64::BITS as usize;
 
 /// A difference is handed over in parts of about this size.
 const PART_BYTES: usize = 256 << 10;
@@ -20,10 +23,20 @@ pub struct Pristine {
     pages: Blob,
 }
 
+/// The pages in which a memory differs from the pristine one.
+pub struct Changes {
+    /// Their indexes in rising order, each with a bit for every line that differs.
+    pages: Vec<(usize, u64)>,
+    /// How many pages the memory has of its own, changed or not.
+    pub resident: usize,
+}
+
 impl Pristine {
-    pub fn of(memory: &[u8]) -> Self {
-        let (indexes, pages): (_, Vec<_>) = touched(memory, |_| false).filter(|(_, page)| **page != [0; PAGE]).unzip();
-        Self { indexes, pages: pages.into_iter().copied().collect::<Vec<_>>().into_flattened().into() }
+    /// `indexes` has at least the pages that are not all zeros, in rising order.
+    pub fn of(memory: &[u8], mut indexes: Vec<usize>) -> Self {
+        let (pages, _) = memory.as_chunks::<PAGE>();
+        indexes.retain(|&index| pages[index] != [0; PAGE]);
+        Self { pages: indexes.iter().map(|&index| pages[index]).collect::<Vec<_>>().into_flattened().into(), indexes }
     }
 
     pub fn bytes(&self) -> usize {
@@ -36,32 +49,65 @@ impl Pristine {
         ends.map_or(0..0, |(first, last)| first * PAGE..(last + 1) * PAGE)
     }
 
-    fn page(&self, index: usize) -> Option<&[u8; PAGE]> {
-        self.pages.as_chunks().0.get(self.indexes.binary_search(&index).ok()?)
+    fn page(&self, index: usize) -> &[u8; PAGE] {
+        self.indexes.binary_search(&index).map_or(&[0; PAGE], |position| &self.pages.as_chunks().0[position])
     }
 
-    /// Hands `sink` the difference of `memory`, a part at a time. It leaves out all bytes before `from`.
+    /// Gives a new memory its own copy of the first and last page of mapped data, where compilers put the top of the stack and
+    /// the variables. A page that is read first and then written takes two faults, and interrupts every other core.
+    pub fn write_ends(&self, memory: &mut [u8]) {
+        for &index in self.indexes.first().into_iter().chain(self.indexes.last()) {
+            memory[index * PAGE] = self.page(index)[0];
+        }
+    }
+
+    /// Finds the pages of `memory` that differ. Only those in `touched` can.
+    pub fn changes(&self, memory: &[u8], touched: &[usize]) -> Changes {
+        let changed = |&index: &usize| {
+            let (page, before) = (&memory.as_chunks::<PAGE>().0[index], self.page(index));
+            let lines = page.as_chunks().0.iter().zip(before.as_chunks().0).enumerate();
+            let bits = || lines.fold(0, |bits, (at, (line, before))| bits | u64::from(differs(line, before)) << at);
+            (page != before).then(|| (index, bits()))
+        };
+        Changes { pages: touched.iter().filter_map(changed).collect(), resident: touched.len() }
+    }
+
+    /// Makes `memory` pristine again.
+    pub fn reset(&self, memory: &mut [u8], changes: &Changes) {
+        for &(index, mut lines) in &changes.pages {
+            let (page, before) = (&mut memory.as_chunks_mut::<PAGE>().0[index], self.page(index));
+            while let Some(&line) = before.as_chunks::<LINE>().0.get(lines.trailing_zeros() as usize) {
+                page.as_chunks_mut().0[lines.trailing_zeros() as usize] = line;
+                lines &= lines - 1;
+            }
+        }
+    }
+
+    /// Hands `sink` the difference of `memory`, a part at a time. It leaves out the bytes in `unused`, whose ranges are sorted
+    /// by their starts.
     pub fn write_difference<E>(
         &self,
         memory: &[u8],
-        from: usize,
+        changes: &Changes,
+        mut unused: &[Range<usize>],
         mut sink: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut runs, mut done) = (Vec::with_capacity(PAGE), 0);
-        // A page of data that the guest has zeroed is untouched once the memory has moved.
-        let pages = touched(memory, |index| self.page(index).is_some());
-        for (index, page) in pages.filter(|(index, _)| (index + 1) * PAGE > from) {
-            let before = self.page(index).unwrap_or(&[0; PAGE]);
-            if page == before {
-                continue;
-            }
-            let (words, before) = (page.as_chunks::<WORD>().0, before.as_chunks::<WORD>().0);
-            let mut end = from.saturating_sub(index * PAGE) / WORD;
-            while let Some(start) = (end..words.len()).find(|&at| words[at] != before[at]) {
-                end = (start..words.len()).find(|&at| words[at] == before[at]).unwrap_or(words.len());
-                let first = index * PAGE / WORD + start;
-                add_run(&mut runs, first - done, words[start..end].as_flattened());
-                done = first + end - start;
+        let (mut runs, mut done) = (Vec::with_capacity(PAGE / 4), 0);
+        for &(index, lines) in &changes.pages {
+            let (page, before) = (&memory.as_chunks::<PAGE>().0[index], self.page(index));
+            let (first, end) = (index * PAGE, (index + 1) * PAGE);
+            let mut from = first;
+            while from < end {
+                let gap = unused.first().filter(|gap| gap.start < end).cloned().unwrap_or(end..end);
+                let used = (from - first) / WORD..gap.start.saturating_sub(first).div_ceil(WORD);
+                for run in changed_words(page, before, lines, used) {
+                    add_run(&mut runs, first / WORD + run.start - done, &page[run.start * WORD..run.end * WORD]);
+                    done = first / WORD + run.end;
+                }
+                from = from.max(gap.end).max(gap.start.next_multiple_of(WORD));
+                if gap.end <= end && gap.start < end {
+                    unused = &unused[1..];
+                }
             }
             if runs.len() >= PART_BYTES {
                 sink(&runs)?;
@@ -70,6 +116,38 @@ impl Pristine {
         }
         sink(&runs)
     }
+}
+
+/// Unlike `!=`, this is a few vector instructions and no call.
+#[inline]
+fn differs(line: &[u8; LINE], before: &[u8; LINE]) -> bool {
+    let words = line.as_chunks().0.iter().zip(before.as_chunks().0);
+    words.fold(0, |bits, (&word, &before)| bits | u64::from_ne_bytes(word) ^ u64::from_ne_bytes(before)) != 0
+}
+
+/// The runs of words in `within` that differ between two pages. `lines` has a bit for each line with such a word.
+fn changed_words<'a>(
+    page: &'a [u8; PAGE],
+    before: &'a [u8; PAGE],
+    lines: u64,
+    mut within: Range<usize>,
+) -> impl Iterator<Item = Range<usize>> + 'a {
+    const WORDS_IN_A_LINE: usize = LINE / WORD;
+    let is_changed = |at: usize| page.as_chunks::<WORD>().0[at] != before.as_chunks::<WORD>().0[at];
+    std::iter::from_fn(move || {
+        while !within.is_empty() {
+            let (start, line) = (within.start, within.start / WORDS_IN_A_LINE);
+            if let unchanged @ 1.. = (lines >> line).trailing_zeros() as usize {
+                within.start = (line + unchanged) * WORDS_IN_A_LINE;
+            } else if is_changed(start) {
+                within.start = within.clone().find(|&at| !is_changed(at)).unwrap_or(within.end);
+                return Some(start..within.start);
+            } else {
+                within.start += 1;
+            }
+        }
+        None
+    })
 }
 
 fn add_run(runs: &mut Vec<u8>, mut skip: usize, bytes: &[u8]) {
@@ -127,14 +205,25 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn a_difference_makes_the_memory_again(data in strokes(), work in strokes(), from in 0..2 * PAGE) {
-            let mut new = paint(vec![0; LEN], &data);
-            let used = paint(new.clone(), &work);
+        fn a_difference_makes_the_memory_again(data in strokes(), work in strokes(), gaps in strokes()) {
+            let (new, all): (_, Vec<_>) = (paint(vec![0; LEN], &data), (0..LEN / PAGE).collect());
+            let (pristine, mut used) = (Pristine::of(&new, all.clone()), paint(new.clone(), &work));
+            let mut unused: Vec<_> = gaps.iter().map(|&(at, len, _)| at..at + len).collect();
+            unused.sort_by_key(|gap| gap.start);
             let mut difference = Vec::new();
-            Pristine::of(&new).write_difference(&used, from, |part| difference.write_all(part)).unwrap();
-            prop_assert!(difference.len() <= work.iter().map(|&(_, len, _)| 2 * len + 32).sum());
-            prop_assert_eq!(apply(difference.into(), &mut new, || Ok::<_, ()>(())), Ok(true));
-            prop_assert!(new[from..] == used[from..]);
+            let changes = pristine.changes(&used, &all);
+            pristine.write_difference(&used, &changes, &unused, |part| difference.write_all(part)).unwrap();
+            prop_assert!(difference.len() <= work.iter().map(|&(_, len, _)| 2 * len + 64).sum());
+
+            let mut woken = new.clone();
+            prop_assert_eq!(apply(difference.into(), &mut woken, || Ok::<_, ()>(())), Ok(true));
+            prop_assert!(paint(woken.clone(), &gaps) == paint(used.clone(), &gaps));
+            // Whole words in a gap are left out.
+            for gap in unused.iter().map(|gap| gap.start.next_multiple_of(WORD)..gap.end.min(LEN) / WORD * WORD) {
+                prop_assert!(gap.is_empty() || woken[gap.clone()] == new[gap]);
+            }
+            pristine.reset(&mut used, &changes);
+            prop_assert!(used == new);
         }
     }
 }

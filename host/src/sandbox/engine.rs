@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use wasmtime::{Config, WasmFeatures};
 
 use super::arena::Arena;
@@ -13,6 +14,9 @@ use crate::actor::limits::MAX_STACK;
 const NATIVE_STACK_FACTOR: usize = 8;
 
 const BACKTRACE_FRAMES: usize = 32;
+
+/// An access whose constant offset is larger than this is still checked.
+const GUARD_BYTES: u64 = 32 << 20;
 
 /// The WebAssembly proposals that a guest may use. All others are off, whatever wasmtime's defaults become.
 ///
@@ -35,19 +39,38 @@ const PROPOSALS: [WasmFeatures; 13] = [
     WasmFeatures::GC,
 ];
 
-/// Wasmtime sets the size of the stack for a whole engine, so each size needs an engine of its own.
-pub fn config(stack: usize, arena: Arena) -> Config {
+/// Where an instance's memory lies. Code is compiled for one layout.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Layout {
+    /// In the arena, so that the code checks each access.
+    Arena,
+    /// Between guard pages that cover every address, so that the code needs no checks.
+    Guarded,
+    /// As `Guarded`, and the module's data is mapped copy-on-write. That takes a file descriptor for the module.
+    Mapped,
+}
+
+/// Wasmtime sets the size of the stack and the layout for a whole engine, so each pair needs an engine of its own.
+pub fn config(stack: usize, layout: Layout, arena: Arena) -> Config {
     let mut config = Config::new();
+    match layout {
+        Layout::Arena => config
+            .with_host_memory(Arc::new(arena))
+            .memory_reservation(0)
+            .memory_guard_size(0)
+            .guard_before_linear_memory(false)
+            .memory_may_move(true),
+        Layout::Guarded | Layout::Mapped => config
+            .memory_reservation(1 << 32)
+            .memory_guard_size(GUARD_BYTES)
+            .guard_before_linear_memory(true)
+            .memory_may_move(false),
+    };
     config
         .wasm_features(WasmFeatures::all(), false)
         .wasm_features(PROPOSALS.into_iter().collect(), true)
-        .with_host_memory(Arc::new(arena))
-        .memory_reservation(0)
         .memory_reservation_for_growth(0)
-        .memory_guard_size(0)
-        .guard_before_linear_memory(false)
-        .memory_may_move(true)
-        .memory_init_cow(false)
+        .memory_init_cow(layout == Layout::Mapped)
         .epoch_interruption(true)
         .max_wasm_stack((stack * NATIVE_STACK_FACTOR).min(MAX_STACK))
         .async_stack_size(MAX_STACK)

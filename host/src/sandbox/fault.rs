@@ -20,10 +20,14 @@ pub struct Scene {
 pub fn at_creation(error: &Error, refusal: Option<Failure>) -> Exit {
     match (error.downcast_ref::<Exit>(), refusal) {
         (Some(exit), _) => exit.clone(),
-        (None, Some(refusal)) => Reason::Limit.because(format!("the module needs more to start: {refusal}")),
+        (None, Some(refusal)) => too_large_to_start(&refusal),
         (None, None) if error.is::<Trap>() => Reason::Trapped.because(error.root_cause().to_string()),
         (None, None) => Reason::Limit.because(format!("the node cannot make its instance: {}", error.root_cause())),
     }
+}
+
+pub fn too_large_to_start(refusal: &Failure) -> Exit {
+    Reason::Limit.because(format!("the module needs more to start: {refusal}"))
 }
 
 pub fn at_waking(cause: impl std::fmt::Display) -> Exit {
@@ -43,7 +47,7 @@ pub fn in_callback(error: &Error, scene: Scene) -> Exit {
         }
         _ => Reason::Trapped.because(error.root_cause().to_string().trim_start_matches("wasm trap: ")),
     };
-    if let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() {
+    if let Some(backtrace) = error.downcast_ref::<WasmBacktrace>().filter(|_| exit.reason != Reason::Exited) {
         exit.backtrace = backtrace.frames().iter().map(frame_name).collect();
         let raised = exit.backtrace.iter().rposition(|frame| frame.starts_with("core::panicking::"));
         exit.backtrace.drain(..raised.map_or(0, |frame| frame + 1));

@@ -31,7 +31,7 @@ pub fn write<T>(store: &mut Store<T>, instance: Instance, export: &ModuleExport,
     global.set(store, value).ok()
 }
 
-/// The top of the stack that LLVM keeps in linear memory, if the module names such a global.
-pub fn stack_pointer<T>(store: &mut Store<T>, instance: Instance, export: Option<ModuleExport>) -> Option<u32> {
-    find(store, instance, &export?)?.get(store).i32().map(|top| top as u32)
+/// Reads a global that holds an address, such as the stack pointer, if the module has it.
+pub fn address<T>(store: &mut Store<T>, instance: Instance, export: Option<ModuleExport>) -> Option<u32> {
+    find(store, instance, &export?)?.get(store).i32().map(|address| address as u32)
 }

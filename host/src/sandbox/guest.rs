@@ -1,16 +1,47 @@
 //! The data of a wasmtime store: what the imports and the limiter know about the guest that calls them.
 
-use wasmtime::{AsContextMut, Memory, ResourceLimiter};
+use std::ops::{Deref, DerefMut};
+
+use wasmtime::{AsContextMut, ResourceLimiter};
 
 use super::batch::{self, Buffer};
+use super::bounds::Bounds;
 use super::host::Host;
 use super::ticks::ticks;
 use crate::actor::failure::{Exit, Failure, Status};
 
+/// Holds the host, unless the instance is a spare. No code runs in a spare.
+pub struct HostSlot<H>(Option<H>);
+
+impl<H> Deref for HostSlot<H> {
+    type Target = H;
+
+    #[inline(always)]
+    fn deref(&self) -> &H {
+        self.0.as_ref().expect("the instance is no spare")
+    }
+}
+
+impl<H> DerefMut for HostSlot<H> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut H {
+        self.0.as_mut().expect("the instance is no spare")
+    }
+}
+
+impl<H> HostSlot<H> {
+    pub fn take(&mut self) -> H {
+        self.0.take().expect("the instance is no spare")
+    }
+
+    pub fn put(&mut self, host: H) {
+        self.0 = Some(host);
+    }
+}
+
 pub struct Guest<H> {
-    pub host: H,
-    /// `None` while the instance is being made.
-    pub memory: Option<Memory>,
+    pub host: HostSlot<H>,
+    pub bounds: Bounds,
     /// The start and capacity of the guest's standing buffer.
     pub inbox: Option<(u32, u32)>,
     /// Where the buffer for batches is.
@@ -20,14 +51,14 @@ pub struct Guest<H> {
     pub ticks: u32,
     /// Why a memory or table could not grow in this callback.
     pub refusal: Option<Failure>,
-    table_elements: usize,
+    pub table_elements: usize,
 }
 
 impl<H: Host> Guest<H> {
     pub fn new(host: H) -> Self {
         Self {
-            host,
-            memory: None,
+            host: HostSlot(Some(host)),
+            bounds: Bounds::default(),
             inbox: None,
             batch: None,
             last_error: None,
@@ -40,7 +71,7 @@ impl<H: Host> Guest<H> {
     /// Lets the host preempt or kill the guest.
     #[cold]
     pub fn tick(&mut self) -> Result<(), Exit> {
-        if self.memory.is_none() {
+        if self.bounds.memory().is_none() {
             self.host.excuse_time();
         }
         let result = self.host.tick();
@@ -49,11 +80,18 @@ impl<H: Host> Guest<H> {
     }
 }
 
+impl<H> AsMut<Bounds> for Guest<H> {
+    #[inline(always)]
+    fn as_mut(&mut self) -> &mut Bounds {
+        &mut self.bounds
+    }
+}
+
 /// The guest's buffer for batches, once it has one.
 #[inline]
 pub fn batch_buffer<H: Host>(store: &mut impl AsContextMut<Data = Guest<H>>) -> Option<Buffer<'_>> {
     let store = store.as_context_mut();
-    let (memory, start) = store.data().memory.zip(store.data().batch)?;
+    let (memory, start) = store.data().bounds.memory().zip(store.data().batch)?;
     memory.data_mut(store).get_mut(start as usize..start as usize + batch::BYTES).map(Buffer)
 }
 
@@ -70,6 +108,7 @@ pub fn handle_tick<H: Host>(store: &mut impl AsContextMut<Data = Guest<H>>) -> R
 /// first.
 impl<H: Host> ResourceLimiter for Guest<H> {
     fn memory_growing(&mut self, _current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+        self.bounds.forget();
         if desired > maximum.unwrap_or(1 << 32) {
             self.refusal = Some(Failure::limit("memory", "the most that the module can address"));
             return Ok(false);

@@ -2,6 +2,7 @@
 
 use wasmtime::{AsContextMut, Caller, Engine, Extern, Linker, Result};
 
+use super::bounds::memory_and_data;
 use super::guest::{Guest, handle_tick};
 use super::host::{
     Actors, Files, Host, Mail, Metrics, Names, Sockets, Storage, Tenants, Timers, Topics, Upgrades, Wait, Watches,
@@ -188,9 +189,7 @@ pub(super) fn enter<'a, H: Host>(caller: &'a mut Caller<'_, Guest<H>>) -> Result
         handle_tick(caller)?;
         caller.as_context_mut().set_epoch_deadline(1);
     }
-    let memory = caller.data().memory.expect("no guest code runs while an instance is being made");
-    let (bytes, guest) = memory.data_and_store_mut(caller);
-    Ok((View(bytes), guest))
+    Ok(memory_and_data(caller))
 }
 
 /// Writes a `tuple<status, string>` to `result`.

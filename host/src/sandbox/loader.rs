@@ -11,18 +11,23 @@ use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use sha2::{Digest, Sha256};
 use wasmtime::{Engine, ProfilingStrategy};
 
-use super::arena::Arena;
 use super::blob::Blob;
+use super::build::{Build, Link, link};
 use super::cache::Entry;
 use super::compiler::{self, Artifact, CompileLimits};
+use super::engine::Layout;
 use super::host::Host;
-use super::module::{Link, Module, link};
+use super::memories::Memories;
+use super::module::Module;
 use super::prepare::Facts;
 use super::{engine, ticks};
 use crate::actor::budget::Budget;
 
 /// For the operator, and for all tenants. A tenant's deploys take turns, so each has at most one.
 const MAX_COMPILERS: [usize; 2] = [1, 4];
+
+/// The build for guarded memories is only for speed. So a budget pays for it only if it has room for this many.
+const ROOM_FOR_GUARDED: usize = 32;
 
 /// A module's hash, the size of its stack, and its owner.
 type Identity = ([u8; 32], usize, Box<str>);
@@ -44,9 +49,9 @@ pub struct Source<'a> {
 
 pub struct Sandbox {
     link: Link,
-    arena: Arena,
-    /// One engine for each stack size.
-    engines: RwLock<HashMap<usize, Engine>>,
+    memories: Arc<Memories>,
+    /// One engine for each stack size and layout.
+    engines: RwLock<HashMap<(usize, Layout), Engine>>,
     modules: Mutex<HashMap<Identity, Weak<Module>>>,
     /// How many compilers run for the operator, and for tenants. Their number bounds the memory that they take.
     compilers: Mutex<[usize; 2]>,
@@ -58,7 +63,7 @@ impl Sandbox {
     pub fn new<H: Host>() -> Self {
         Self {
             link: link::<H>,
-            arena: Arena::default(),
+            memories: Arc::new(Memories::new()),
             engines: RwLock::default(),
             modules: Mutex::default(),
             compilers: Mutex::default(),
@@ -73,19 +78,31 @@ impl Sandbox {
         if let Some(module) = self.modules.lock().get(&(hash, stack, owner.into())).and_then(Weak::upgrade) {
             return Ok(module);
         }
-        let engine = self.engine(stack)?;
-        let entry = Entry::find(&engine, hash);
-        let cached = entry.as_ref().and_then(Entry::read).and_then(|artifact| map_code(&engine, &artifact).ok());
-        let (facts, code) = cached.map_or_else(
-            || {
-                let is_for_tenant = limits.is_some_and(|limits| limits.is_for_tenant);
-                let artifact = self.in_turn(is_for_tenant, || compiler::compile(file, &source, stack, limits))?;
-                _ = entry.map(|entry| entry.write(&artifact));
-                map_code(&engine, &artifact)
-            },
-            Ok,
-        )?;
-        let mut module = Module::new(&code, self.link, facts, self.arena.clone(), source, hash, stack)?;
+        let compile = |layout| {
+            let engine = self.engine(stack, layout)?;
+            let entry = Entry::find(&engine, hash);
+            if let Some(Ok(cached)) = entry.as_ref().and_then(Entry::read).map(|artifact| map_code(&engine, &artifact))
+            {
+                return Ok(cached);
+            }
+            let is_for_tenant = limits.is_some_and(|limits| limits.is_for_tenant);
+            let artifact = self.in_turn(is_for_tenant, || compiler::compile(file, &source, stack, layout, limits))?;
+            _ = entry.map(|entry| entry.write(&artifact));
+            map_code(&engine, &artifact)
+        };
+        let (facts, code) = compile(Layout::Arena)?;
+        let checked = Build::new(&code, self.link, &facts, Layout::Arena, Vec::new())?;
+        // A module that lacks this build runs in the arena alone, so a failure refuses nothing.
+        let build_guarded = || {
+            budget.is_none_or(|budget| budget.has_free(ROOM_FOR_GUARDED * checked.code_bytes)).then_some(())?;
+            let (layout, permits) = self.memories.grant_build(facts.has_large_data(), owner.is_empty())?;
+            let (_, code) = compile(layout).ok()?;
+            // The first instance would otherwise write the image, on a worker.
+            code.initialize_copy_on_write_image().ok()?;
+            Build::new(&code, self.link, &facts, layout, permits).ok()
+        };
+        let guarded = build_guarded();
+        let mut module = Module::new(checked, guarded, facts, self.memories.clone(), source, hash, stack);
         budget.map_or(Ok(()), |budget| module.charge_to(budget)).context("there is no room for its code")?;
         let mut modules = self.modules.lock();
         modules.retain(|_, module| module.strong_count() > 0);
@@ -121,24 +138,30 @@ impl Sandbox {
 
     /// The loop of the thread that takes page faults ahead of new instances.
     pub fn prefault(&self) -> ! {
-        self.arena.prefault()
+        self.memories.arena.prefault()
     }
 
-    /// Gives memory that no instance uses any more back to the system.
-    pub fn trim(&self) {
-        self.arena.trim();
+    /// Drops the spare instances that nobody has needed since the last call, and with `may_trim` gives the system back what
+    /// instances have left behind. Returns whether any spares are left.
+    pub fn sweep(&self, may_trim: bool) -> bool {
+        let modules: Vec<_> = self.modules.lock().values().cloned().collect();
+        modules.iter().filter_map(Weak::upgrade).for_each(|module| module.sweep());
+        if may_trim {
+            self.memories.trim();
+        }
+        self.memories.spare_bytes.used() > 0
     }
 
-    fn engine(&self, stack: usize) -> Result<Engine> {
-        if let Some(engine) = self.engines.read().get(&stack) {
+    fn engine(&self, stack: usize, layout: Layout) -> Result<Engine> {
+        if let Some(engine) = self.engines.read().get(&(stack, layout)) {
             return Ok(engine.clone());
         }
-        let mut config = engine::config(stack, self.arena.clone());
+        let mut config = engine::config(stack, layout, self.memories.arena.clone());
         if std::env::var_os("WASPNEST_PERF_MAP").is_some() {
             config.profiler(ProfilingStrategy::PerfMap);
         }
         let engine = Engine::new(&config)?;
-        Ok(self.engines.write().entry(stack).or_insert(engine).clone())
+        Ok(self.engines.write().entry((stack, layout)).or_insert(engine).clone())
     }
 }
 

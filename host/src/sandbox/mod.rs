@@ -2,16 +2,20 @@
 //! [`host`].
 //!
 //! A file becomes a [`Module`] by way of `loader`, `compiler` and `prepare`. An [`Instance`] is one running copy of a
-//! module, and a [`Snapshot`] is what remains of an instance while its actor hibernates.
+//! module, and a [`Snapshot`] is what remains of an instance while its actor hibernates. No code outside this folder knows
+//! which of the two kinds in `memories` an instance has, or whether its `shell` has served another actor before.
 
 mod arena;
 mod batch;
 mod blob;
+mod bounds;
+mod build;
 mod cache;
 mod checks;
 mod compiler;
 mod difference;
 mod engine;
+mod exports;
 mod fault;
 mod globals;
 mod guest;
@@ -19,13 +23,18 @@ pub mod host;
 mod instance;
 mod linker;
 mod loader;
+mod memories;
 mod memory;
 mod module;
 mod pages;
 mod prefault;
 mod prepare;
+mod semaphore;
+mod shell;
 mod snapshot;
+mod spares;
 mod ticks;
+mod unused;
 mod wasi;
 
 pub use arena::limit_heap_reservations;

@@ -1,17 +1,17 @@
 //! A compiled module that has been checked against the contract and linked.
 
-use std::any::Any;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, bail};
-use wasmtime::{ExternType, FuncType, InstancePre, ModuleExport, ValType};
+use anyhow::{Context, Result};
 
-use super::arena::Arena;
 use super::blob::Blob;
+use super::build::Build;
 use super::difference::Pristine;
-use super::guest::Guest;
-use super::host::Host;
-use super::prepare::{Facts, START_EXPORT, global_export};
+use super::engine::Layout;
+use super::memories::{FIRST_INSTANCES, Memories};
+use super::prepare::Facts;
+use super::semaphore::Semaphore;
 use crate::actor::budget::{Budget, Charge};
 use crate::actor::failure::Failure;
 
@@ -21,26 +21,16 @@ const ITEM_BYTES: usize = 48;
 /// A module with more mutable globals than this never hibernates, because setting them cannot be preempted.
 const MAX_GLOBALS: usize = 4096;
 
-/// Links compiled code to the imports of some [`Host`]. Modules do not name that type, so that the parts of the node
-/// that only pass them around need not either.
-pub(super) type Link = fn(&wasmtime::Module) -> Result<Box<dyn Any + Send + Sync>>;
-
-pub(super) fn link<H: Host>(module: &wasmtime::Module) -> Result<Box<dyn Any + Send + Sync>> {
-    let mut linker = super::linker::linker::<H>(module.engine())?;
-    super::wasi::define(&mut linker, module)?;
-    let linked = linker.instantiate_pre(module).map_err(anyhow::Error::from);
-    Ok(Box::new(linked.context("it imports something that is not in wit/actor.wit")?))
-}
-
 pub struct Module {
-    /// The result of [`link`].
-    linked: Box<dyn Any + Send + Sync>,
-    code_bytes: usize,
-    arena: Arena,
-    pub(super) exports: Exports,
+    /// The code for the arena, which every module has.
+    pub(super) checked: Build,
+    /// The code for guarded memories, unless a limit has stood in its way.
+    pub(super) guarded: Option<Build>,
+    /// Counts the instances that are guarded for being among the first.
+    pub(super) first_instances: Semaphore,
+    pub(super) memories: Arc<Memories>,
     pub(super) stack: usize,
-    /// The lowest address of the module's data.
-    pub(super) first_data: Option<u32>,
+    pub(super) data_span: Option<Range<usize>>,
     /// The baseline, which is taken from the module's first instance.
     pub(super) baseline: OnceLock<Baseline>,
     /// What the node's budget pays for the code. The modules that a node starts with are free, as its binary is.
@@ -58,90 +48,28 @@ pub struct Module {
 pub(super) struct Baseline {
     pub memory: Pristine,
     pub globals: Vec<u128>,
+    /// Where the guest lists its free blocks.
+    pub free_lists: Option<u32>,
     _charge: Option<Charge>,
 }
 
-pub(super) struct Exports {
-    pub memory: ModuleExport,
-    pub realloc: ModuleExport,
-    pub init: ModuleExport,
-    pub handle: ModuleExport,
-    pub handle_batch: Option<ModuleExport>,
-    pub start: Option<ModuleExport>,
-    /// The `_initialize` export of a WASI reactor.
-    pub initialize: Option<ModuleExport>,
-    pub stop: Option<ModuleExport>,
-    pub signal: Option<ModuleExport>,
-    pub save: Option<ModuleExport>,
-    pub verify: Option<ModuleExport>,
-    pub restore: Option<ModuleExport>,
-    pub resume: Option<ModuleExport>,
-    pub activate: Option<ModuleExport>,
-    pub end_turn: Option<ModuleExport>,
-    pub describe_shapes: Option<ModuleExport>,
-    pub stack_pointer: Option<ModuleExport>,
-    /// The mutable globals.
-    pub globals: Vec<ModuleExport>,
-}
-
 impl Module {
-    /// Checks compiled code against the contract, and links it.
     pub(super) fn new(
-        module: &wasmtime::Module,
-        link: Link,
+        checked: Build,
+        guarded: Option<Build>,
         facts: Facts,
-        arena: Arena,
+        memories: Arc<Memories>,
         source: Blob,
         hash: [u8; 32],
         stack: usize,
-    ) -> Result<Self> {
-        let engine = module.engine();
-        let linked = link(module)?;
-        let optional = |name, params: &[ValType], results: &[ValType]| {
-            let wanted = FuncType::new(engine, params.to_vec(), results.to_vec());
-            match module.get_export(name) {
-                Some(ExternType::Func(found)) if found.matches(&wanted) => {}
-                Some(_) => bail!("its export `{name}` must have the type {wanted}"),
-                None => {}
-            }
-            Ok(module.get_export_index(name))
-        };
-        let required = |name, params: &[ValType], results: &[ValType]| {
-            optional(name, params, results)?.with_context(|| format!("it does not export the function `{name}`"))
-        };
-        let memory = module.get_export("memory").filter(|export| export.memory().is_some());
-        let initial_memory =
-            memory.as_ref().and_then(ExternType::memory).map_or(0, |memory| memory.minimum() * memory.page_size())
-                as usize;
-        let global = |index| module.get_export_index(&global_export(index));
-        use ValType::{I32, I64};
-        let exports = Exports {
-            init: required("init", &[I32, I32, I32], &[])?,
-            handle: required("handle", &[I32, I64, I64, I32, I32, I32], &[])?,
-            realloc: required("cabi_realloc", &[I32, I32, I32, I32], &[I32])?,
-            memory: memory.and(module.get_export_index("memory")).context("it does not export a memory as `memory`")?,
-            handle_batch: optional("handle-batch", &[I32], &[])?,
-            start: optional(START_EXPORT, &[], &[])?,
-            initialize: optional("_initialize", &[], &[])?,
-            stop: optional("stop", &[], &[])?,
-            signal: optional("signal", &[I32], &[])?,
-            save: optional("save", &[], &[])?,
-            verify: optional("verify-state", &[I32, I32], &[])?,
-            restore: optional("restore", &[I32, I32], &[])?,
-            resume: optional("resume", &[], &[])?,
-            activate: optional("activate-durable", &[I32, I32, I32], &[])?,
-            end_turn: optional("end-turn", &[], &[])?,
-            describe_shapes: optional("describe-shapes", &[], &[I32])?,
-            stack_pointer: facts.stack_pointer.and_then(global),
-            globals: facts.mutable_globals.iter().copied().filter_map(global).collect(),
-        };
-        Ok(Self {
-            linked,
-            code_bytes: module.image_range().end.addr() - module.image_range().start.addr(),
-            arena,
-            exports,
+    ) -> Self {
+        Self {
+            checked,
+            guarded,
+            first_instances: Semaphore::new(FIRST_INSTANCES),
+            memories,
             stack,
-            first_data: facts.first_data,
+            data_span: facts.data_span,
             baseline: OnceLock::new(),
             charge: None,
             can_hibernate: !facts.has_other_state && facts.mutable_globals.len() <= MAX_GLOBALS,
@@ -149,24 +77,31 @@ impl Module {
             hash: hex::encode(hash),
             methods: facts.methods,
             instance_bytes: facts.items * ITEM_BYTES,
-            initial_memory,
-        })
-    }
-
-    pub(super) fn linked<H: Host>(&self) -> &InstancePre<Guest<H>> {
-        self.linked.downcast_ref().expect("a node has one type of host")
+            initial_memory: facts.initial_memory,
+        }
     }
 
     /// Charges the code to `budget`, for as long as anything uses the module.
     pub(super) fn charge_to(&mut self, budget: &Arc<Budget>) -> Result<(), Failure> {
-        let bytes = self.source.len() + self.methods.len() + self.code_bytes;
-        Charge::new(budget, bytes).map(|charge| self.charge = Some(charge))
+        let image = self.data_span.as_ref().filter(|_| self.maps_data()).map_or(0, Range::len);
+        let code: usize = self.builds().map(|build| build.code_bytes).sum();
+        Charge::new(budget, self.source.len() + self.methods.len() + code + image)
+            .map(|charge| self.charge = Some(charge))
     }
 
-    pub(super) fn make_baseline(&self, memory: Pristine, globals: Vec<u128>) -> Baseline {
+    fn builds(&self) -> impl Iterator<Item = &Build> {
+        self.guarded.iter().chain([&self.checked])
+    }
+
+    /// Whether a guarded memory maps the module's data, and does not copy it.
+    pub(super) fn maps_data(&self) -> bool {
+        self.guarded.as_ref().is_some_and(|build| build.layout == Layout::Mapped)
+    }
+
+    pub(super) fn make_baseline(&self, memory: Pristine, globals: Vec<u128>, free_lists: Option<u32>) -> Baseline {
         // The first instance has just been allowed a memory of at least this size.
         let _charge = self.charge.as_ref().map(|charge| Charge::regardless(charge.budget(), memory.bytes()));
-        Baseline { memory, globals, _charge }
+        Baseline { memory, globals, free_lists, _charge }
     }
 
     pub fn is_charged(&self) -> bool {
@@ -197,11 +132,9 @@ impl Module {
         self.initial_memory
     }
 
-    /// Asks the arena to prefault regions for more instances of this module.
-    pub fn expect_more(&self) {
-        if let Some(baseline) = self.baseline.get() {
-            self.arena.expect_more(baseline.memory.span());
-        }
+    /// Drops the spare instances that nobody has needed since the last sweep.
+    pub(super) fn sweep(&self) {
+        self.builds().for_each(|build| build.spares.sweep());
     }
 
     pub fn can_hibernate(&self) -> bool {
@@ -211,11 +144,11 @@ impl Module {
     /// Whether the module describes the shapes of its types, and so reads the formats that carry a shape.
     #[inline]
     pub fn has_shapes(&self) -> bool {
-        self.exports.describe_shapes.is_some()
+        self.checked.exports.describe_shapes.is_some()
     }
 
     pub fn has_signal(&self) -> bool {
-        self.exports.signal.is_some()
+        self.checked.exports.signal.is_some()
     }
 
     pub fn stack(&self) -> usize {
@@ -223,25 +156,26 @@ impl Module {
     }
 
     pub fn has_save(&self) -> bool {
-        self.exports.save.is_some()
+        self.checked.exports.save.is_some()
     }
 
     pub fn has_verify(&self) -> bool {
-        self.exports.verify.is_some()
+        self.checked.exports.verify.is_some()
     }
 
     pub fn has_restore(&self) -> bool {
-        self.exports.restore.is_some()
+        self.checked.exports.restore.is_some()
     }
 
     pub fn check_durable(&self) -> Result<()> {
-        self.exports
+        self.checked
+            .exports
             .activate
             .map(drop)
             .context("its code has no `#[durable] impl Durable`, or export `activate-durable`")
     }
 
     pub fn has_stop(&self) -> bool {
-        self.exports.stop.is_some()
+        self.checked.exports.stop.is_some()
     }
 }

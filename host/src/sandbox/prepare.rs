@@ -5,13 +5,15 @@
 //! preemption checks of `checks.rs`.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use wasm_encoder::{CodeSection, Encode, ExportKind, RawSection, SectionId};
-use wasmparser::{DataKind, ElementItems, KnownCustom, Name, Operator, Parser, Payload};
+use wasmparser::{Data, DataKind, ElementItems, KnownCustom, Name, Operator, Parser, Payload};
 
 use super::checks::Checks;
+use super::pages::WASM_PAGE;
 
 pub const START_EXPORT: &str = "waspnest:start";
 
@@ -19,6 +21,9 @@ pub const START_EXPORT: &str = "waspnest:start";
 const MAX_ITEMS: usize = 250_000;
 
 const METHODS_BYTES: usize = 1 << 20;
+
+/// Less data than this is cheaper to copy than to map.
+const MIN_MAPPED_BYTES: usize = 64 << 10;
 
 pub fn global_export(index: u32) -> String {
     format!("waspnest:global:{index}")
@@ -36,12 +41,23 @@ pub struct Facts {
     pub items: usize,
     /// Whether the module can change any state other than its memory and its numeric globals.
     pub has_other_state: bool,
-    /// The lowest address of the module's data.
-    pub first_data: Option<u32>,
+    /// From the lowest address of the module's data to the highest. With a computed address, that is all of memory.
+    pub data_span: Option<Range<usize>>,
+    pub data_bytes: usize,
+    /// The size of a new instance's memory.
+    pub initial_memory: usize,
     start: Option<u32>,
     imports: u32,
     #[serde(skip)]
     tail_callers: HashSet<u32>,
+}
+
+impl Facts {
+    /// Whether the data is large and dense enough to be worth mapping.
+    pub fn has_large_data(&self) -> bool {
+        self.data_bytes >= MIN_MAPPED_BYTES
+            && self.data_span.as_ref().is_some_and(|span| span.len() < 2 * self.data_bytes)
+    }
 }
 
 /// `wasm` is a valid core module.
@@ -99,9 +115,19 @@ fn read(wasm: &[u8]) -> Result<Facts> {
             }
             Payload::ExportSection(exports) => facts.items += exports.count() as usize,
             Payload::TableSection(tables) => facts.items += tables.count() as usize,
+            Payload::MemorySection(memories) => {
+                facts.initial_memory =
+                    memories.into_iter().flatten().map(|memory| memory.initial as usize * WASM_PAGE).sum();
+            }
             Payload::DataSection(segments) => {
                 facts.items += segments.count() as usize;
-                facts.first_data = segments.into_iter().filter_map(|segment| data_start(&segment.ok()?.kind)).min();
+                for segment in segments {
+                    let segment = segment?;
+                    let Some(span) = data_span(&segment) else { continue };
+                    let known = facts.data_span.get_or_insert(span.clone());
+                    *known = known.start.min(span.start)..known.end.max(span.end);
+                    facts.data_bytes += segment.data.len();
+                }
             }
             Payload::CodeSectionEntry(body) => {
                 for operator in body.get_operators_reader()? {
@@ -145,13 +171,16 @@ fn read(wasm: &[u8]) -> Result<Facts> {
     Ok(facts)
 }
 
-/// The start address of an active data segment. A computed address counts as zero.
-fn data_start(kind: &DataKind<'_>) -> Option<u32> {
-    let DataKind::Active { offset_expr, .. } = kind else { return None };
+/// The addresses that an active data segment may fill.
+fn data_span(segment: &Data<'_>) -> Option<Range<usize>> {
+    let DataKind::Active { offset_expr, .. } = &segment.kind else { return None };
     let mut operators = offset_expr.get_operators_reader();
     match (operators.read(), operators.read()) {
-        (Ok(Operator::I32Const { value }), Ok(Operator::End)) => Some(value as u32),
-        _ => Some(0),
+        (Ok(Operator::I32Const { value }), Ok(Operator::End)) => {
+            let start = value.cast_unsigned() as usize;
+            Some(start..start + segment.data.len())
+        }
+        _ => Some(0..usize::MAX),
     }
 }
 

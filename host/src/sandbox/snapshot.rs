@@ -3,20 +3,17 @@
 
 use std::io;
 
-use wasmtime::{Memory, Store};
-
 use super::blob::Blob;
-use super::difference::{self, Pristine};
+use super::difference::Changes;
 use super::fault::at_waking;
-use super::globals;
-use super::guest::{Guest, batch_buffer};
 use super::host::Host;
 use super::module::{Baseline, Module};
+use super::pages::{WASM_PAGE, touched};
+use super::shell::Shell;
 use super::ticks::ticks;
+use super::{batch, difference, globals, unused};
 use crate::actor::failure::{Exit, Failure, Status};
 use crate::stored::stored;
-
-const WASM_PAGE: usize = 1 << 16;
 
 pub struct Snapshot {
     memory: Blob,
@@ -58,6 +55,11 @@ impl Snapshot {
         Self { memory: memory.into(), globals: globals.into(), pages, inbox, batch, last_error }
     }
 
+    /// The size that the memory has when the actor is awake.
+    pub(super) fn memory_size(&self) -> usize {
+        self.pages as usize * WASM_PAGE
+    }
+
     pub fn bytes(&self) -> usize {
         self.memory.len() + size_of_val(&*self.globals)
     }
@@ -65,27 +67,15 @@ impl Snapshot {
 
 /// An instance between two callbacks, of a module whose whole state a snapshot can reach.
 pub struct Live<'a, H: Host> {
-    pub(super) store: &'a mut Store<Guest<H>>,
-    pub(super) instance: wasmtime::Instance,
-    pub(super) memory: Memory,
+    pub(super) shell: &'a mut Shell<H>,
     pub(super) module: &'a Module,
+    pub(super) baseline: &'a Baseline,
 }
 
-impl<'a, H: Host> Live<'a, H> {
-    /// Call this before any code runs in an instance. The module's first instance gives the baseline.
-    pub(super) fn record_baseline(mut self) {
-        self.baseline();
-    }
-
-    fn baseline(&mut self) -> &'a Baseline {
-        let module = self.module;
-        let make = || module.make_baseline(Pristine::of(self.memory.data(&*self.store)), self.globals());
-        module.baseline.get_or_init(make)
-    }
-
+impl<H: Host> Live<'_, H> {
     /// Returns `None` if the memory differs from the baseline by more than `max_bytes`, or the heap has no space for
     /// it.
-    pub fn snapshot(mut self, max_bytes: usize) -> Option<Snapshot> {
+    pub(super) fn snapshot(mut self, max_bytes: usize) -> Option<(Snapshot, Changes)> {
         let mut memory = Vec::new();
         let keep = |part: &[u8]| {
             if memory.len() + part.len() > max_bytes || memory.try_reserve(part.len()).is_err() {
@@ -94,46 +84,49 @@ impl<'a, H: Host> Live<'a, H> {
             memory.extend_from_slice(part);
             Ok(())
         };
-        let snapshot = self.capture(keep).ok()?;
-        Some(Snapshot { memory: memory.into(), ..snapshot })
+        let (snapshot, changes) = self.capture(keep).ok()?;
+        Some((Snapshot { memory: memory.into(), ..snapshot }, changes))
     }
 
     /// Like [`Snapshot::export`]. It makes no copy of the memory.
     pub fn export(mut self, sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<SnapshotImage> {
-        self.capture(sink).map(|snapshot| snapshot.image())
+        self.capture(sink).map(|(snapshot, _)| snapshot.image())
     }
 
     /// Hands `sink` the memory's difference, and returns a snapshot of all else.
-    fn capture<E>(&mut self, sink: impl FnMut(&[u8]) -> Result<(), E>) -> Result<Snapshot, E> {
-        if let Some(buffer) = batch_buffer(self.store) {
-            buffer.wipe();
-        }
-        let baseline = self.baseline();
-        let changed = self.globals().into_iter().enumerate().filter(|&(index, bits)| bits != baseline.globals[index]);
-        let dead_stack = self.dead_stack();
-        let (memory, guest) = (self.memory.data(&*self.store), self.store.data());
-        baseline.memory.write_difference(memory, dead_stack, sink)?;
-        Ok(Snapshot {
+    fn capture<E>(&mut self, sink: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(Snapshot, Changes), E> {
+        let (dead_stack, baseline) = (self.dead_stack(), self.baseline);
+        let globals = self.shell.globals(self.module).into_iter().enumerate();
+        let changed = globals.filter(|&(index, bits)| bits != baseline.globals[index]);
+        let (memory, guest) = (self.shell.memory.data(&self.shell.store), self.shell.store.data());
+        // The buffer for batches has only messages that have been handled.
+        let batch = guest.batch.map_or(0..0, |start| start as usize..start as usize + batch::BYTES);
+        let unused = unused::ranges(memory, baseline.free_lists, [0..dead_stack, batch]);
+        let changes = baseline.memory.changes(memory, &touched(memory));
+        baseline.memory.write_difference(memory, &changes, &unused, sink)?;
+        let snapshot = Snapshot {
             memory: Blob::default(),
             pages: (memory.len() / WASM_PAGE) as u32,
             globals: changed.collect(),
             inbox: guest.inbox,
             batch: guest.batch,
             last_error: guest.last_error.clone(),
-        })
+        };
+        Ok((snapshot, changes))
     }
 
     /// Gives a new instance the state of a snapshot. Applying a large snapshot can be preempted, and the time counts
     /// toward no limit.
     pub(super) fn apply(self, snapshot: Snapshot) -> Result<(), Exit> {
-        let Self { store, instance, memory, module } = self;
+        let exports = self.shell.exports(self.module);
+        let Shell { ref mut store, instance, memory, .. } = *self.shell;
         let misfit = || at_waking("its snapshot does not fit its module");
         if let more @ 1.. = u64::from(snapshot.pages).saturating_sub(memory.size(&*store)) {
             let grown = memory.grow(&mut *store, more);
             grown.map_err(|error| store.data_mut().refusal.take().map_or_else(|| at_waking(error), at_waking))?;
         }
         for &(index, bits) in &snapshot.globals {
-            let export = module.exports.globals.get(index);
+            let export = exports.globals.get(index);
             export.and_then(|export| globals::write(store, instance, export, bits)).ok_or_else(misfit)?;
         }
         let (bytes, guest) = memory.data_and_store_mut(store);
@@ -148,15 +141,11 @@ impl<'a, H: Host> Live<'a, H> {
         if difference::apply(snapshot.memory, bytes, check_for_tick)? { Ok(()) } else { Err(misfit()) }
     }
 
-    fn globals(&mut self) -> Vec<u128> {
-        let read = |export| globals::read(self.store, self.instance, export).unwrap_or_default();
-        self.module.exports.globals.iter().map(read).collect()
-    }
-
     /// The number of bytes of unused stack at the start of memory. LLVM can put the stack before all data, and nothing
     /// below the stack pointer is then in use.
     fn dead_stack(&mut self) -> usize {
-        let top = globals::stack_pointer(self.store, self.instance, self.module.exports.stack_pointer).unwrap_or(0);
-        if self.module.first_data.is_some_and(|first| top <= first) { top as usize } else { 0 }
+        let export = self.shell.exports(self.module).stack_pointer;
+        let top = globals::address(&mut self.shell.store, self.shell.instance, export).unwrap_or(0) as usize;
+        if self.module.data_span.as_ref().is_some_and(|data| top <= data.start) { top } else { 0 }
     }
 }

@@ -98,6 +98,16 @@ impl<J> Scheduler<J> {
         }
     }
 
+    /// Like [`follow`](Self::follow), for a job that has yet to begin. It waits itself if another job is next.
+    pub fn begin(&self, worker: &mut WorkerContext<J>, job: J) {
+        if worker.next.is_none() {
+            worker.next = Some(job);
+        } else {
+            self.queues.push_new(worker.index(), job);
+            self.idle.wake_one();
+        }
+    }
+
     fn enqueue(&self, index: usize, job: J) {
         self.queues.push(Some(index), job);
         self.idle.wake_one();
@@ -292,6 +302,9 @@ impl<J: Job> Scheduler<J> {
                             self.idle.sleep_unless(has_work);
                         }
                         self.watchdog.wake_one();
+                    } else if !self.queues.has_work_for(worker.index()) {
+                        // The thread that would bring the next job may be waiting for this very core.
+                        std::thread::yield_now();
                     }
                     worker.take(worker.index());
                     gathered = worker.now;

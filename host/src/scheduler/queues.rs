@@ -2,6 +2,10 @@
 //!
 //! At first each worker has a queue, and there is a global one. Once the time is [divided](Queues::divide), every job waits
 //! with its group instead, behind one lock. Urgent jobs come before either.
+//!
+//! A worker's jobs that have yet to begin wait apart from its others, and the two kinds take turns. So jobs that have begun
+//! get to their end, and free what they hold, however many new ones a burst has made. Of the new ones, the latest mostly goes
+//! first, so a tree of jobs is worked through one branch at a time and few are alive at once.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -26,6 +30,46 @@ trait Count: Default {
 impl<T> Count for VecDeque<T> {
     fn count(&self) -> usize {
         self.len()
+    }
+}
+
+/// One in this many turns of the new jobs goes to the oldest, so that none starves.
+const TURN_OF_OLDEST: u8 = 32;
+
+/// One worker's jobs.
+struct Local<J> {
+    begun: VecDeque<J>,
+    new: VecDeque<J>,
+    is_turn_of_new: bool,
+    turns_of_new: u8,
+}
+
+impl<J> Default for Local<J> {
+    fn default() -> Self {
+        Self { begun: VecDeque::new(), new: VecDeque::new(), is_turn_of_new: false, turns_of_new: 0 }
+    }
+}
+
+impl<J> Count for Local<J> {
+    fn count(&self) -> usize {
+        self.begun.len() + self.new.len()
+    }
+}
+
+impl<J> Local<J> {
+    #[inline]
+    fn pop(&mut self) -> Option<J> {
+        self.is_turn_of_new = !self.new.is_empty() && (!self.is_turn_of_new || self.begun.is_empty());
+        if !self.is_turn_of_new {
+            return self.begun.pop_front();
+        }
+        self.turns_of_new = (self.turns_of_new + 1) % TURN_OF_OLDEST;
+        if self.turns_of_new == 0 { self.new.pop_front() } else { self.new.pop_back() }
+    }
+
+    fn take_older_half(&mut self) -> Self {
+        let half = |jobs: &mut VecDeque<J>| jobs.drain(..jobs.len().div_ceil(2)).collect();
+        Self { begun: half(&mut self.begun), new: half(&mut self.new), is_turn_of_new: true, turns_of_new: 0 }
     }
 }
 
@@ -56,7 +100,7 @@ impl<T: Count> Counted<T> {
 
 pub struct Queues<J> {
     global: SegQueue<J>,
-    local: Box<[CachePadded<Counted<VecDeque<J>>>]>,
+    local: Box<[CachePadded<Counted<Local<J>>>]>,
     aside: Counted<VecDeque<Aside>>,
     urgent: Counted<VecDeque<Runnable<J>>>,
     is_divided: AtomicBool,
@@ -96,8 +140,17 @@ impl<J> Queues<J> {
     pub fn push(&self, index: Option<usize>, job: J) {
         match index {
             _ if self.is_divided() => self.push_to_group(job),
-            Some(index) => self.local[index].with(|queue| queue.push_back(job)),
+            Some(index) => self.local[index].with(|local| local.begun.push_back(job)),
             None => self.global.push(job),
+        }
+    }
+
+    /// Queues a job that has yet to begin.
+    pub fn push_new(&self, index: usize, job: J) {
+        if self.is_divided() {
+            self.push_to_group(job)
+        } else {
+            self.local[index].with(|local| local.new.push_back(job))
         }
     }
 
@@ -112,9 +165,9 @@ impl<J> Queues<J> {
         if self.is_divided() {
             return jobs.drain(..).map(|job| self.push_to_group(job)).count() > 1;
         }
-        self.local[index].with(|queue| {
-            queue.extend(jobs.drain(..));
-            queue.len() > 1
+        self.local[index].with(|local| {
+            local.begun.extend(jobs.drain(..));
+            local.count() > 1
         })
     }
 
@@ -149,7 +202,7 @@ impl<J> Queues<J> {
     #[inline]
     pub fn pop(&self, index: usize, global_first: bool) -> Option<(J, bool)> {
         let global = || if self.global.is_empty() { None } else { self.global.pop() };
-        let local = || self.local[index].with(VecDeque::pop_front);
+        let local = || self.local[index].with(Local::pop);
         let own = if global_first { global().or_else(local) } else { local().or_else(global) };
         own.map(|job| (job, false)).or_else(|| self.steal(index))
     }
@@ -158,10 +211,13 @@ impl<J> Queues<J> {
     fn steal(&self, thief: usize) -> Option<(J, bool)> {
         let others = (1..self.local.len()).map(|step| &self.local[(thief + step) % self.local.len()]);
         others.filter(|victim| victim.any()).find_map(|victim| {
-            let mut stolen: VecDeque<_> = victim.with(|queue| queue.drain(..queue.len().div_ceil(2)).collect());
-            let (first, has_more) = (stolen.pop_front()?, !stolen.is_empty());
+            let mut stolen = victim.with(Local::take_older_half);
+            let (first, has_more) = (stolen.pop()?, stolen.count() > 0);
             if has_more {
-                self.local[thief].with(|queue| queue.append(&mut stolen));
+                self.local[thief].with(|local| {
+                    local.begun.append(&mut stolen.begun);
+                    local.new.append(&mut stolen.new);
+                });
             }
             Some((first, has_more))
         })
@@ -200,8 +256,11 @@ impl<J> Queues<J> {
             found.extend(extract(aside, |aside| is_wanted_aside(aside.job)).into_iter().map(Runnable::Aside));
         };
         // The global queue cannot be searched, so its jobs move to the first worker's.
-        self.local[0].with(|queue| queue.extend(std::iter::from_fn(|| self.global.pop()).take(self.global.len())));
-        self.local.iter().for_each(|queue| queue.with(|queue| search(queue, &mut VecDeque::new())));
+        self.local[0]
+            .with(|local| local.begun.extend(std::iter::from_fn(|| self.global.pop()).take(self.global.len())));
+        for local in &self.local {
+            local.with(|local| [&mut local.begun, &mut local.new].map(|jobs| search(jobs, &mut VecDeque::new())));
+        }
         self.aside.with(|aside| search(&mut VecDeque::new(), aside));
         self.shares.with(|shares| shares.search(search));
         found
@@ -217,4 +276,19 @@ fn extract<T>(queue: &mut VecDeque<T>, mut is_wanted: impl FnMut(&mut T) -> bool
     let wanted = all.extract_if(.., |item| is_wanted(item)).collect();
     *queue = all.into();
     wanted
+}
+
+#[test]
+fn jobs_that_have_begun_and_new_ones_take_turns() {
+    let mut local = Local { begun: [1, 2, 3, 4].into(), new: [10, 20].into(), ..Local::default() };
+    assert!(std::iter::from_fn(|| local.pop()).eq([20, 1, 10, 2, 3, 4]));
+}
+
+#[test]
+fn no_stream_of_new_jobs_starves_an_older_one() {
+    let mut local = Local { new: ["old"].into(), ..Local::default() };
+    assert!((0..TURN_OF_OLDEST).any(|_| {
+        local.new.push_back("later");
+        local.pop() == Some("old")
+    }));
 }

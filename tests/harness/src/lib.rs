@@ -172,6 +172,20 @@ impl Node {
         self.run_by(command)
     }
 
+    /// Like `run`, under a limit on address space that is ample, but leaves no memory its guard pages.
+    #[track_caller]
+    pub fn run_in_arena(self, words: &str) -> Self {
+        let (node, mut shell) = (self.command(&format!("run {words}")), Command::new("bash"));
+        shell.args(["-c", r#"ulimit -v 1000000000 && exec "$0" "$@""#]).arg(node.get_program()).args(node.get_args());
+        for (variable, value) in node.get_envs() {
+            match value {
+                Some(value) => shell.env(variable, value),
+                None => shell.env_remove(variable),
+            };
+        }
+        self.run_by(shell)
+    }
+
     /// Like `run`, with a command whose process becomes the node.
     #[track_caller]
     pub fn run_by(mut self, mut command: Command) -> Self {
@@ -300,6 +314,22 @@ impl Node {
     /// Like [`memory`](Self::memory), but a page that is mapped many times counts once.
     pub fn proportional_memory(&self) -> u64 {
         (self.number_in("smaps_rollup", "Pss") + self.status("VmPTE")) << 10
+    }
+
+    /// How many memories have guard pages. Each is followed by nearly 4 GiB of addresses that nothing may touch.
+    pub fn guarded_memories(&self) -> usize {
+        let is_guard = |line: &&str| {
+            let (range, rest) = line.split_once(' ').unwrap();
+            let bounds: Vec<_> = range.split('-').map(|bound| u64::from_str_radix(bound, 16).unwrap()).collect();
+            rest.starts_with("---") && bounds[1] - bounds[0] > 3 << 30
+        };
+        fs::read_to_string(format!("/proc/{}/maps", self.pid())).unwrap().lines().filter(is_guard).count()
+    }
+
+    /// The page faults of the whole process so far, without those that read from the disk.
+    pub fn page_faults(&self) -> u64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        stat.rsplit(") ").next().unwrap().split(' ').nth(7).unwrap().parse().unwrap()
     }
 
     pub fn descriptors(&self) -> usize {

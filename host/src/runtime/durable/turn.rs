@@ -19,7 +19,7 @@ use crate::lifecycle::{Next, Phase};
 use crate::runtime::callback::{self, Callback};
 use crate::runtime::context::Context;
 use crate::runtime::token::RunToken;
-use crate::runtime::{hibernation, renewal, turn};
+use crate::runtime::{hibernation, preemption, renewal, turn};
 use crate::sandbox::Instance;
 use crate::sandbox::host::Host;
 use crate::scheduler::WorkerContext;
@@ -56,7 +56,7 @@ pub fn take_turn(mut token: RunToken, worker: &mut WorkerContext<RunToken>) -> O
     let mut progress = Progress::Busy;
     for _ in 0..if runtime.simulation.is_some() { 1 } else { STEPS } {
         (token, progress) = step(token);
-        if mem::take(&mut token.context().is_yielding) || progress == Progress::Idle {
+        if preemption::must_yield(&mut token) || progress == Progress::Idle {
             break;
         }
     }

@@ -6,7 +6,6 @@ use crate::actor::envelope::Payload;
 use crate::actor::failure::{Failure, Outcome, Status};
 use crate::actor::grants::Permission;
 use crate::actor::limits::Time;
-use crate::actor::mailbox::Woken;
 use crate::actor::name::is_global;
 use crate::actor::restart::{MAX_RESTARTS, Policy, Restart, Strategy};
 use crate::cluster::{Command, Peer, RemoteChild, Spawn};
@@ -75,7 +74,7 @@ impl<'a> Request<'a> {
             }
             Ok((Awaiting::Start(address), token))
         })?;
-        parent.follow(Woken(Some(child)));
+        parent.runtime.local().scheduler.begin(&mut parent.worker, child);
         Ok(())
     }
 

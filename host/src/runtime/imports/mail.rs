@@ -58,7 +58,8 @@ impl Mail for Context {
         if options & !EXCLUSIVE != 0 {
             return Err(Status::INVALID.because("an option of this call is not known"));
         }
-        if options == EXCLUSIVE && delivery.resolve_here(to) == Some(self.address()) {
+        let guess = delivery.resolve_here(to);
+        if options == EXCLUSIVE && guess == Some(self.address()) {
             return Err(Status::DEADLOCK.because("an exclusive handler cannot call its own actor"));
         }
         check_size(&self.owner.role, request)?;
@@ -69,7 +70,7 @@ impl Mail for Context {
             &mut self.owner,
             wait,
             #[inline(always)]
-            |owner, call| delivery.post(owner.sender(), Some(call), to, request),
+            |owner, call| delivery.post_to(guess, owner.sender(), Some(call), to, request),
         )?;
         self.follow(woken);
         Ok(())

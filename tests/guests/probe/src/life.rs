@@ -31,6 +31,9 @@ pub trait Life {
     async fn panic(&mut self, text: String);
     async fn spin(&mut self);
     async fn keep(&mut self, bytes: usize) -> usize;
+    /// Keeps this many pieces of that size.
+    async fn scatter(&mut self, pieces: usize, bytes: usize);
+    async fn drop_kept(&mut self);
     /// Waits at the gate, if there is one, and then takes the name.
     async fn register(&self, name: String, gate: Option<CallsRef>) -> String;
     async fn unregister(&self, name: String) -> String;
@@ -122,6 +125,14 @@ impl Life for Probe {
     async fn keep(&mut self, bytes: usize) -> usize {
         self.kept.push(vec![1; bytes]);
         self.kept.iter().flatten().map(|&byte| usize::from(byte)).sum()
+    }
+
+    async fn scatter(&mut self, pieces: usize, bytes: usize) {
+        self.kept.extend(std::iter::repeat_n(vec![1; bytes], pieces));
+    }
+
+    async fn drop_kept(&mut self) {
+        self.kept = Vec::new();
     }
 
     async fn register(&self, name: String, gate: Option<CallsRef>) -> String {
