@@ -17,7 +17,7 @@ static START: LazyLock<u64> = LazyLock::new(|| read(ClockId::MonotonicCoarse));
 /// The time at the start, which is zero unless a checkpoint has been restored.
 static EARLIER: AtomicU64 = AtomicU64::new(0);
 
-#[inline(always)]
+#[inline]
 fn since_start(clock: ClockId) -> u64 {
     let start = *START;
     read(clock) - start + EARLIER.load(Relaxed)
@@ -57,7 +57,7 @@ pub fn now() -> u64 {
 
 /// The instant at which a timeout that starts now ends. A timeout of a second or more may end up to 20 ms late, because
 /// it uses the coarse clock, which costs a fifth as much to read.
-#[inline(always)]
+#[inline]
 pub fn deadline(timeout: u64) -> u64 {
     let now = if timeout < SECOND || is_virtual() { now() } else { since_start(ClockId::MonotonicCoarse) + COARSE_LAG };
     now.saturating_add(timeout)

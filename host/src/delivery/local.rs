@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::throttle::Throttle;
 use crate::actor::address::{Address, Target};
 use crate::actor::budget::Charge;
-use crate::actor::envelope::{Envelope, INLINE_BYTES, Kind, Mark, Payload};
+use crate::actor::envelope::{Envelope, Kind, Mark};
 use crate::actor::failure::{Exit, Failure, Status};
 use crate::actor::mailbox::{Refusal, Woken};
 use crate::actor::table::id;
@@ -81,27 +81,6 @@ impl<T> Local<T> {
     #[inline(always)]
     pub fn post(&self, to: Address, envelope: impl FnOnce() -> Envelope) -> Result<Woken<T>, Refusal> {
         self.registry.get(to).ok_or(Refusal::Closed)?.mailbox.post(to, envelope())
-    }
-
-    /// Like [`post`](Self::post), for an envelope with this payload. With a path for each kind of body, a short one stays in
-    /// registers until it is written to the queue.
-    #[inline(always)]
-    pub fn post_payload(
-        &self,
-        to: Address,
-        payload: Payload<'_>,
-        envelope: impl Fn() -> Envelope,
-    ) -> Result<Woken<T>, Refusal> {
-        #[inline(never)]
-        fn post_long<T>(local: &Local<T>, to: Address, envelope: Envelope) -> Result<Woken<T>, Refusal> {
-            local.post(to, || envelope)
-        }
-        if payload.body.len() <= INLINE_BYTES {
-            return self.post(to, envelope);
-        }
-        // Taking the result apart keeps the short path's off the stack.
-        let Woken(token) = post_long(self, to, envelope())?;
-        Ok(Woken(token))
     }
 
     pub fn wake(&self, Woken(token): Woken<T>) {

@@ -204,9 +204,8 @@ impl<T> Delivery<T> {
             from.tenant.is_operator() || from.reach_address(self.registry(), address) == Some(Reach::Full)
         };
         let posted = match guess.filter(is_own) {
-            Some(address) => self.local.post_payload(
+            Some(address) => self.local.post(
                 address,
-                payload,
                 #[inline(always)]
                 || mail(from.address, call, payload).marked(mark),
             ),
@@ -397,9 +396,8 @@ impl<T> Delivery<T> {
     pub fn reply(&self, to: Ticket, source: Address, answer: Payload<'_>) -> Woken<T> {
         let (caller, call) = (to.caller, to.call.0);
         let Payload { format, body } = answer;
-        match self.local.post_payload(
+        match self.local.post(
             caller,
-            answer,
             #[inline(always)]
             || Envelope::new(Kind::Reply, source, call, format, body),
         ) {

@@ -16,6 +16,14 @@ const MIN_RELEASED: usize = 16 << 10;
 pub struct Blob(Box<[u8]>);
 
 impl Blob {
+    /// Returns `None` if the heap has no space for the bytes of all `parts`.
+    pub fn join(parts: &[impl Deref<Target = [u8]>]) -> Option<Self> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(parts.iter().map(|part| part.len()).sum()).ok()?;
+        parts.iter().for_each(|part| bytes.extend_from_slice(part));
+        Some(bytes.into())
+    }
+
     /// Gives back the whole pages within `range`. The contents of that range are unspecified afterwards.
     pub fn release(&mut self, range: Range<usize>) {
         let bytes = &mut self.0[range];

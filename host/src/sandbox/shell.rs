@@ -199,11 +199,8 @@ impl<H: Host> Shell<H> {
     /// Forgets the ticks that came while the shell was not running.
     #[inline]
     pub fn begin_turn(&mut self) {
-        let (guest, now) = (self.store.data_mut(), ticks());
-        if guest.ticks != now {
-            guest.ticks = now;
-            self.store.set_epoch_deadline(1);
-        }
+        self.store.data_mut().ticks = ticks();
+        self.store.set_epoch_deadline(1);
     }
 
     pub fn is_guarded(&self) -> bool {

@@ -76,16 +76,16 @@ impl<H: Host> Live<'_, H> {
     /// Returns `None` if the memory differs from the baseline by more than `max_bytes`, or the heap has no space for
     /// it.
     pub(super) fn snapshot(mut self, max_bytes: usize) -> Option<(Snapshot, Changes)> {
-        let mut memory = Vec::new();
+        // A vector that grew would leave its earlier buffers in the heap. These parts give their pages back.
+        let (mut parts, mut len) = (Vec::new(), 0);
         let keep = |part: &[u8]| {
-            if memory.len() + part.len() > max_bytes || memory.try_reserve(part.len()).is_err() {
-                return Err(());
-            }
-            memory.extend_from_slice(part);
-            Ok(())
+            len += part.len();
+            parts.push(Blob::join(&[part]).filter(|_| len <= max_bytes).ok_or(())?);
+            Ok::<_, ()>(())
         };
         let (snapshot, changes) = self.capture(keep).ok()?;
-        Some((Snapshot { memory: memory.into(), ..snapshot }, changes))
+        let memory = if parts.len() == 1 { parts.pop() } else { Blob::join(&parts) }?;
+        Some((Snapshot { memory, ..snapshot }, changes))
     }
 
     /// Like [`Snapshot::export`]. It makes no copy of the memory.
