@@ -43,4 +43,4 @@ lint:
 
 # `make bench ONLY="call ring"` runs some of it.
 bench: build
-	$(CARGO) run --release --locked --package waspnest-bench -- $(BINARY) $(ONLY)
+	$(CARGO) run --profile measuring --locked --package waspnest-bench -- $(BINARY) $(ONLY)

@@ -73,8 +73,8 @@ fn code_that_nobody_uses_is_freed() {
     }
     node.await_stat("modules", modules + 1);
     node.await_stat("memory_bytes", charged);
-    // The data is in the file, both builds, the mapped image and the baseline, and the memory is as large.
-    assert!(charged > 6 * (8 << 20) && node.memory() < resident + charged + (16 << 20), "{} MiB", node.memory() >> 20);
+    // The build for guarded memories and its image have the data too, and are not charged.
+    assert!(charged > 4 * (8 << 20) && node.memory() < resident + (72 << 20), "{} MiB", node.memory() >> 20);
     node.ok("kill a");
     node.await_stat("memory_bytes", 0);
     node.await_stat("modules", modules);

@@ -39,11 +39,12 @@ fn await_hibernation(node: &Node) {
 pub fn actors(bench: &Bench) {
     let each = |node: &Node, empty: u64, count: u64| (node.memory() - empty) as f64 / count as f64 / 1024.0;
     let (few, empty) = node(bench, "never");
-    let spawn_few = micros(rate(&few, &format!("populate {MANY}")));
+    let spawn_awake = micros(rate(&few, &format!("populate {MANY}")));
     verify(&few, MANY);
     assert_eq!(few.stat("hibernated"), 0);
-    println!("{MANY} actors awake: {:.1} KiB each", each(&few, empty, MANY));
+    println!("{MANY} actors awake: {:.1} KiB each; a spawn takes {spawn_awake:.1} µs", each(&few, empty, MANY));
     drop(few);
+    let spawn_few = micros(rate(&node(bench, "30s").0, &format!("populate {MANY}")));
 
     let (many, empty) = node(bench, "30s");
     let spawn_many = micros(rate(&many, &format!("populate {MILLION}")));
@@ -74,10 +75,12 @@ pub fn constants(bench: &Bench) {
 
 pub fn waking(bench: &Bench) {
     let run = |_| {
-        let (node, _) = node(bench, "2s");
-        let spawn = micros(rate(&node, "populate 10000")) + verify(&node, 10_000);
-        await_hibernation(&node);
-        (spawn, verify(&node, 10_000))
+        let (awake, _) = node(bench, "never");
+        let spawn = micros(rate(&awake, "populate 10000")) + verify(&awake, 10_000);
+        let (sleepy, _) = node(bench, "2s");
+        rate(&sleepy, "populate 10000");
+        await_hibernation(&sleepy);
+        (spawn, verify(&sleepy, 10_000))
     };
     let (spawns, wakes) = (0..3).map(run).unzip();
     println!("spawn and answer: {:.1} µs; wake and answer: {:.1} µs", median(spawns), median(wakes));
@@ -93,15 +96,15 @@ pub fn timers(bench: &Bench) {
 }
 
 pub fn checkpoint(bench: &Bench) {
-    let (node, _) = node(bench, "20s");
-    rate(&node, &format!("populate {MANY}"));
-    let save = |state| {
+    for (state, hibernate_after) in [("awake", "never"), ("hibernated", "1s")] {
+        let (node, _) = node(bench, hibernate_after);
+        rate(&node, &format!("populate {MANY}"));
+        if state == "hibernated" {
+            await_hibernation(&node);
+        }
         let saved = node.begin("checkpoint state --json").json();
         let (pause, size) = (saved["pause_seconds"].as_f64().unwrap(), saved["bytes"].as_u64().unwrap() >> 20);
         println!("a checkpoint of {MANY} actors, {state}: a pause of {pause:.2} s, and {size} MiB");
-    };
-    save("awake");
-    await_hibernation(&node);
-    save("hibernated");
-    verify(&bench.place().run(&format!("--restore {}", node.path("state").display())), MANY);
+        verify(&bench.place().run(&format!("--restore {}", node.path("state").display())), MANY);
+    }
 }

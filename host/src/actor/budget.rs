@@ -67,7 +67,7 @@ impl Budget {
         whole.take(bytes).inspect_err(|_| _ = self.used.fetch_sub(bytes, Relaxed))
     }
 
-    pub fn has_free(&self, bytes: usize) -> bool {
+    fn has_free(&self, bytes: usize) -> bool {
         self.used() + bytes <= self.limit() && self.whole.as_ref().is_none_or(|whole| whole.has_free(bytes))
     }
 

@@ -26,9 +26,6 @@ use crate::actor::budget::Budget;
 /// For the operator, and for all tenants. A tenant's deploys take turns, so each has at most one.
 const MAX_COMPILERS: [usize; 2] = [1, 4];
 
-/// The build for guarded memories is only for speed. So a budget pays for it only if it has room for this many.
-const ROOM_FOR_GUARDED: usize = 32;
-
 /// A module's hash, the size of its stack, and its owner.
 type Identity = ([u8; 32], usize, Box<str>);
 
@@ -94,8 +91,7 @@ impl Sandbox {
         let checked = Build::new(&code, self.link, &facts, Layout::Arena, Vec::new())?;
         // A module that lacks this build runs in the arena alone, so a failure refuses nothing.
         let build_guarded = || {
-            budget.is_none_or(|budget| budget.has_free(ROOM_FOR_GUARDED * checked.code_bytes)).then_some(())?;
-            let (layout, permits) = self.memories.grant_build(facts.has_large_data(), owner.is_empty())?;
+            let (layout, permits) = self.memories.grant_build(&facts, checked.code_bytes, owner.is_empty())?;
             let (_, code) = compile(layout).ok()?;
             // The first instance would otherwise write the image, on a worker.
             code.initialize_copy_on_write_image().ok()?;

@@ -9,6 +9,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::arena::Arena;
 use super::engine::Layout;
+use super::prepare::Facts;
 use super::semaphore::{Permit, Semaphore};
 use crate::system;
 
@@ -25,6 +26,7 @@ const MAX_GUARDED: usize = 8192;
 /// Each mapped image takes a file descriptor, of those that sockets leave to the rest of the node.
 const MAX_IMAGES: usize = 256;
 
+const MAX_BUILD_BYTES: usize = 1 << 30;
 const MAX_SPARE_BYTES: usize = 32 << 20;
 
 /// After this many instances have been dropped, it is worth giving back the memory that they leave behind.
@@ -37,6 +39,8 @@ pub struct Memories {
     /// The modules that have a build for guarded memories, and those of them that map their data.
     builds: Semaphore,
     images: Semaphore,
+    /// What those builds take. No budget pays for them, so that they never cause a refusal.
+    build_bytes: Semaphore,
     pub spare_bytes: Semaphore,
     dropped: AtomicUsize,
 }
@@ -56,28 +60,33 @@ impl Memories {
     pub fn new() -> Self {
         let room = if system::address_space_limit().is_some() { 0 } else { system::max_mappings() / MAPPINGS_FOR_EACH };
         let descriptors = getrlimit(Resource::Nofile).maximum.map_or(usize::MAX, |max| max as usize);
+        let memory = system::memory_for_actors().unwrap_or(usize::MAX);
         Self {
             arena: Arena::default(),
             guarded: Semaphore::new(MAX_GUARDED.min(room / 2)),
             builds: Semaphore::new(room / 8),
             images: Semaphore::new(MAX_IMAGES.min(descriptors / 16)),
-            spare_bytes: Semaphore::new(MAX_SPARE_BYTES.min(system::memory_for_actors().unwrap_or(usize::MAX) / 64)),
+            build_bytes: Semaphore::new(MAX_BUILD_BYTES.min(memory / 12)),
+            spare_bytes: Semaphore::new(MAX_SPARE_BYTES.min(memory / 64)),
             dropped: AtomicUsize::new(0),
         }
     }
 
-    /// Allows a module its build for guarded memories.
-    pub fn grant_build(&self, has_large_data: bool, is_operators: bool) -> Option<(Layout, Vec<Permit>)> {
-        let build = self.builds.take_one(is_operators)?;
-        Some(match has_large_data.then(|| self.images.take_one(is_operators)).flatten() {
-            Some(image) => (Layout::Mapped, vec![build, image]),
-            None => (Layout::Guarded, vec![build]),
-        })
+    /// Allows a module its build for guarded memories, which is no larger than the `code_bytes` of its other one.
+    pub fn grant_build(&self, facts: &Facts, code_bytes: usize, is_operators: bool) -> Option<(Layout, Vec<Permit>)> {
+        let image = facts.has_large_data().then(|| self.images.take_fairly(1, is_operators)).flatten();
+        let (layout, image_bytes) = match (&image, &facts.data_span) {
+            (Some(_), Some(span)) => (Layout::Mapped, span.len()),
+            _ => (Layout::Guarded, 0),
+        };
+        let build = self.builds.take_fairly(1, is_operators)?;
+        let bytes = self.build_bytes.take_fairly(code_bytes + image_bytes, is_operators)?;
+        Some((layout, [build, bytes].into_iter().chain(image).collect()))
     }
 
     /// Allows an instance a guarded memory.
     pub fn grant(&self, need: Need) -> Option<Permit> {
-        self.guarded.take_one(need == Need::Busy)
+        self.guarded.take_fairly(1, need == Need::Busy)
     }
 
     pub fn count_dropped(&self) {

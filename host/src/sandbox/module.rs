@@ -83,14 +83,8 @@ impl Module {
 
     /// Charges the code to `budget`, for as long as anything uses the module.
     pub(super) fn charge_to(&mut self, budget: &Arc<Budget>) -> Result<(), Failure> {
-        let image = self.data_span.as_ref().filter(|_| self.maps_data()).map_or(0, Range::len);
-        let code: usize = self.builds().map(|build| build.code_bytes).sum();
-        Charge::new(budget, self.source.len() + self.methods.len() + code + image)
-            .map(|charge| self.charge = Some(charge))
-    }
-
-    fn builds(&self) -> impl Iterator<Item = &Build> {
-        self.guarded.iter().chain([&self.checked])
+        let bytes = self.source.len() + self.methods.len() + self.checked.code_bytes;
+        Charge::new(budget, bytes).map(|charge| self.charge = Some(charge))
     }
 
     /// Whether a guarded memory maps the module's data, and does not copy it.
@@ -134,7 +128,7 @@ impl Module {
 
     /// Drops the spare instances that nobody has needed since the last sweep.
     pub(super) fn sweep(&self) {
-        self.builds().for_each(|build| build.spares.sweep());
+        self.guarded.iter().chain([&self.checked]).for_each(|build| build.spares.sweep());
     }
 
     pub fn can_hibernate(&self) -> bool {

@@ -27,9 +27,9 @@ impl Semaphore {
         self.take_up_to(amount, self.max)
     }
 
-    /// Takes one. The last quarter is only for those that have priority.
-    pub fn take_one(&self, has_priority: bool) -> Option<Permit> {
-        self.take_up_to(1, if has_priority { self.max } else { self.max / 4 * 3 })
+    /// The last quarter is only for those that have priority.
+    pub fn take_fairly(&self, amount: usize, has_priority: bool) -> Option<Permit> {
+        self.take_up_to(amount, if has_priority { self.max } else { self.max / 4 * 3 })
     }
 
     fn take_up_to(&self, amount: usize, max: usize) -> Option<Permit> {
@@ -47,7 +47,7 @@ impl Drop for Permit {
 #[test]
 fn the_last_quarter_is_kept_for_those_with_priority() {
     let semaphore = Semaphore::new(8);
-    let take_all = |has_priority| std::iter::from_fn(|| semaphore.take_one(has_priority)).collect::<Vec<_>>();
+    let take_all = |has_priority| std::iter::from_fn(|| semaphore.take_fairly(1, has_priority)).collect::<Vec<_>>();
     let (ordinary, preferred) = (take_all(false), take_all(true));
     assert_eq!((ordinary.len(), preferred.len()), (6, 2));
     drop(ordinary);
