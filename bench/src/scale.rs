@@ -77,6 +77,7 @@ pub fn waking(bench: &Bench) {
     let run = |_| {
         let (awake, _) = node(bench, "never");
         let spawn = micros(rate(&awake, "populate 10000")) + verify(&awake, 10_000);
+        drop(awake);
         let (sleepy, _) = node(bench, "2s");
         rate(&sleepy, "populate 10000");
         await_hibernation(&sleepy);

@@ -8,6 +8,9 @@ use crate::{Bench, chart, echo, erlang, median};
 
 pub const RUNS: usize = 5;
 
+/// Erlang's rate jumps between two levels, so a median needs more runs to settle.
+const RUNS_BESIDE_ERLANG: usize = 15;
+
 const CHART: &str = "target/performance.svg";
 
 const PAIRS: &str = "pairs 100 20000";
@@ -78,7 +81,8 @@ fn compare<'a>(
     ours: impl Fn() -> f64,
     theirs: impl Fn(&erlang::Erlang) -> f64,
 ) -> Option<(&'a str, f64)> {
-    let (ours, theirs): (Vec<_>, Vec<_>) = (0..RUNS).map(|_| (ours(), bench.erlang.as_ref().map(&theirs))).unzip();
+    let (ours, theirs): (Vec<_>, Vec<_>) =
+        (0..RUNS_BESIDE_ERLANG).map(|_| (ours(), bench.erlang.as_ref().map(&theirs))).unzip();
     let (ours, theirs) = (median(ours), theirs.into_iter().collect::<Option<_>>().map(median));
     let beside = theirs.map(|theirs| format!("{theirs:>14.0}{:>8.2}", ours / theirs));
     println!("{name:<8}{ours:>14.0}{}", beside.unwrap_or_default());

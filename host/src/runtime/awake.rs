@@ -21,10 +21,10 @@ use crate::manifest::Settings;
 use crate::registry::Meters;
 
 /// The instances of this many small actors still fit a processor's cache.
-const MAX_NEWCOMERS: usize = 512;
+const MAX_NEWCOMERS: usize = 256;
 
 /// The hibernating thread is woken for this many newcomers at a time.
-const NEWCOMERS_AT_ONCE: usize = 128;
+const NEWCOMERS_AT_ONCE: usize = 64;
 
 /// The hibernating thread may fall this many actors behind. It should do most of the work, because what a worker keeps of
 /// an actor lies among instances in the heap, and holds their pages once they are gone.

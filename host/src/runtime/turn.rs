@@ -326,7 +326,9 @@ impl Turn<'_> {
             Next::End(exit) => return Err(token.end(exit)),
             Next::TryUpgrade(state) => match use_state(context, state) {
                 Verdict::Upgraded(new) => {
-                    drop(token);
+                    if let RunToken::Awake(old) = token {
+                        old.retire();
+                    }
                     return self.call(RunToken::Awake(new), Callback::Other("resume"), Instance::resume);
                 }
                 Verdict::Unchanged { was_hibernated } => was_hibernated,

@@ -160,7 +160,7 @@ pub(super) fn take_state(context: &mut Context, new_role: &Arc<Role>, state: &[u
     let old_role = context.owner.role.clone();
     if old_role.code().has_verify() {
         context.meters().show(State::Upgrading);
-        trial::in_turn(context, &old_role, "the check of the saved state", |old| old.verify_state(state))?;
+        trial::in_turn(context, &old_role, "the check of the saved state", |old| old.verify_state(state))?.retire();
     }
     context.meters().show(State::Upgrading);
     trial::in_turn(context, new_role, "the new code", |new| new.take_state(state))

@@ -90,6 +90,11 @@ impl<H: Host> Instance<H> {
         &mut self.shell.store.data_mut().host
     }
 
+    /// Drops the host. Unlike a plain drop, this and [`into_host`](Self::into_host) let the instance serve another actor.
+    pub fn retire(self) {
+        drop(self.into_host());
+    }
+
     pub fn into_host(self) -> H {
         self.give_up(None)
     }

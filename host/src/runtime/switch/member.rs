@@ -100,6 +100,7 @@ pub fn try_new_code(context: &mut Context, state: SavedState) -> Verdict {
         (tried, _) => {
             let was_hibernated = conclude(&mut round, address, tried.as_ref().err().cloned());
             drop(round);
+            tried.into_iter().for_each(|(rehearsed, _)| rehearsed.retire());
             switch.changed.notify_one();
             Verdict::Unchanged { was_hibernated }
         }
