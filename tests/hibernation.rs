@@ -117,8 +117,9 @@ fn a_burst_of_new_actors_does_not_make_a_large_one_hibernate() {
 #[test]
 fn what_it_has_freed_goes_back_to_the_system() {
     let check = |node: &Node| {
-        let empty = node.memory();
-        for (pieces, bytes) in [(1, 8 << 20), (200_000, 40), (2000, 4000)] {
+        // The bound leaves room for the arena's prefault pool, which may still be filling.
+        let bound = node.memory() + (12 << 20);
+        for (pieces, bytes) in [(1, 24 << 20), (400_000, 40), (6000, 4000)] {
             node.call(&format!("a scatter {pieces} {bytes}"));
             // This stays, above all that is freed.
             node.call("a note kept");
@@ -126,7 +127,7 @@ fn what_it_has_freed_goes_back_to_the_system() {
             await_hibernation(node, "a");
             let kept = node.actor("a")["memory_bytes"].as_u64().unwrap();
             assert!(kept < 50_000, "{kept} bytes of {pieces} pieces");
-            wait_until("the memory to go back", || node.memory() < empty + (4 << 20));
+            wait_until("the memory to go back", || node.memory() < bound);
         }
         assert_eq!(
             (node.call("a notes"), node.call("a keep 9000000")),

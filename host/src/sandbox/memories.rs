@@ -72,7 +72,7 @@ impl Memories {
         }
     }
 
-    /// Allows a module its build for guarded memories, which is no larger than the `code_bytes` of its other one.
+    /// Allows a module its build for guarded memories, which is about as large as the `code_bytes` of its other one.
     pub fn grant_build(&self, facts: &Facts, code_bytes: usize, is_operators: bool) -> Option<(Layout, Vec<Permit>)> {
         let image = facts.has_large_data().then(|| self.images.take_fairly(1, is_operators)).flatten();
         let (layout, image_bytes) = match (&image, &facts.data_span) {
